@@ -8,7 +8,7 @@ COMPILE := $(UV) pip compile pyproject.toml --quiet --universal --python-version
 PYTEST := $(BIN)/pytest --ignore=tests/engines --dist=loadgroup --durations=10
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: help setup image demo test test-unit test-faults test-engines bench lint generate lock
+.PHONY: help setup image demo test test-unit test-slow test-faults test-engines bench lint generate lock
 
 help: ## List what a contributor does
 	@grep -hE '^[a-z0-9-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 16
@@ -33,12 +33,15 @@ demo: setup ## Serve a prompt and run a Ray task on a local cluster; KEEP=1 leav
 
 # Ray gives up if it is short of CPU as it starts, so no other cluster runs beside it.
 test: setup ## Run the unit, control-plane and end-to-end tests
-	$(PYTEST) --numprocesses=2 -m "ray or not (e2e or control_plane)"
-	$(PYTEST) --numprocesses=$(PROCESSES) -m "(e2e or control_plane) and not ray"
+	$(PYTEST) --numprocesses=2 -m "not slow and (ray or not (e2e or control_plane))"
+	$(PYTEST) --numprocesses=$(PROCESSES) -m "not slow and (e2e or control_plane) and not ray"
 
 test-unit: setup ## Run only the quick tests, which need no cluster and no download
 	$(BIN)/pytest tests/api tests/specs tests/ports tests/manifests tests/plan tests/controller tests/cli \
 	  --ignore=tests/cli/test_install.py --numprocesses=2
+
+test-slow: setup ## Run the end-to-end tests that take too long for `make test`
+	$(PYTEST) -m slow --verbose -rP --show-capture=stdout
 
 test-faults: setup ## Try every crash of the operator and every edit to its objects, not a sample
 	WORKERPOOL_ALL_FAULTS=1 $(BIN)/pytest tests/control_plane/test_faults.py tests/control_plane/test_every_edit.py

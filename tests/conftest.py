@@ -16,7 +16,7 @@ from testbed.cluster.real.cluster import RealCluster
 from testbed.cluster.simulated.cluster import SimulatedCluster
 
 TESTS = Path(__file__).resolve().parent
-SANDBOXED_FOLDERS = ("control_plane", "e2e", "endpoint", "engines", "testbed")
+SANDBOXED_FOLDERS = ("control_plane", "e2e", "endpoint", "engines", "testbed", "weights")
 MARKER_OF_FIXTURE = {"control_plane": "control_plane", "real_cluster": "e2e"}
 # Under xdist, two processes start real nodes. One takes the files whose names start like this, which are about half of
 # the time on real nodes, and the other takes the rest.

@@ -245,11 +245,33 @@ spec:
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     path:
-                      description: 'The weights: a path in the container or, for SGLang and vLLM, a Hugging Face repository.
-                        `$(VAR)` is expanded if the engines have that variable.'
+                      description: 'The weights. `hf://org/name@revision` and `s3://bucket/prefix` are downloaded once for
+                        each node, and cached. Anything else goes to the engine as it is: a path in the container or, for
+                        SGLang and vLLM, a Hugging Face repository. In that, `$(VAR)` is expanded if the engines have that
+                        variable.'
                       maxLength: 1024
                       pattern: ^[^-\x00-\x1f][^\x00-\x1f]*$
                       type: string
+                    weights:
+                      description: Credentials and storage for `hf://` and `s3://`.
+                      properties:
+                        secret:
+                          description: A Secret whose entries become variables of the download, such as `HF_TOKEN` or `AWS_ACCESS_KEY_ID`.
+                            The engines do not get them.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        claim:
+                          description: 'A PersistentVolumeClaim to keep the cache on. Default: a directory on each node.'
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        refreshId:
+                          description: Changing it looks up again what a branch, a tag or a bucket holds, and rolls the engines
+                            if that has changed.
+                          maxLength: 63
+                          type: string
+                      type: object
                     runtime:
                       description: The engine to run. `llamacpp` needs no GPU.
                       enum:
@@ -768,6 +790,40 @@ spec:
                             maximum: 256
                             minimum: 1
                             type: integer
+                          autoscale:
+                            description: Sizes the group from its demand, beginning at `replicas`. It turns the endpoint on.
+                            properties:
+                              min:
+                                description: 'The fewest cells. With 0 the model sleeps when it is idle, and a request to
+                                  the endpoint wakes it. Default: `1`.'
+                                maximum: 2048
+                                minimum: 0
+                                type: integer
+                              max:
+                                description: The most cells.
+                                maximum: 2048
+                                minimum: 1
+                                type: integer
+                              target:
+                                description: 'The requests that one cell can run at once. Default: learned from what a cell
+                                  runs while it has a queue.'
+                                maximum: 100000
+                                minimum: 1
+                                type: integer
+                              coldStartSeconds:
+                                description: 'How long a new cell takes to serve. Default: measured.'
+                                maximum: 86400
+                                minimum: 0
+                                type: integer
+                              idleSeconds:
+                                description: 'How long the last cell stays after the last request. Default: derived from the
+                                  cold start.'
+                                maximum: 86400
+                                minimum: 0
+                                type: integer
+                            required:
+                            - max
+                            type: object
                         required:
                         - name
                         type: object
@@ -1007,6 +1063,78 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                       type: object
+                    adapters:
+                      description: LoRA adapters, which are loaded and unloaded without a restart. The field itself, even
+                        as `[]`, starts the engines with LoRA on and turns the endpoint on.
+                      items:
+                        description: A LoRA adapter.
+                        properties:
+                          name:
+                            description: The name that clients send as `model`.
+                            maxLength: 100
+                            pattern: ^[A-Za-z0-9][-A-Za-z0-9._/]*$
+                            type: string
+                          path:
+                            description: '`hf://org/name`, `s3://bucket/prefix`, or a directory in the engines'' container.'
+                            maxLength: 1024
+                            pattern: ^(/|hf://|s3://)[^\x00-\x1f]*$
+                            type: string
+                        required:
+                        - name
+                        - path
+                        type: object
+                      maxItems: 64
+                      type: array
+                      x-kubernetes-list-type: map
+                      x-kubernetes-list-map-keys:
+                      - name
+                    maxAdapterRank:
+                      description: 'The highest rank that an adapter may have. Changing it restarts the engines. Default:
+                        `64`.'
+                      maximum: 512
+                      minimum: 1
+                      type: integer
+                    canary:
+                      description: Tries each new revision of the engines on a share of the requests first. It turns the endpoint
+                        on.
+                      properties:
+                        traffic:
+                          description: 'The share of the endpoint''s requests that the new revision gets, up to `50%`. Default:
+                            `10%`.'
+                          maxLength: 7
+                          pattern: ^[0-9]{1,3}(\.[0-9]{1,2})?%$
+                          type: string
+                        durationSeconds:
+                          description: 'How long the new revision is compared with the old one before it is promoted. Default:
+                            `300`.'
+                          maximum: 86400
+                          minimum: 10
+                          type: integer
+                        errorTolerance:
+                          description: 'The share of requests that may fail beyond the share that fails on the old revision.
+                            Default: `1%`.'
+                          maxLength: 7
+                          pattern: ^[0-9]{1,3}(\.[0-9]{1,2})?%$
+                          type: string
+                        latencyTolerance:
+                          description: 'How much longer than the old revision it may take to the first token, and between
+                            tokens. Default: `25%`.'
+                          maxLength: 7
+                          pattern: ^[0-9]{1,3}(\.[0-9]{1,2})?%$
+                          type: string
+                        startDeadlineSeconds:
+                          description: 'How long the new revision may take to serve, downloads included, before it is rolled
+                            back. Default: `1800`.'
+                          maximum: 86400
+                          minimum: 10
+                          type: integer
+                      type: object
+                    hangSeconds:
+                      description: 'How long an engine may have work and make no progress before it is checked for a hang.
+                        0 turns that off. Default: `60`.'
+                      maximum: 86400
+                      minimum: 0
+                      type: integer
                   required:
                   - name
                   - path
@@ -2234,6 +2362,15 @@ spec:
                         maximum: 100
                         minimum: 0
                         type: integer
+                      onStaleWeights:
+                        description: 'What happens when an engine restarts and loses the weights that the job gave it. `KeepOutOfRouting`
+                          waits for the job to send them again. `FailAttempt` also stops the job, which `backoffLimit` then
+                          runs again. Default: the first, but the second for a model with `registration: External`, whose
+                          routing is not the operator''s.'
+                        enum:
+                        - KeepOutOfRouting
+                        - FailAttempt
+                        type: string
                       shutdownAfterFinish:
                         description: Removes all of the pool's pods once the job has succeeded or failed for good. The status
                           stays.
@@ -2571,7 +2708,7 @@ spec:
                   description: One aspect of the pool's state.
                   properties:
                     type:
-                      description: '`Ready`, `Reconciling` or `Stalled`.'
+                      description: '`Ready`, `Reconciling`, `Stalled` or, in a pool that autoscales, `Scaling`.'
                       type: string
                     status:
                       description: Whether it holds.
@@ -2654,6 +2791,12 @@ spec:
                       - message
                       - time
                       type: object
+                    change:
+                      description: What has begun and not yet ended. An event marks each start and each end.
+                      enum:
+                      - Scaling
+                      - RollingOut
+                      type: string
                   required:
                   - name
                   type: object
@@ -2786,6 +2929,9 @@ spec:
                     domain:
                       description: The value of `topologyKey` that has room for the next attempt.
                       type: string
+                    node:
+                      description: The node on which the last attempt failed.
+                      type: string
                   required:
                   - group
                   - cell
@@ -2861,6 +3007,167 @@ spec:
                 description: The last spec without a mistake, as JSON, by which the pool is run while its spec has one. At
                   most 64 KiB.
                 type: string
+              previousSpec:
+                description: The spec from before the first edit, as JSON, until a ControllerRevision holds it.
+                type: string
+              weights:
+                description: What each `hf://` and `s3://` path was resolved to.
+                items:
+                  description: A path that begins with `hf://` or `s3://`, of the spec or of one of the kept revisions.
+                  properties:
+                    path:
+                      description: The path, as it is written.
+                      type: string
+                    refreshId:
+                      description: The `weights.refreshId` that it was looked up with.
+                      type: string
+                    revision:
+                      description: The commit, or a digest of the bucket's listing, that every cell loads.
+                      type: string
+                    nodes:
+                      description: Nodes that were seen to have it, which new cells prefer. At most 32 are listed.
+                      items:
+                        type: string
+                      type: array
+                    progress:
+                      description: How far its downloads are, while there are any.
+                      type: string
+                  required:
+                  - path
+                  - revision
+                  type: object
+                type: array
+              adapters:
+                description: Each model's adapters.
+                items:
+                  description: One of a model's adapters.
+                  properties:
+                    model:
+                      description: The model's name.
+                      type: string
+                    name:
+                      description: The adapter's name.
+                      type: string
+                    state:
+                      description: 'The state of what the spec asks for. An earlier `path` may serve meanwhile. Default: `Loading`.'
+                      enum:
+                      - Loading
+                      - Ready
+                      - Failed
+                      - Unloading
+                      type: string
+                    message:
+                      description: How many engines have it or, for `Failed`, the error.
+                      type: string
+                    loadedAs:
+                      description: The engines' name for the version that the endpoint sends requests to.
+                      type: string
+                    path:
+                      description: That version's path.
+                      type: string
+                    refreshId:
+                      description: That version's `weights.refreshId`.
+                      type: string
+                  required:
+                  - model
+                  - name
+                  type: object
+                type: array
+              autoscaling:
+                description: The groups that autoscale.
+                items:
+                  description: The size of a group with `autoscale`, and what has been learned about it.
+                  properties:
+                    group:
+                      description: The group's name.
+                      type: string
+                    cells:
+                      description: The indexes of the cells that it should have.
+                      items:
+                        type: integer
+                      type: array
+                    reason:
+                      description: Why so many, for a person.
+                      type: string
+                    lastScaleTime:
+                      description: When the number last changed.
+                      type: string
+                    capacity:
+                      description: The requests that one cell was seen to run at once while it had a queue.
+                      type: number
+                    coldStartSeconds:
+                      description: How long its latest cell took to become ready.
+                      type: integer
+                  required:
+                  - group
+                  type: object
+                type: array
+              canaries:
+                description: The models with `canary`.
+                items:
+                  description: The releases of a model with `canary`. A release is the revisions of all of the model's engines.
+                  properties:
+                    model:
+                      description: The model's name.
+                      type: string
+                    stableSpec:
+                      description: The ControllerRevision with the spec that the model's own engines and routers are made
+                        from.
+                      type: string
+                    release:
+                      description: The release of the spec, while it is not the stable one.
+                      type: string
+                    state:
+                      description: '`Promoted` lasts until the canary''s cells have drained. `RolledBack` lasts until the
+                        engines'' spec changes. Default: `Stable`.'
+                      enum:
+                      - Stable
+                      - Starting
+                      - Comparing
+                      - Promoted
+                      - RolledBack
+                      type: string
+                    startTime:
+                      description: When that state began.
+                      type: string
+                    probing:
+                      description: Whether the endpoint sends requests of its own, because clients send too few.
+                      type: boolean
+                    message:
+                      description: The figures of the comparison, or why it ended.
+                      type: string
+                  required:
+                  - model
+                  - stableSpec
+                  type: object
+                type: array
+              avoidedNodes:
+                description: Nodes that some group's new cells keep off for now.
+                items:
+                  description: A node on which a cell failed twice.
+                  properties:
+                    group:
+                      description: The group whose new cells keep off it.
+                      type: string
+                    revision:
+                      description: The revision that failed. Another one starts afresh.
+                      type: string
+                    node:
+                      description: The node.
+                      type: string
+                    until:
+                      description: When it is tried again.
+                      type: string
+                    needed:
+                      description: Whether it is used even so, because no other node has room.
+                      type: boolean
+                  required:
+                  - group
+                  - revision
+                  - node
+                  - until
+                  type: object
+                type: array
               job:
                 description: The Ray job's progress.
                 properties:
@@ -2901,6 +3208,11 @@ spec:
                   logTail:
                     description: The end of the latest failed attempt's log.
                     type: string
+                  trained:
+                    description: The models whose weights the latest attempt was seen to change.
+                    items:
+                      type: string
+                    type: array
                 type: object
             type: object
             default:

@@ -7,10 +7,27 @@ from workerpool.api.schema import Schema
 # The name of the table in the endpoint's ConfigMap, and where a replica takes a newer one.
 FILE_NAME = "table.json"
 PUSH_PATH = "/table"
+# GET answers with a Traffic, and needs the same token as a push. With `?awaiting=MODEL`, the answer waits until that
+# model has a request in flight, or for AWAIT_SECONDS.
+TRAFFIC_PATH = "/traffic"
+AWAIT_SECONDS = 5
 
 
 class _Lenient(Schema):
     model_config = ConfigDict(extra="ignore", validate_by_name=True)
+
+
+class CanaryRoute(_Lenient):
+    """Where a share of a route's requests go instead."""
+
+    release: str
+    """Results are counted under this name, for both revisions, for as long as the table has it."""
+    url: str
+    send_as: str | None = None
+    share: float
+    """From 0 to 1."""
+    probe: bool = False
+    """Whether the replica also sends requests of its own to both revisions, because clients send too few."""
 
 
 class Route(_Lenient):
@@ -20,6 +37,11 @@ class Route(_Lenient):
     """The model's name in the pool."""
     url: str
     """The model's Service."""
+    send_as: str | None = None
+    """What the engines are sent as `model`, if that is not what the client sent. Only an adapter has it."""
+    loaded: bool = True
+    """False for an adapter that some serving engine lacks. It is not listed, and its requests are held."""
+    canary: CanaryRoute | None = None
 
 
 class Table(_Lenient):
@@ -43,3 +65,45 @@ class Receipt(_Lenient):
     """The version of the table that it serves."""
     keys: int | None = None
     """How many client keys it has, or nothing if it asks for none."""
+
+
+class Demand(_Lenient):
+    """One model's requests at one replica, those for its adapters included. The totals count from its start."""
+
+    in_flight: int = 0
+    """Held ones included."""
+    held: int = 0
+    arrivals: int = 0
+    request_seconds: float = 0
+    """The integral of `in_flight` over time."""
+
+
+class Results(_Lenient):
+    """What one revision did with the requests that one replica gave it. Those of several replicas can be added up."""
+
+    requests: int = 0
+    """Those that have ended, probes included. A client's own 4xx is left out."""
+    probes: int = 0
+    errors: int = 0
+    """Server errors, failed attempts and cut streams."""
+    first_token: dict[int, int] = {}
+    """A histogram: a time of `t` seconds counts under `round(BUCKETS_PER_DOUBLING * log2(t))`."""
+    between_tokens: dict[int, int] = {}
+    """The same for each reply's mean time between tokens."""
+
+
+BUCKETS_PER_DOUBLING = 8
+
+
+class Comparison(_Lenient):
+    stable: Results = Results()
+    canary: Results = Results()
+
+
+class Traffic(_Lenient):
+    """A replica's answer at TRAFFIC_PATH."""
+
+    demand: dict[str, Demand] = {}
+    """By the model's name in the pool."""
+    comparisons: dict[str, Comparison] = {}
+    """By release."""

@@ -2,10 +2,11 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, StrictInt
 
 from workerpool.api.group import CellSize, ContainerDefaults, Gpus, Replicated
-from workerpool.api.schema import Json, Name, one_of
+from workerpool.api.schema import Json, Name, Seconds, one_of
+from workerpool.api.serving import Adapter, Autoscale, Canary, Weights
 
 Role = Literal["regular", "prefill", "decode"]
 NO_ROUTER = "none"
@@ -24,6 +25,8 @@ class Engine(Replicated):
     """GPUs for each worker. Tensor parallelism is `gpus * nodes` unless `args` set the parallelism."""
     nodes: CellSize = 1
     """The pods that one engine spans."""
+    autoscale: Autoscale | None = None
+    """Sizes the group from its demand, beginning at `replicas`. It turns the endpoint on."""
 
 
 class Router(Replicated):
@@ -50,8 +53,11 @@ class Model(ContainerDefaults):
     name: Name
     """The model's name in this pool. Its Service is `<pool>-<name>`."""
     path: Operand
-    """The weights: a path in the container or, for SGLang and vLLM, a Hugging Face repository. `$(VAR)` is expanded
-    if the engines have that variable."""
+    """The weights. `hf://org/name@revision` and `s3://bucket/prefix` are downloaded once for each node, and cached.
+    Anything else goes to the engine as it is: a path in the container or, for SGLang and vLLM, a Hugging Face
+    repository. In that, `$(VAR)` is expanded if the engines have that variable."""
+    weights: Weights = Weights()
+    """Credentials and storage for `hf://` and `s3://`."""
     runtime: Annotated[str, one_of("runtimes")]
     """The engine to run. `llamacpp` needs no GPU."""
     served_name: Operand | None = None
@@ -65,6 +71,23 @@ class Model(ContainerDefaults):
     """The groups of engines."""
     session_server: SessionServer | None = None
     """Runs Miles' session server as the group `<model>-session`. It inherits what the router does."""
+    adapters: Annotated[list[Adapter], Field(max_length=64)] | None = None
+    """LoRA adapters, which are loaded and unloaded without a restart. The field itself, even as `[]`, starts the
+    engines with LoRA on and turns the endpoint on."""
+    max_adapter_rank: Annotated[StrictInt, Field(ge=1, le=512)] = 64
+    """The highest rank that an adapter may have. Changing it restarts the engines."""
+    canary: Canary | None = None
+    """Tries each new revision of the engines on a share of the requests first. It turns the endpoint on."""
+    hang_seconds: Seconds = 60
+    """How long an engine may have work and make no progress before it is checked for a hang. 0 turns that off."""
+
+    @property
+    def lora(self) -> bool:
+        return self.adapters is not None
+
+    @property
+    def needs_endpoint(self) -> bool:
+        return self.lora or bool(self.canary) or any(engine.autoscale for engine in self.engines)
 
     @property
     def has_router(self) -> bool:

@@ -23,11 +23,17 @@ ENDPOINT = f"{GROUP}/endpoint"
 RECORD = f"{GROUP}/record"
 DRAINING_SINCE = f"{GROUP}/draining-since"
 SPEC_HASH = f"{GROUP}/spec-hash"
+OUT_OF_ROUTING = f"{GROUP}/out-of-routing"  # why a ready engine that is not draining gets no requests
+RESTART = f"{GROUP}/restart"  # On a cell's leader, with any value: the cell is rolled as if it were outdated.
+# On a pool. Each holds the `release` of some of `status.canaries`, with commas between them.
+PROMOTE, ABORT = f"{GROUP}/promote", f"{GROUP}/abort"
 
 FIELD_MANAGER = "workerpool"  # It is also the user agent, from which the API server names the manager of a create.
 
 MAIN_CONTAINER = "worker"
 PREFLIGHT_CONTAINER = "preflight"
+WEIGHTS = "weights"  # The name of the container that downloads, of its port, and the component of a pod that only does.
+ENGINE_LIST = "engines"  # A trainer finds the engines in the ConfigMap `<pool>-engines`, under `engines.json`.
 ENDPOINT_NAME = "endpoint"  # Of its container, of its entry in status, and in the names of its objects.
 HTTP_SERVICE_PORT = 8000
 
@@ -65,6 +71,11 @@ def cell_id(pool: Pool, group: str, cell: int, attempt: object) -> str:
 
 def host(pool: Pool, *labels: str) -> str:
     return ".".join((*labels, pool.namespace, "svc"))
+
+
+def canary(model: str) -> str:
+    """The name under which a model's canary runs, as if it were one more model."""
+    return f"{model}-canary"
 
 
 def subdomain(pool: Pool, group: str) -> str:

@@ -42,9 +42,11 @@ class Pool:
 
 def parse_spec(spec: Json) -> PoolSpec:
     try:
-        return PoolSpec.model_validate(_without_nulls(spec))
+        parsed = PoolSpec.model_validate(_without_nulls(spec))
     except ValidationError as error:
         raise SpecError(*(_problem(detail) for detail in error.errors(include_url=False))) from None
+    implied = not parsed.endpoint and any(model.needs_endpoint for model in parsed.models)
+    return parsed.model_copy(update={"endpoint": EndpointSpec()}) if implied else parsed
 
 
 def _without_nulls(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """A Ray cluster and the job that runs on it."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, StrictBool, StrictInt
 
@@ -55,6 +55,10 @@ class Job(Schema):
     """Changing it, and nothing else, runs the job again."""
     backoff_limit: Annotated[StrictInt, Field(ge=0, le=100)] = 0
     """How many failed attempts are tried again."""
+    on_stale_weights: Literal["KeepOutOfRouting", "FailAttempt"] | None = None
+    """What happens when an engine restarts and loses the weights that the job gave it. `KeepOutOfRouting` waits for the
+    job to send them again. `FailAttempt` also stops the job, which `backoffLimit` then runs again. Default: the first,
+    but the second for a model with `registration: External`, whose routing is not the operator's."""
     shutdown_after_finish: StrictBool = False
     """Removes all of the pool's pods once the job has succeeded or failed for good. The status stays."""
 

@@ -26,7 +26,7 @@ class Condition(Reported):
     """One aspect of the pool's state."""
 
     type: str
-    """`Ready`, `Reconciling` or `Stalled`."""
+    """`Ready`, `Reconciling`, `Stalled` or, in a pool that autoscales, `Scaling`."""
     status: Literal["True", "False"]
     """Whether it holds."""
     reason: str
@@ -69,6 +69,93 @@ class GroupStatus(Reported):
     """Whether the group has had a cell, after which `dependsOn` no longer holds it back."""
     last_failure: Failure | None = None
     """The most recent reason to restart one of its cells."""
+    change: Literal["Scaling", "RollingOut"] | None = None
+    """What has begun and not yet ended. An event marks each start and each end."""
+
+
+class AutoscalingStatus(Reported):
+    """The size of a group with `autoscale`, and what has been learned about it."""
+
+    group: str
+    """The group's name."""
+    cells: list[int] = []
+    """The indexes of the cells that it should have."""
+    reason: str = ""
+    """Why so many, for a person."""
+    last_scale_time: str | None = None
+    """When the number last changed."""
+    capacity: float | None = None
+    """The requests that one cell was seen to run at once while it had a queue."""
+    cold_start_seconds: int | None = None
+    """How long its latest cell took to become ready."""
+
+
+class WeightsStatus(Reported):
+    """A path that begins with `hf://` or `s3://`, of the spec or of one of the kept revisions."""
+
+    path: str
+    """The path, as it is written."""
+    refresh_id: str = ""
+    """The `weights.refreshId` that it was looked up with."""
+    revision: str
+    """The commit, or a digest of the bucket's listing, that every cell loads."""
+    nodes: list[str] = []
+    """Nodes that were seen to have it, which new cells prefer. At most 32 are listed."""
+    progress: str | None = None
+    """How far its downloads are, while there are any."""
+
+
+class AdapterStatus(Reported):
+    """One of a model's adapters."""
+
+    model: str
+    """The model's name."""
+    name: str
+    """The adapter's name."""
+    state: Literal["Loading", "Ready", "Failed", "Unloading"] = "Loading"
+    """The state of what the spec asks for. An earlier `path` may serve meanwhile."""
+    message: str = ""
+    """How many engines have it or, for `Failed`, the error."""
+    loaded_as: str | None = None
+    """The engines' name for the version that the endpoint sends requests to."""
+    path: str | None = None
+    """That version's path."""
+    refresh_id: str = ""
+    """That version's `weights.refreshId`."""
+
+
+class CanaryStatus(Reported):
+    """The releases of a model with `canary`. A release is the revisions of all of the model's engines."""
+
+    model: str
+    """The model's name."""
+    stable_spec: str
+    """The ControllerRevision with the spec that the model's own engines and routers are made from."""
+    release: str | None = None
+    """The release of the spec, while it is not the stable one."""
+    state: Literal["Stable", "Starting", "Comparing", "Promoted", "RolledBack"] = "Stable"
+    """`Promoted` lasts until the canary's cells have drained. `RolledBack` lasts until the engines' spec changes."""
+    start_time: str | None = None
+    """When that state began."""
+    probing: bool = False
+    """Whether the endpoint sends requests of its own, because clients send too few."""
+    message: str = ""
+    """The figures of the comparison, or why it ended."""
+
+
+class AvoidedNode(Reported):
+    """A node on which a cell failed twice."""
+
+    group: str
+    """The group whose new cells keep off it."""
+    revision: str
+    """The revision that failed. Another one starts afresh."""
+    node: str
+    """The node."""
+    until: str
+    """When it is tried again."""
+    needed: bool = False
+    """Whether it is used even so, because no other node has room."""
 
 
 class Endpoint(Reported):
@@ -133,6 +220,8 @@ class Retry(Reported):
     """When the next attempt may start."""
     domain: str | None = None
     """The value of `topologyKey` that has room for the next attempt."""
+    node: str | None = None
+    """The node on which the last attempt failed."""
 
 
 class Generation(Reported):
@@ -200,6 +289,8 @@ class JobStatus(Reported):
     """What the job is waiting for, or how the latest attempt ended."""
     log_tail: str | None = None
     """The end of the latest failed attempt's log."""
+    trained: list[str] | None = None
+    """The models whose weights the latest attempt was seen to change."""
 
     @property
     def finished(self) -> bool:
@@ -245,6 +336,18 @@ class PoolStatus(Reported):
     """What has served: groups, models as `model/NAME`, and `spec/endpoint`. If one stops, that is an outage."""
     last_valid_spec: str | None = None
     """The last spec without a mistake, as JSON, by which the pool is run while its spec has one. At most 64 KiB."""
+    previous_spec: str | None = None
+    """The spec from before the first edit, as JSON, until a ControllerRevision holds it."""
+    weights: list[WeightsStatus] | None = None
+    """What each `hf://` and `s3://` path was resolved to."""
+    adapters: list[AdapterStatus] | None = None
+    """Each model's adapters."""
+    autoscaling: list[AutoscalingStatus] | None = None
+    """The groups that autoscale."""
+    canaries: list[CanaryStatus] | None = None
+    """The models with `canary`."""
+    avoided_nodes: list[AvoidedNode] | None = None
+    """Nodes that some group's new cells keep off for now."""
     job: JobStatus | None = None
     """The Ray job's progress."""
 

@@ -11,7 +11,7 @@ from workerpool.manifests import cel
 from workerpool.specs import registries
 
 DESCRIPTION = "Routers, engines, a Ray cluster and other workers, each with a block of ports on its node."
-NAMED_ITEMS = {"Model", "Engine", "RayWorkerGroup", "WorkerGroup", "Port", "EnvVar"}
+NAMED_ITEMS = {"Model", "Engine", "RayWorkerGroup", "WorkerGroup", "Port", "EnvVar", "Adapter"}
 COLUMNS = [
     ("Ready", "string", '.status.conditions[?(@.type=="Ready")].status', 0),
     ("Workers", "string", ".status.workers", 0),

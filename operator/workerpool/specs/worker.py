@@ -11,6 +11,7 @@ from workerpool.api.model import Role
 from workerpool.api.record import STATIC
 from workerpool.api.schema import Json
 from workerpool.specs import inputs
+from workerpool.specs.engine_api import EngineApi
 from workerpool.specs.inputs import Input
 from workerpool.specs.policy import POLICIES, Policy
 from workerpool.specs.settings import Settings
@@ -114,6 +115,7 @@ class Program:
     api_key: SecretRef | None = None  # the Secret with the key that an engine asks its clients for
     usual_ports: Mapping[int, str] = field(default_factory=dict)  # the names of the ports that it opens by default
     oldest_version: str = ""  # the oldest release that is supported, with the program's name
+    engine_api: EngineApi | None = None  # how a running engine is asked about its work, its weights and its adapters
 
 
 @dataclass(frozen=True)

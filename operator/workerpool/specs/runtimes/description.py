@@ -1,8 +1,9 @@
 """What the operator has to know about a runtime."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from workerpool.api.downloads import Files
 from workerpool.api.model import Engine, Model
 from workerpool.specs.images import OfficialImages
 from workerpool.specs.settings import Settings
@@ -25,3 +26,7 @@ class Runtime:
     images: OfficialImages = field(default_factory=OfficialImages)
     default_kv_transfer: str | None = None
     """The `kvTransfer` of a prefill/decode model that names none."""
+    weight_files: Files = "safetensors"
+    """Which of a repository's files it loads."""
+    cache_variables: Mapping[str, str] = field(default_factory=dict)
+    """The variables that say where it keeps what it compiles, each with a name for that folder."""

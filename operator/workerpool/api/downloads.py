@@ -1,0 +1,74 @@
+"""What the operator and the `weights` container agree on: addresses, the cache's layout, and the container's API.
+
+The container outlives the operator's release that created it, so fields are only added.
+"""
+
+import hashlib
+import re
+from typing import Literal, NamedTuple
+
+import msgspec
+
+STATE_PATH = "/downloads"  # GET answers with a list of Download. PUT takes the Source of every adapter, and does too.
+READY_PATH = "/ready"  # It answers 200 once the model's weights are in the cache, and 503 until then.
+TOKEN_VARIABLE = "WORKERPOOL_WEIGHTS_TOKEN"  # Both calls to STATE_PATH need it as a bearer token.
+MODELS, ADAPTERS, COMPILED = "models", "adapters", "compiled"  # the folders under <cache>/<namespace>
+SCHEMES = ("hf://", "s3://")
+
+Files = Literal["safetensors", "gguf", "tokenizer", "adapter"]  # which of a repository's files are needed
+_NAME = r"[A-Za-z0-9_][-A-Za-z0-9._]*"
+_HUB = re.compile(rf"hf://({_NAME}/{_NAME})(?:/([^@]*))?(?:@([A-Za-z0-9_][-A-Za-z0-9._/]*))?")
+_BUCKET = re.compile(r"s3://([a-z0-9][-a-z0-9.]{1,61}[a-z0-9])(?:/(.*))?")
+
+
+class Location(NamedTuple):
+    scheme: Literal["hf", "s3"]
+    repository: str  # or the bucket
+    inside: str  # a folder or a file in it, or "" for all of it
+    reference: str  # the branch, tag or commit that was asked for, or ""
+
+    @property
+    def file(self) -> str:
+        """The name of the one file that is meant, if it is a GGUF file."""
+        return self.inside.rpartition("/")[2] if self.inside.endswith(".gguf") else ""
+
+
+class Source(msgspec.Struct, frozen=True):
+    path: str
+    files: Files
+    revision: str = ""  # a commit, or a digest of a bucket's listing; if empty, the container looks it up
+
+    @property
+    def entry(self) -> str:
+        """The name of its folder, which two paths share if they lead to the same files."""
+        scheme, repository, inside, _ = locate(self.path)
+        return hashlib.sha256("\n".join((scheme, repository, inside, self.revision, self.files)).encode()).hexdigest()[
+            :32
+        ]
+
+
+class Download(msgspec.Struct, frozen=True):
+    source: Source  # as it was asked for
+    state: Literal["Resolving", "Resolved", "Downloading", "Ready", "Failed"]
+    revision: str = ""  # once it is known
+    done_bytes: int = 0
+    total_bytes: int = 0
+    reason: str = ""  # for Failed: the reason of the pool's `Stalled` condition
+    message: str = ""  # for Failed: the cause and what to change
+
+
+def is_remote(path: str) -> bool:
+    return path.startswith(SCHEMES)
+
+
+def locate(path: str) -> Location:
+    """Raises ValueError, with what to write instead."""
+    if match := _HUB.fullmatch(path):
+        found = Location("hf", match[1], (match[2] or "").rstrip("/"), match[3] or "")
+    elif match := _BUCKET.fullmatch(path):
+        found = Location("s3", match[1], (match[2] or "").rstrip("/"), "")
+    else:
+        raise ValueError("must be hf://org/name, hf://org/name/folder@revision or s3://bucket/prefix")
+    if ".." in found.reference or (found.inside and {"", ".", ".."} & set(found.inside.split("/"))):
+        raise ValueError("must have no empty part, no . and no ..; write the path out")
+    return found
