@@ -1,0 +1,1 @@
+"""Sizes engine groups from their demand."""
