@@ -38,7 +38,7 @@ def changes(running: Blueprint | None, edited: Blueprint, cells: Cells) -> Itera
         kept = [first for place, first in places.items() if place < size]
         if stale := [w.cell for w in kept if (w.revision, w.generation) != (group.revision, group.generation)]:
             on_delete = group.settings.group.rollout.type == "OnDelete"
-            yield Change(name, "outdate" if on_delete else "restart", stale, _why(before.get(name), group))
+            yield Change(name, "outdate" if on_delete else "restart", stale, why(before.get(name), group))
         elif group.static and (engines := _changing_engines(edited, group, cells)):
             yield Change(name, "restart", [w.cell for w in kept], f"its arguments list the cells of {engines}")
         if new := [place for place in range(size) if place not in places]:
@@ -52,12 +52,12 @@ def _endpoint_changes(running: Blueprint | None, edited: Blueprint) -> Iterator[
     was, now = _endpoint_settings(running), _endpoint_settings(edited)
     if not (was and now):
         if was or now:
-            why = "suspended" if edited.spec.suspend else ""
-            yield Change(names.ENDPOINT_NAME, "create" if now else "remove", [], why)
+            cause = "suspended" if edited.spec.suspend else ""
+            yield Change(names.ENDPOINT_NAME, "create" if now else "remove", [], cause)
     elif changed := [field for field in now if was[field] != now[field]]:
         restarts = not set(changed).isdisjoint(endpoint.FIELDS_OF_THE_POD)
-        why = "; ".join(f"{field} changes" for field in changed)
-        yield Change(names.ENDPOINT_NAME, "restart" if restarts else "update", [], why)
+        cause = "; ".join(f"{field} changes" for field in changed)
+        yield Change(names.ENDPOINT_NAME, "restart" if restarts else "update", [], cause)
 
 
 def _endpoint_settings(blueprint: Blueprint | None) -> dict[str, object]:
@@ -73,7 +73,7 @@ def _changing_engines(edited: Blueprint, router: WorkerSpec, cells: Cells) -> st
     return ", ".join(g.name for g in edited.engines(router.model) if revisions(g) != [g.revision] * g.cells)
 
 
-def _why(old: WorkerSpec | None, new: WorkerSpec) -> str:
+def why(old: WorkerSpec | None, new: WorkerSpec) -> str:
     """Names fields, and gives no value of `env`, `args` or a template, since the output may end up in a review."""
     if not old:
         return "they were made from another spec"
