@@ -1,0 +1,1 @@
+"""Tries a new revision of a model beside the old one, and promotes it or rolls it back."""
