@@ -1,49 +1,16 @@
-"""What the routers, engines, Ray heads and endpoints of simulated pods answer to the operator. They do no more."""
+"""What the routers, Ray heads and endpoints of simulated pods answer to the operator. They do no more."""
 
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
 from urllib.parse import unquote
 
 from aiohttp import web
 
 from testbed.cluster.client import Object
-from workerpool.api.endpoint_table import PUSH_PATH, Receipt
+from testbed.cluster.simulated.behaviour import HEALTH_PATHS, Behaviour
+from testbed.cluster.simulated.engine import Engine
+from workerpool.api.endpoint_table import PUSH_PATH, TRAFFIC_PATH, Receipt, Traffic
 from workerpool.api.schema import MAX_WORKERS
-
-HEALTH_PATHS = ("/health", "/liveness", "/readiness")
-
-
-@dataclass(frozen=True)
-class Behaviour:
-    """How one pod answers. A test changes it with `SimulatedCluster.pod_server(pod).set(...)`."""
-
-    # "unreachable" drops packets, "closed" refuses connections, and "hung" accepts them and never answers.
-    network: Literal["up", "unreachable", "closed", "hung"] = "up"
-    # An engine reports this many unfinished requests.
-    load: int = 0
-    # Without gauges, an engine's /metrics holds only other metrics.
-    gauges: bool = True
-    # A router answers every call that adds or removes an engine with this status, and changes nothing.
-    refuse: int | None = None
-    # A Ray head reports this status for every job that it has been sent and has not been told to stop.
-    job: Literal["RUNNING", "SUCCEEDED", "FAILED"] = "RUNNING"
-    # A replica of an endpoint with `keysSecret` says that it has this many keys.
-    keys: int = 1
-
-
-class Engine:
-    def __init__(self, gauges: Sequence[str]) -> None:
-        self._gauges = gauges
-
-    async def answer(self, request: web.BaseRequest, behaviour: Behaviour) -> web.Response:
-        if request.path != "/metrics":
-            return web.Response(status=200 if request.path in HEALTH_PATHS else 404)
-        values = {"process_open_fds": 12}
-        if behaviour.gauges:
-            values |= {gauge: 0 if position else behaviour.load for position, gauge in enumerate(self._gauges)}
-        return web.Response(text="".join(f"# TYPE {name} gauge\n{name} {value}.0\n" for name, value in values.items()))
 
 
 class Router:
@@ -129,6 +96,8 @@ class Replica:
         self.table: Object = {}
 
     async def answer(self, request: web.BaseRequest, behaviour: Behaviour) -> web.Response:
+        if request.path == TRAFFIC_PATH:
+            return web.json_response(text=Traffic.model_validate(behaviour.traffic).model_dump_json(by_alias=True))
         if (request.method, request.path) != ("PUT", PUSH_PATH):
             return web.Response(status=404)
         self.table = await request.json()

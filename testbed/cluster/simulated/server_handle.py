@@ -6,7 +6,7 @@ import urllib.request
 from typing import Any
 
 from testbed.cluster.client import Object
-from testbed.cluster.simulated.programs import Behaviour
+from testbed.cluster.simulated.behaviour import Behaviour
 
 
 def control(url: str, **changes: object) -> Object:
@@ -24,13 +24,17 @@ class ServerHandle:
         self.url = "http://{}:{}".format(*control(control_url)["address"])
 
     def set(self, **behaviour: Any) -> None:
-        """Change the given fields of `Behaviour`: `network`, `load`, `gauges`, `refuse`, `job` or `keys`."""
+        """Change the given fields of `Behaviour`."""
         dataclasses.replace(Behaviour(), **behaviour)  # A misspelt field raises here, in the test.
         control(self._control_url, **behaviour)
 
     def engines(self) -> frozenset[str]:
         """The URLs that a router lists. They can be read even while it is unreachable."""
         return frozenset(control(self._control_url)["engines"])
+
+    def adapters(self) -> dict[str, str]:
+        """The adapters that an engine has, each with its path."""
+        return dict(control(self._control_url)["adapters"])
 
     def jobs(self) -> list[str]:
         """The names of the jobs that a Ray head has been sent."""

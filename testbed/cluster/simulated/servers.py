@@ -5,15 +5,19 @@ import contextlib
 import dataclasses
 import json
 import socket
+import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from aiohttp import web
 
 from testbed.cluster.client import Object
+from testbed.cluster.simulated.behaviour import Behaviour
+from testbed.cluster.simulated.engine import Engine
 from testbed.cluster.simulated.network import Network
-from testbed.cluster.simulated.programs import Behaviour, Engine, Program, RayHead, Replica, Router
+from testbed.cluster.simulated.programs import Program, RayHead, Replica, Router
 from workerpool.api import names
+from workerpool.api.endpoint_table import AWAIT_SECONDS, Demand, Traffic
 from workerpool.manifests.endpoint import ADMIN_PORT
 
 Address = tuple[str, int]
@@ -100,10 +104,13 @@ class Servers:
             server.behaviour = dataclasses.replace(server.behaviour, **changes)
             self._close(server) if server.behaviour.network == "closed" else self._listen(server)
             self._update_firewall()
+        if isinstance(server.program, Engine) and "adapters" in changes:
+            server.program.adapters = dict.fromkeys(changes["adapters"], "")
+        adapters = server.program.adapters if isinstance(server.program, Engine) else {}
         engines = server.program.engines if isinstance(server.program, Router) else {}
         jobs = server.program.jobs if isinstance(server.program, RayHead) else {}
         table = server.program.table if isinstance(server.program, Replica) else {}
-        held = {"engines": engines, "jobs": jobs, "table": table}
+        held = {"engines": engines, "jobs": jobs, "table": table, "adapters": adapters}
         return web.json_response({"address": server.address, "calls": server.calls, **held})
 
     async def _answer(self, request: web.BaseRequest) -> web.Response:
@@ -115,6 +122,11 @@ class Servers:
         server.calls += 1
         while server.behaviour.network == "hung" and server.listener:
             await asyncio.sleep(0.1)
+        deadline = time.monotonic() + AWAIT_SECONDS
+        while (model := request.query.get("awaiting")) and time.monotonic() < deadline:
+            if Traffic.model_validate(server.behaviour.traffic).demand.get(model, Demand()).in_flight:
+                break
+            await asyncio.sleep(0.05)
         return await server.program.answer(request, server.behaviour)
 
     def _listen(self, server: Server) -> None:

@@ -1,26 +1,187 @@
-"""What an engine reports at /metrics."""
+"""Asks an engine about its work, its weights and its adapters, in the way that its `EngineApi` describes."""
 
 import asyncio
+import json
+import math
+import re
 from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
 
 import aiohttp
-from prometheus_client.parser import text_string_to_metric_families
 
 from workerpool.controller.clients.calls import CallFailed, call
 from workerpool.plan.observed.snapshot import Unknown
 from workerpool.plan.requests import AwaitIdle
+from workerpool.specs.engine_api import EngineApi, Series, series
+
+# An engine reads the adapter from disk between two steps. SGLang unloads one only after its last request.
+ADAPTER_SECONDS = 300
+SAMPLE = re.compile(r"([\w:]+)(\{.*\})? +(\S+)(?: +\d+)? *")
+ERROR_MESSAGE = re.compile(r'"(?:error_)?message": ?"((?:[^"\\]|\\.)+)')  # The body may have been cut short.
+
+
+@dataclass(frozen=True)
+class Load:
+    running: float
+    waiting: float
+    """Without the requests that only wait for an engine of the other role."""
+    pending: float
+    """All unfinished work."""
+    progress: tuple[float, ...]
+    """Differs between two readings if the engine did any work."""
+    prompt_tokens: float
+    generated_tokens: float
+
+
+class SchedulerSilent(CallFailed):
+    """The engine passes /health, but its scheduler does not answer. Its load is unknown, and it may hang."""
+
+    def __init__(self) -> None:
+        super().__init__("unreachable", "it passes /health, but its scheduler does not answer")
+
+
+class Samples:
+    """Some metrics of one reading. An engine has a thousand lines there, and only the wanted ones are parsed."""
+
+    def __init__(self, text: str, wanted: Iterable[Series]) -> None:
+        beginnings = tuple({each.metric + following for each in wanted for following in "{ "})
+        self._by_metric: dict[str, list[tuple[str, float]]] = {}
+        for line in text.split("\n"):
+            if line.startswith(beginnings):
+                metric, labels, value = _sample(line)
+                self._by_metric.setdefault(metric, []).append((labels, value))
+
+    def has(self, wanted: Iterable[Series]) -> bool:
+        return any(each.metric in self._by_metric for each in wanted)
+
+    def total(self, wanted: Iterable[Series]) -> float:
+        found = ((each, sample) for each in wanted for sample in self._by_metric.get(each.metric, ()))
+        return float(sum(value for each, (labels, value) in found if each.labels in labels))
+
+
+def _sample(line: str) -> tuple[str, str, float]:
+    try:
+        if (match := SAMPLE.fullmatch(line)) and math.isfinite(value := float(match[3])):
+            return match[1], match[2] or "", value
+    except ValueError:
+        pass
+    raise CallFailed("unreadable", f"/metrics is not in Prometheus' format: {line[:100]!r}")
+
+
+class EngineClient:
+    """Every method raises CallFailed when it cannot tell."""
+
+    def __init__(self, http: aiohttp.ClientSession, url: str, api: EngineApi, key: str | None) -> None:
+        self._http, self._url, self._api = http, url, api
+        self._headers = {"Authorization": f"Bearer {key}"} if key else None
+
+    async def load(self) -> Load:
+        metrics = self._api.metrics
+        try:
+            text = await self._call("/metrics")
+        except CallFailed as failure:
+            if not (metrics.from_scheduler and failure.cause == "unreachable"):
+                raise
+            await self._call("/health")
+            raise SchedulerSilent from failure
+        requests = (*metrics.running, *metrics.waiting, *metrics.waiting_for_prefill, *metrics.unfinished)
+        tokens = (*metrics.progress, *metrics.prompt_tokens, *metrics.generated_tokens)
+        samples = Samples(text, (*requests, *metrics.accepted, *tokens))
+        if not samples.has(metrics.unfinished):
+            raise CallFailed("unreadable", "/metrics has no gauge of unfinished requests")
+        return Load(
+            running=samples.total(metrics.running),
+            waiting=max(samples.total(metrics.waiting) - samples.total(metrics.waiting_for_prefill), 0),
+            pending=max(samples.total(metrics.unfinished), samples.total(metrics.accepted)),
+            progress=tuple(samples.total([each]) for each in metrics.progress),
+            prompt_tokens=samples.total(metrics.prompt_tokens),
+            generated_tokens=samples.total(metrics.generated_tokens),
+        )
+
+    async def is_paused(self) -> bool | None:
+        """Whether a trainer has paused it or put it to sleep. None if it could be, and has no way to say."""
+        if not (pausing := self._api.pausing):
+            return False
+        samples = Samples(await self._call("/metrics"), (*pausing.stopped, *pausing.pauses))
+        if samples.total(pausing.stopped):
+            return True
+        try:
+            text = await self._call(pausing.path)
+        except CallFailed as failure:
+            if failure.status == 404:
+                return False if pausing.optional else None
+            if failure.status == 503 and not pausing.key:
+                return samples.total(pausing.pauses) > 0 or not samples.has(pausing.pauses)
+            if failure.cause == "unreachable":  # The question goes to the scheduler, which a hang blocks too.
+                return None
+            raise
+        return bool(pausing.key and _field(text, pausing.key, bool))
+
+    async def generate_one_token(self, model: str, seconds: float) -> None:
+        """A failure with a status below 500, as for a missing key, says nothing about the scheduler."""
+        probe = self._api.probe
+        body = json.loads(probe.body) | ({"model": model} if probe.names_model else {}) if probe.body else None
+        await self._call(probe.path, body, seconds)
+
+    async def weight_version(self) -> str | None:
+        """None while it has the weights that it started with."""
+        if not (described := self._api.weight_version):
+            return None
+        try:
+            version: str = _field(await self._call(described.path), "weight_version", str)
+        except CallFailed as failure:
+            if failure.status == 404:
+                return None
+            raise
+        return None if version == described.initial else version
+
+    async def adapters(self) -> frozenset[str]:
+        models = _field(await self._call("/v1/models"), "data", list)
+        if not all(isinstance(model, dict) and isinstance(model.get("id"), str) for model in models):
+            raise CallFailed("unreadable", "/v1/models lists a model without an id")
+        return frozenset(model["id"] for model in models if model.get("parent"))
+
+    async def load_adapter(self, name: str, path: str) -> None:
+        await self._change_adapter("load_lora_adapter", {"lora_name": name, "lora_path": path})
+
+    async def unload_adapter(self, name: str) -> None:
+        await self._change_adapter("unload_lora_adapter", {"lora_name": name})
+
+    async def _change_adapter(self, route: str, body: dict[str, str]) -> None:
+        try:
+            await self._call(f"{self._api.adapter_routes}/{route}", body, ADAPTER_SECONDS)
+        except CallFailed as failure:
+            if failure.cause == "refused" and (message := ERROR_MESSAGE.search(failure.detail)):
+                plain = re.sub(r"\\(.)", lambda escape: " " if escape[1] == "n" else escape[1], message[1])
+                raise CallFailed("refused", plain, failure.status) from None
+            raise
+
+    async def _call(self, path: str, body: object = None, seconds: float | None = None) -> str:
+        method, url = "GET" if body is None else "POST", self._url + path
+        if seconds is None:
+            return await call(self._http, method, url, body, self._headers)
+        timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=self._http.timeout.sock_connect)
+        async with aiohttp.ClientSession(
+            connector=self._http.connector, connector_owner=False, timeout=timeout
+        ) as http:
+            return await call(http, method, url, body, self._headers)
+
+
+def _field(text: str, key: str, kind: type) -> Any:
+    try:
+        if isinstance(value := json.loads(text)[key], kind):
+            return value
+    except (ValueError, KeyError, TypeError):
+        pass
+    raise CallFailed("unreadable", f"the answer has no {key}")
 
 
 async def unfinished_requests(http: aiohttp.ClientSession, url: str, gauges: Iterable[str]) -> float | None:
     """The sum of the gauges, or None if the engine reports none of them. Raises CallFailed."""
-    names, text = tuple(gauges), await call(http, "GET", f"{url}/metrics")
-    lines = "\n".join(line for line in text.splitlines() if line.startswith(names))
-    try:
-        samples = [sample for family in text_string_to_metric_families(lines) for sample in family.samples]
-    except ValueError as error:
-        raise CallFailed("unreadable", f"/metrics is not in Prometheus' format: {error}") from error
-    values = [sample.value for sample in samples if sample.name in names]
-    return sum(values) if values else None
+    wanted = series(*gauges)
+    samples = Samples(await call(http, "GET", f"{url}/metrics"), wanted)
+    return samples.total(wanted) if samples.has(wanted) else None
 
 
 async def is_idle(http: aiohttp.ClientSession, request: AwaitIdle) -> bool | Unknown:

@@ -3,7 +3,9 @@
 from workerpool.api.model import Engine, Model
 from workerpool.api.schema import SpecError
 from workerpool.specs import model_path
+from workerpool.specs.engine_api import EngineApi, Metrics, Probe, series
 from workerpool.specs.images import NO_GPU, OfficialImages
+from workerpool.specs.runtimes import parallelism
 from workerpool.specs.runtimes.description import Runtime
 from workerpool.specs.runtimes.idle import wait_until_idle
 from workerpool.specs.settings import Settings
@@ -30,7 +32,18 @@ MANAGED = Managed(
     },
     env={"LLAMA_ARG_PORT": pin("http"), "LLAMA_ARG_HOST": "remove it"},
 )
-LOAD = ("llamacpp:requests_processing", "llamacpp:requests_deferred")
+RUNNING, WAITING = LOAD = ("llamacpp:requests_processing", "llamacpp:requests_deferred")
+METRICS = Metrics(
+    running=series(RUNNING),
+    waiting=series(WAITING),
+    unfinished=series(*LOAD),
+    progress=series("llamacpp:n_decode_total"),
+    prompt_tokens=series("llamacpp:prompt_tokens_total"),
+    generated_tokens=series("llamacpp:tokens_predicted_total"),
+    from_scheduler=True,
+)
+PROBE = Probe("/v1/completions", '{"prompt": [0], "max_tokens": 1}', names_model=True)
+DEFAULT_SLOTS = 4
 IMAGES = OfficialImages(
     {NO_GPU: "ghcr.io/ggml-org/llama.cpp:server-b9660", "nvidia.com": "ghcr.io/ggml-org/llama.cpp:server-cuda-b9660"}
 )
@@ -41,6 +54,12 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
         raise SpecError(f"{settings.path}.role: llama.cpp has no prefill/decode mode; use the sglang or vllm runtime")
     if engine.nodes > 1:
         raise SpecError(f"{settings.path}.nodes: a llama.cpp engine runs on one node; use replicas for more engines")
+    if model.lora:
+        raise SpecError(
+            f"{settings.path.rpartition('.engines')[0]}.adapters: llama.cpp cannot load an adapter while it runs; "
+            "use the sglang or vllm runtime, or pass --lora in args"
+        )
+    slots = parallelism.size(engine, settings, ["--parallel", "-np"], DEFAULT_SLOTS) or DEFAULT_SLOTS
     # The official images have the server in /app, which is not on their PATH.
     official = not settings.image or IMAGES.includes(settings.image)
 
@@ -67,7 +86,10 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
         load_metrics=LOAD,
         usual_ports={8080: "http"},
         oldest_version="llama.cpp b9222",
+        engine_api=EngineApi(slots, METRICS, PROBE),
     )
 
 
-RUNTIME = Runtime("llamacpp", program, MANAGED, images=IMAGES)
+RUNTIME = Runtime(
+    "llamacpp", program, MANAGED, images=IMAGES, weight_files="gguf", cache_variables={"CUDA_CACHE_PATH": "cuda"}
+)

@@ -13,10 +13,10 @@ def ranks(engine: Engine) -> int:
     return max(engine.gpus, 1) * engine.nodes
 
 
-def size(engine: Engine, settings: Settings, spellings: Sequence[str]) -> int | None:
-    """What `args` give one kind of parallelism: 1 if nothing, None if it is known only in the pod."""
+def size(engine: Engine, settings: Settings, spellings: Sequence[str], default: int = 1) -> int | None:
+    """What `args` give one kind of parallelism: the default if nothing, None if it is known only in the pod."""
     flag = flags.last(settings, *spellings)
-    value = flag.value.replace("$(cell.size)", str(engine.nodes)) if flag else "1"
+    value = flag.value.replace("$(cell.size)", str(engine.nodes)) if flag else str(default)
     return max(int(value), 1) if value.isdecimal() and len(value) < 10 else None
 
 

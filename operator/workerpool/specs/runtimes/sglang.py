@@ -6,7 +6,7 @@ from workerpool.api.model import Engine, Model
 from workerpool.api.schema import Json, refuse
 from workerpool.specs import flags, model_path
 from workerpool.specs.images import OfficialImages
-from workerpool.specs.runtimes import api_key, gloo, optional_ports, parallelism
+from workerpool.specs.runtimes import api_key, gloo, lora, optional_ports, parallelism, sglang_api
 from workerpool.specs.runtimes.description import Runtime
 from workerpool.specs.settings import Settings
 from workerpool.specs.worker import (
@@ -56,6 +56,13 @@ PIPELINE = ("--pp-size", "--pipeline-parallel-size")
 DATA = ("--dp-size", "--data-parallel-size")
 ATTENTION_DATA = ("--attn-dp-size", "--attention-data-parallel-size")
 SEEDS_WEIGHTS = "--remote-instance-weight-loader-start-seed-via-transfer-engine"
+# Since 1.0 SGLang derives the last three from the first.
+CACHES = {
+    "SGLANG_CACHE_DIR": "sglang",
+    "TRITON_CACHE_DIR": "triton",
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "FLASHINFER_WORKSPACE_BASE": "flashinfer",
+}
 IMAGES = OfficialImages({"nvidia.com": "docker.io/lmsysorg/sglang:v1.0.1"}, routers=("sglang",))
 # After a failed prefill/decode warm-up, /health answers 200 and /ready 503. Older releases have no /ready.
 WARMED_UP = """status() {
@@ -67,7 +74,7 @@ status "$1" /health && [[ $code == 200 ]] && status "$1" /ready && [[ $code != 5
 
 
 def program(model: Model, engine: Engine, settings: Settings) -> Program:
-    refuse(_problems(engine, settings))
+    refuse(_problems(model, engine, settings))
     transfer = ["--disaggregation-transfer-backend", model.kv_transfer or RUNTIME.default_kv_transfer]
 
     def launch(context: Context) -> Launch:
@@ -85,6 +92,7 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
                 *(["--disaggregation-bootstrap-port", ports["bootstrap"]] if engine.role == "prefill" else []),
                 *(["--engine-info-bootstrap-port", ports["engine-info"]] if _seeds_weights(settings) else []),
                 *flags.unless_given(settings, "--enable-metrics"),
+                *(_lora_flags(model, settings) if model.lora else []),
             ],
             env={
                 "SGLANG_HOST_IP": context.host,
@@ -99,15 +107,26 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
             only_paths=("/health", "/health_generate", "/ping", "/metrics") if context.index else (),
         )
 
+    load = LOAD + OLDER_PREFILL_LOAD if engine.role == "prefill" else LOAD
     return Program(
         launch,
         ports=list(_ports(engine, settings)),
         managed=MANAGED,
-        load_metrics=LOAD + OLDER_PREFILL_LOAD if engine.role == "prefill" else LOAD,
+        load_metrics=load,
         api_key=api_key.secret(settings),
         usual_ports={30000: "http"},
         oldest_version="SGLang 0.5.6",
+        engine_api=sglang_api.describe(model, engine, settings, load),
     )
+
+
+def _lora_flags(model: Model, settings: Settings) -> list[object]:
+    """SGLang sizes its buffers when it starts, before it has seen an adapter. It batches eight by default."""
+    return [
+        *flags.unless_given(settings, "--enable-lora"),
+        *flags.unless_given(settings, "--max-lora-rank", model.max_adapter_rank),
+        *flags.unless_given(settings, "--lora-target-modules", "all"),
+    ]
 
 
 def _startup_probe(engine: Engine, context: Context) -> Json:
@@ -138,9 +157,11 @@ def _seeds_weights(settings: Settings) -> bool:
     return named or flags.last(settings, SEEDS_WEIGHTS) is not None
 
 
-def _problems(engine: Engine, settings: Settings) -> Iterator[str]:
+def _problems(model: Model, engine: Engine, settings: Settings) -> Iterator[str]:
     yield from flags.abbreviations(settings, MANAGED)
     yield from optional_ports.problems(settings, "--grpc-port", "--gated-launch-port", "--encoder-bootstrap-port")
+    if model.lora:
+        yield from lora.problems(engine, settings, DATA, ["--tokenizer-worker-num"])
     data = flags.last(settings, *DATA)
     if data and parallelism.size(engine, settings, DATA) != 1 and not flags.last(settings, "--enable-dp-attention"):
         yield (
@@ -149,4 +170,4 @@ def _problems(engine: Engine, settings: Settings) -> Iterator[str]:
         )
 
 
-RUNTIME = Runtime("sglang", program, MANAGED, images=IMAGES, default_kv_transfer="mooncake")
+RUNTIME = Runtime("sglang", program, MANAGED, images=IMAGES, default_kv_transfer="mooncake", cache_variables=CACHES)

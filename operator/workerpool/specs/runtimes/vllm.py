@@ -7,9 +7,10 @@ from workerpool.api.model import Engine, Model
 from workerpool.api.schema import refuse
 from workerpool.specs import flags, model_path
 from workerpool.specs.images import OfficialImages
-from workerpool.specs.runtimes import api_key, gloo, optional_ports, parallelism
+from workerpool.specs.runtimes import api_key, gloo, lora, optional_ports, parallelism, vllm_api
 from workerpool.specs.runtimes.description import Runtime
 from workerpool.specs.runtimes.idle import wait_until_idle
+from workerpool.specs.runtimes.vllm_api import LOAD
 from workerpool.specs.settings import Settings
 from workerpool.specs.worker import (
     ANY_ADDRESS,
@@ -47,17 +48,20 @@ MANAGED = Managed(
     | {"VLLM_PORT": f"it is not the HTTP port; {pin('http')}"}
     | dict.fromkeys(("VLLM_HOST_IP", "VLLM_NIXL_SIDE_CHANNEL_HOST"), "remove it"),
 )
-LOAD = ("vllm:num_requests_running", "vllm:num_requests_waiting")
 TENSOR = ("--tensor-parallel-size", "-tp")
 PIPELINE = ("--pipeline-parallel-size", "-pp")
 DATA = ("--data-parallel-size", "-dp")
 PREFILL_CONTEXT = ("--prefill-context-parallel-size", "-pcp")
+API_SERVERS = ("--api-server-count", "-asc")
+DEFAULT_MAX_RUNNING = 256  # 1,024 on an H100 or larger
+LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)  # vLLM takes no others
 CONNECTORS = {"nixl": "NixlConnector", "mooncake": "MooncakeConnector"}
 DEFAULT_TRANSPORT = "nixl"
 TRANSFER = "--kv-transfer-config"
 INTERNAL_PORTS = 16
 # With data parallelism vLLM gives its ranks ten minutes to load. This leaves the limit to the startup probe.
 LOAD_TIMEOUT = {"VLLM_ENGINE_READY_TIMEOUT_S": 86400}
+CACHES = {"VLLM_CACHE_ROOT": "vllm", "TRITON_CACHE_DIR": "triton", "FLASHINFER_WORKSPACE_BASE": "flashinfer"}
 IMAGES = OfficialImages(
     {"nvidia.com": "docker.io/vllm/vllm-openai:v0.32.0", "amd.com": "docker.io/vllm/vllm-openai-rocm:v0.32.0"}
 )
@@ -81,6 +85,7 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
                 *(meeting if engine.nodes > 1 else []),
                 *([] if leads else ["--headless"]),
                 *_transfer_flags(model, engine, settings),
+                *(_lora_flags(model, settings) if model.lora else []),
                 # Without it SIGTERM aborts the requests in flight.
                 *flags.unless_given(settings, "--shutdown-timeout", settings.group.rollout.drain_seconds),
             ],
@@ -89,6 +94,7 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
                 **({"VLLM_NIXL_SIDE_CHANNEL_HOST": context.host} if "nixl" in held else {}),
                 **{variable: context.ports[name] for name, variable in PORT_VARIABLES.items() if name in held},
                 **(LOAD_TIMEOUT if "dp-rpc" in held else {}),
+                **({"VLLM_ALLOW_RUNTIME_LORA_UPDATING": 1} if model.lora else {}),
             },
             wrapper=gloo.wrapper(engine, settings, context.host),
             headless=not leads,
@@ -101,6 +107,7 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
         )
 
     load = () if flags.last(settings, "--disable-log-stats") else LOAD
+    each_rank = parallelism.size(engine, settings, ["--max-num-seqs"], DEFAULT_MAX_RUNNING) or DEFAULT_MAX_RUNNING
     return Program(
         launch,
         ports=list(held.values()),
@@ -109,6 +116,7 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
         api_key=api_key.secret(settings, "VLLM_API_KEY"),
         usual_ports={8000: "http"},
         oldest_version="vLLM 0.18",
+        engine_api=vllm_api.describe(model, engine, each_rank * (parallelism.size(engine, settings, DATA) or 1)),
     )
 
 
@@ -147,6 +155,17 @@ def _transfer_flags(model: Model, engine: Engine, settings: Settings) -> list[ob
     return [TRANSFER, json.dumps(config)]
 
 
+def _lora_flags(model: Model, settings: Settings) -> list[object]:
+    rank = next(rank for rank in LORA_RANKS if rank >= model.max_adapter_rank)
+    # vLLM's own default is one adapter, in a batch and in memory. The second number must not be below the first.
+    slots = [] if flags.last(settings, "--max-loras", "--max-cpu-loras") else ["--max-loras", 4, "--max-cpu-loras", 16]
+    return [
+        *flags.unless_given(settings, "--enable-lora"),
+        *flags.unless_given(settings, "--max-lora-rank", rank),
+        *slots,
+    ]
+
+
 def _connector_problems(model: Model, settings: Settings) -> Iterator[str]:
     """The router hands a request over in the way of `kvTransfer`, whichever connector the engines load."""
     told = model.kv_transfer or DEFAULT_TRANSPORT
@@ -164,11 +183,21 @@ def _problems(model: Model, engine: Engine, settings: Settings) -> Iterator[str]
     yield from flags.abbreviations(settings, MANAGED)
     yield from _connector_problems(model, settings)
     yield from optional_ports.problems(settings, "--grpc-port")
-    if engine.nodes > 1 and (servers := flags.last(settings, "--api-server-count", "-asc")):
+    if model.lora:
+        yield from lora.problems(engine, settings, DATA, API_SERVERS, key_variable="VLLM_API_KEY")
+    if engine.nodes > 1 and (servers := flags.last(settings, *API_SERVERS)):
         yield (
             f"{servers.path}: {servers.name} also reaches the followers, which do not start with it; "
             "remove it, and the leader runs one server for each data-parallel rank"
         )
 
 
-RUNTIME = Runtime("vllm", program, MANAGED, default_router="vllm", images=IMAGES, default_kv_transfer=DEFAULT_TRANSPORT)
+RUNTIME = Runtime(
+    "vllm",
+    program,
+    MANAGED,
+    default_router="vllm",
+    images=IMAGES,
+    default_kv_transfer=DEFAULT_TRANSPORT,
+    cache_variables=CACHES,
+)

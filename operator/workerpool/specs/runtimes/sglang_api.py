@@ -1,0 +1,52 @@
+"""What a running SGLang tells about itself."""
+
+from collections.abc import Sequence
+
+from workerpool.api.model import Engine, Model
+from workerpool.specs import flags
+from workerpool.specs.engine_api import EngineApi, Metrics, Pausing, Probe, Series, Sum, WeightVersion, series
+from workerpool.specs.runtimes import parallelism
+from workerpool.specs.settings import Settings
+
+DEFAULT_MAX_RUNNING = 2048  # the least that SGLang derives from the size of its KV cache
+TOKENS = "sglang:realtime_tokens_total"  # The other counters of tokens move only when a request ends.
+OPEN_CALLS = "sglang:http_requests_active"
+
+
+def _calls(metric: str, *beginnings: str) -> Sum:
+    return tuple(Series(metric, f'endpoint="{beginning}') for beginning in beginnings)
+
+
+PAUSING = Pausing(
+    "/ready",  # It also fails after a failed /health_generate.
+    stopped=_calls(OPEN_CALLS, "/update_weights_", "/init_weights_", "/release_memory_", "/resume_memory_"),
+    pauses=_calls("sglang:http_requests_total", "/pause_generation", "/checkpoint/prepare"),
+)
+
+
+def describe(model: Model, engine: Engine, settings: Settings, load: Sequence[str]) -> EngineApi:
+    metrics = Metrics(
+        running=series("sglang:num_running_reqs", "sglang:num_prefill_inflight_queue_reqs"),
+        # A prefill engine's bootstrap queue waits for decode, and a decode engine's transfer queue for prefill.
+        waiting=series(
+            "sglang:num_queue_reqs", "sglang:num_grammar_queue_reqs", "sglang:num_decode_prealloc_queue_reqs"
+        ),
+        unfinished=series(*load),
+        accepted=_calls(OPEN_CALLS, "/generate", "/v1/chat/completions", "/v1/completions", "/v1/embeddings"),
+        progress=series(TOKENS, "sglang:generation_tokens_total", "sglang:num_used_tokens"),
+        prompt_tokens=(Series(TOKENS, 'mode="prefill_'),),
+        generated_tokens=(Series(TOKENS, 'mode="decode"'),),
+    )
+    # Prefill and decode refuse any other request that comes without a partner.
+    probe = Probe("/health_generate")
+    if engine.role == "regular":
+        probe = Probe("/generate", '{"input_ids": [0], "sampling_params": {"max_new_tokens": 1}}')
+    initial = flags.last(settings, "--weight-version")
+    return EngineApi(
+        parallelism.size(engine, settings, ["--max-running-requests"], DEFAULT_MAX_RUNNING) or DEFAULT_MAX_RUNNING,
+        metrics,
+        probe,
+        PAUSING,
+        WeightVersion("/model_info", initial.value) if initial else WeightVersion("/model_info"),
+        "{base}:{adapter}" if model.lora else "",  # The adapter's name alone would silently get the base model.
+    )

@@ -1,0 +1,32 @@
+"""What a running vLLM tells about itself."""
+
+from workerpool.api.model import Engine, Model
+from workerpool.specs.engine_api import EngineApi, Metrics, Pausing, Probe, Series, WeightVersion, series
+
+RUNNING, WAITING = LOAD = ("vllm:num_requests_running", "vllm:num_requests_waiting")
+PROMPT, GENERATED = "vllm:prompt_tokens_total", "vllm:generation_tokens_total"
+# Both paths exist only in development mode, as do those that pause the engine or give it weights.
+PAUSING = Pausing(
+    "/is_paused",
+    "is_paused",
+    optional=True,
+    stopped=tuple(Series("vllm:engine_sleep_state", f'"{state}"') for state in ("weights_offloaded", "discard_all")),
+)
+WEIGHT_VERSION = WeightVersion("/weight_info")
+
+
+def describe(model: Model, engine: Engine, max_running: int) -> EngineApi:
+    deferred = Series("vllm:num_requests_waiting_by_reason", 'reason="deferred"')
+    metrics = Metrics(
+        running=series(RUNNING),
+        waiting=series(WAITING),
+        waiting_for_prefill=(deferred,) if engine.role == "decode" else (),
+        unfinished=series(*LOAD),
+        # A prompt is counted only with its first token. Until then, each chunk of it takes more of the KV cache.
+        progress=series(PROMPT, GENERATED, "vllm:kv_cache_usage_perc"),
+        prompt_tokens=series(PROMPT),
+        generated_tokens=series(GENERATED),
+    )
+    # Without `kv_transfer_params`, prefill and decode engines each serve a request alone.
+    probe = Probe("/v1/completions", '{"prompt": [0], "max_tokens": 1}', names_model=True)
+    return EngineApi(max_running, metrics, probe, PAUSING, WEIGHT_VERSION, "{adapter}" if model.lora else "", "/v1")
