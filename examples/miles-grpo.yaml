@@ -1,9 +1,22 @@
 # GRPO with Miles on 16 GPUs: a trainer on eight, and eight SGLang engines that it sends its weights to.
-# It has not been run. The flags are those of Miles' own test of external engines, at 688cf82b9; see docs/ray.md.
+# It has not been run. The flags are those of Miles' own test of external engines, at 688cf82b9; see docs/rl.md.
 #
 # It needs a ReadWriteMany claim called `miles` with the model, the data set zhuzilin/gsm8k, and the model as converted
-# by Miles' tools/convert_hf_to_torch_dist.py. Miles picks ports of its own from 20000 up, so give the operator another
-# --port-range, such as 61000-62999.
+# by Miles' tools/convert_hf_to_torch_dist.py.
+# The image needs miles_engines.py, from this folder, and the operator's trainer/engine_list.py, both in /root/miles.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: grpo-trainer}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [grpo-engines], verbs: [get, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: grpo-trainer}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: grpo-trainer}
+subjects:
+  - {kind: ServiceAccount, name: default} # or the serviceAccountName of ray.podTemplate
+---
 apiVersion: workerpool.dev/v1alpha1
 kind: WorkerPool
 metadata:
@@ -28,9 +41,10 @@ spec:
       args: [--mem-fraction-static, "0.7", --trust-remote-code]
       router: {kind: none} # Miles starts a router of its own
       engines:
-        - {name: engine, replicas: 8, gpus: 1, stableAddresses: true}
+        - {name: engine, replicas: 8, gpus: 1}
   ray:
     image: registry.example.com/miles:688cf82b9
+    network: Pod # Miles takes free ports from 20000 up, which on the host network are the operator's to give
     head: # it trains too, as in Miles' scripts; for more nodes add workerGroups and raise --actor-num-nodes
       gpus: 8
       resources:
@@ -38,6 +52,8 @@ spec:
         limits: {memory: 512Gi}
     job:
       runId: "1"
+      backoffLimit: 5
+      onStaleWeights: KeepOutOfRouting # the job goes on, since the provider tells Miles of an engine that has restarted
       shutdownAfterFinish: true
       runtimeEnv:
         env_vars:
@@ -47,10 +63,11 @@ spec:
           MILES_EXPERIMENTAL_ROLLOUT_REFACTOR: "1"
       entrypoint: >-
         python3 /root/miles/train.py
-        --rollout-external-engine-addrs $(models.policy.addrs) --rollout-num-gpus 8 --rollout-num-gpus-per-engine 1
+        --custom-inference-engine-provider-path miles_engines.Provider
+        --workerpool-engines grpo-engines --workerpool-model policy --rollout-num-gpus 8 --rollout-num-gpus-per-engine 1
         --actor-num-nodes 1 --actor-num-gpus-per-node 8
         --hf-checkpoint /data/Qwen2.5-0.5B-Instruct --ref-load /data/Qwen2.5-0.5B-Instruct_torch_dist
-        --save /data/checkpoints --save-interval 20 --megatron-to-hf-mode bridge
+        --load /data/checkpoints --save /data/checkpoints --save-interval 20
         --swiglu --num-layers 24 --hidden-size 896 --ffn-hidden-size 4864 --num-attention-heads 14
         --use-rotary-position-embeddings --disable-bias-linear --add-qkv-bias --normalization RMSNorm
         --norm-epsilon 1e-6 --rotary-base 1000000 --group-query-attention --num-query-groups 2 --vocab-size 151936

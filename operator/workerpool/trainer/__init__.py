@@ -1,0 +1,1 @@
+"""What runs in a trainer. `engine_list.py` imports nothing of the operator, so it can be copied alone."""

@@ -1,0 +1,176 @@
+"""Tells a trainer which engines a WorkerPool has, and when they change.
+
+    for engines in FromApiServer("rl-engines").watch():
+        print([engine.url for engine in engines if engine.takes_weights])
+
+This file needs only the standard library of Python 3.10 or later. Copy it into the trainer's image, or mount it.
+"""
+
+import http.client
+import json
+import logging
+import os
+import ssl
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import urlencode
+
+KEY = "engines.json"
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+ANSWER_SECONDS = 10
+WATCH_SECONDS = 30  # The API server ends each watch then, so a connection that has died unnoticed is soon replaced.
+PAUSE_SECONDS = 1
+
+log = logging.getLogger(__name__)
+
+
+class EngineListError(Exception):
+    """The list cannot be read, and asking again will not help."""
+
+
+@dataclass(frozen=True)
+class Engine:
+    """One cell of a model's engines."""
+
+    model: str
+    group: str
+    cell: int
+    address: str  # host:port of its HTTP API
+    role: Literal["regular", "prefill", "decode"]
+    gpus: int  # of the whole cell
+    nodes: int
+    incarnation: str  # changes whenever the process restarts, which gives it the weights of `path` again
+    ready: bool
+    out_of_routing: str | None  # Draining, Hung, AdaptersMissing or StaleWeights; later releases may add reasons
+    bootstrap_port: int | None
+
+    @property
+    def url(self) -> str:
+        return f"http://{self.address}"
+
+    @property
+    def takes_weights(self) -> bool:
+        """Whether the next update should include it. An engine with stale weights waits for just that."""
+        return self.ready and self.out_of_routing not in ("Draining", "Hung")
+
+
+class FromApiServer:
+    """Reads the ConfigMap `<pool>-engines` as the pod's service account, which needs `get` and `watch` on it."""
+
+    def __init__(
+        self, config_map: str, *, namespace: str = "", server: str = "", service_account: Path = SERVICE_ACCOUNT
+    ) -> None:
+        """`server` is host:port. It and `namespace` are the pod's by default."""
+        try:
+            self._server = server or _address_of_api_server()
+            self._namespace = namespace or (service_account / "namespace").read_text().strip()
+            self._tls = ssl.create_default_context(cadata=(service_account / "ca.crt").read_text())
+        except (KeyError, FileNotFoundError) as error:
+            raise EngineListError(f"this is not a pod with its service account's token mounted: {error}") from error
+        self._name, self._token = config_map, service_account / "token"
+        self._path = f"/api/v1/namespaces/{self._namespace}/configmaps"
+
+    def engines(self) -> list[Engine]:
+        """The engines now. Raises OSError if the API server does not answer."""
+        [config_map] = self._get(f"{self._path}/{self._name}", ANSWER_SECONDS)
+        return self._parse(config_map)
+
+    def watch(self) -> Iterator[list[Engine]]:
+        """The engines now, and again after each change, for ever. It waits while the list or the API server is away."""
+        return _changes(self._versions())
+
+    def _versions(self) -> Iterator[list[Engine]]:
+        # Without a resourceVersion a watch begins with the present state, so nothing is lost between two of them.
+        query = urlencode({"watch": 1, "fieldSelector": f"metadata.name={self._name}", "timeoutSeconds": WATCH_SECONDS})
+        while True:
+            try:
+                for event in self._get(f"{self._path}?{query}", WATCH_SECONDS + ANSWER_SECONDS):
+                    if event["type"] in ("ADDED", "MODIFIED"):
+                        yield self._parse(event["object"])
+            except OSError as error:
+                log.warning("cannot watch the ConfigMap %s, and will try again: %s", self._name, error)
+            time.sleep(PAUSE_SECONDS)
+
+    def _get(self, path: str, timeout: float) -> Iterator[Any]:
+        """The answer's documents, of which the API server writes one on each line."""
+        headers = {"Authorization": f"Bearer {self._token.read_text().strip()}"}  # The kubelet renews the file.
+        with closing(http.client.HTTPSConnection(self._server, timeout=timeout, context=self._tls)) as connection:
+            try:
+                connection.request("GET", path, headers=headers)
+                response = connection.getresponse()
+                self._check(response.status)
+                yield from map(json.loads, response)
+            except (http.client.HTTPException, json.JSONDecodeError) as error:
+                raise ConnectionError(f"the API server's answer was cut off: {error!r}") from error
+
+    def _check(self, status: int) -> None:
+        what = f"the ConfigMap {self._name} in the namespace {self._namespace}"
+        if status == http.client.FORBIDDEN:
+            raise EngineListError(f"this pod's service account may not read {what}; bind a Role with get and watch")
+        if status == http.client.NOT_FOUND:
+            raise EngineListError(f"{what} does not exist; a pool with models, and Ray or workers, has <pool>-engines")
+        if status != http.client.OK:
+            raise ConnectionError(f"the API server answered {status} for {what}")
+
+    def _parse(self, config_map: dict[str, Any]) -> list[Engine]:
+        return _parse(config_map.get("data", {}).get(KEY, ""), f"the ConfigMap {self._name}")
+
+
+class FromVolume:
+    """Reads the same ConfigMap where it is mounted. That needs no Role, but the kubelet takes a minute or two."""
+
+    def __init__(self, mount_path: str | Path) -> None:
+        self._file = Path(mount_path) / KEY
+
+    def engines(self) -> list[Engine]:
+        """The engines when the kubelet last wrote the volume."""
+        try:
+            return _parse(self._file.read_text(), str(self._file))
+        except FileNotFoundError as error:
+            raise EngineListError(f"{self._file} does not exist; mount the ConfigMap <pool>-engines there") from error
+
+    def watch(self) -> Iterator[list[Engine]]:
+        """The engines now, and again after each change, for ever."""
+        return _changes(self._versions())
+
+    def _versions(self) -> Iterator[list[Engine]]:
+        while True:
+            yield self.engines()
+            time.sleep(PAUSE_SECONDS)
+
+
+def _address_of_api_server() -> str:
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _changes(versions: Iterable[list[Engine]]) -> Iterator[list[Engine]]:
+    return (list(engines) for engines, _ in groupby(versions))
+
+
+def _parse(text: str, source: str) -> list[Engine]:
+    """Ignores the fields that it does not know, since a copy of this file may be older than the operator."""
+    try:
+        return [
+            Engine(
+                model=entry["model"],
+                group=entry["group"],
+                cell=entry["cell"],
+                address=entry["address"],
+                role=entry["role"],
+                gpus=entry["gpus"],
+                nodes=entry["nodes"],
+                incarnation=entry["incarnation"],
+                ready=entry["ready"],
+                out_of_routing=entry["outOfRouting"],
+                bootstrap_port=entry["bootstrapPort"],
+            )
+            for entry in json.loads(text)["engines"]
+        ]
+    except (KeyError, TypeError, ValueError) as error:
+        raise EngineListError(f"{source} holds no list of engines: {error!r}") from error
