@@ -1,0 +1,1 @@
+"""The `weights` container: it fills a node's cache with models and adapters, and holds them while its pod lives."""

@@ -1,0 +1,85 @@
+"""One run of the process that downloads: what it is told, what it reports, and its end if it stalls."""
+
+import select
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import BinaryIO
+
+import msgspec
+
+from workerpool.api.downloads import Source
+from workerpool.weights.failure import CHECK_NETWORK, DOWNLOAD_FAILED, Failure
+
+POLL_SECONDS = 0.1
+IMPORT_SECONDS = 60
+
+
+class Settings(msgspec.Struct, frozen=True):
+    cache: str
+    namespace: str
+    max_bytes: int | None
+    stall_seconds: float
+
+
+class Task(msgspec.Struct, frozen=True):
+    settings: Settings
+    kind: str
+    source: Source  # Without a revision, that is only looked up.
+
+
+class Report(msgspec.Struct, frozen=True):
+    """One line of the process's output. It writes one only when it has got further, so silence is a stall."""
+
+    revision: str = ""
+    done_bytes: int = 0
+    total_bytes: int = 0
+    checked_bytes: int = 0
+    reason: str = ""
+    message: str = ""
+
+
+class Released(Exception):
+    """The pod no longer wants the source."""
+
+
+def run(task: Task, locks: Sequence[BinaryIO], released: threading.Event, tell: Callable[[Report], None]) -> Report:
+    """Returns the last report, or raises Failure. The process shares the locks, so they last as long as it writes."""
+    command = [sys.executable, "-m", "workerpool.weights.fetch", msgspec.json.encode(task).decode()]
+    descriptors = [lock.fileno() for lock in locks]
+    with subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=descriptors) as p:
+        try:
+            last = _follow(p, task.settings.stall_seconds, released, tell)
+            code = p.wait()
+        finally:
+            p.kill()
+    if code:
+        cause = f"the download's process ended with {code}"
+        raise Failure(DOWNLOAD_FAILED, f"{cause}; see the log of the weights container, and its memory limit")
+    return last
+
+
+def _follow(
+    process: subprocess.Popen[bytes], stall_seconds: float, released: threading.Event, tell: Callable[[Report], None]
+) -> Report:
+    assert process.stdout
+    last = Report()
+    # The first line says that the clients are imported, which is slow on a busy node but is no stall.
+    deadline = time.monotonic() + stall_seconds + IMPORT_SECONDS
+    while not released.is_set():
+        if select.select([process.stdout], [], [], POLL_SECONDS)[0]:
+            if not (line := process.stdout.readline()):
+                return last
+            last = msgspec.json.decode(line, type=Report)
+            if last.reason:
+                raise Failure(last.reason, last.message)
+            if last.total_bytes:
+                tell(last)
+            deadline = time.monotonic() + stall_seconds
+        elif time.monotonic() > deadline:
+            raise Failure(
+                DOWNLOAD_FAILED, f"the download stalled: nothing came for {stall_seconds:g} s; {CHECK_NETWORK}"
+            )
+    raise Released

@@ -1,0 +1,105 @@
+"""The cache's folders and locks, which every pod on a node, or on a claim, shares.
+
+    <cache>/<namespace>/<kind>/<name>/        an entry: what an engine mounts, and nothing else
+    <cache>/<namespace>/state/<kind>/<name>/  its locks, its record and its partial download
+
+The locks are flock's, so the kernel frees them however a process ends.
+"""
+
+import contextlib
+import fcntl
+import os
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from workerpool.api.downloads import ADAPTERS, COMPILED, MODELS
+
+STATE = "state"
+# Linux's form of the ACL u::rwx,g::rwx,o::rwx: a version, then a tag, permissions and an unused id for each class.
+_OPEN_TO_ALL = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", tag, 7, -1) for tag in (0x01, 0x04, 0x20))
+
+
+@dataclass(frozen=True)
+class Entry:
+    cache: Path
+    namespace: str
+    kind: str
+    name: str
+
+    @property
+    def folder(self) -> Path:
+        return self.cache / self.namespace / self.kind / self.name
+
+    @property
+    def state(self) -> Path:
+        return self.cache / self.namespace / STATE / self.kind / self.name
+
+    @property
+    def use_lock(self) -> Path:
+        """Shared by all who use the entry, and exclusive for eviction. It was last modified at the last use."""
+        return self.state / "use.lock"
+
+    @property
+    def download_lock(self) -> Path:
+        return self.state / "download.lock"
+
+    @property
+    def record(self) -> Path:
+        """Written last: an entry without it is not complete."""
+        return self.state / "record.json"
+
+    @property
+    def progress(self) -> Path:
+        return self.state / "progress.json"
+
+    @property
+    def reservation(self) -> Path:
+        """The size that the entry will have when its download ends."""
+        return self.state / "reserved-bytes"
+
+    @property
+    def partial(self) -> Path:
+        return self.state / "partial"
+
+
+def entries(cache: Path) -> Iterator[Entry]:
+    """Those of every namespace, complete or not."""
+    for kind in (MODELS, ADAPTERS, COMPILED):
+        for state in cache.glob(f"*/{STATE}/{kind}/*"):
+            yield Entry(cache, state.parents[2].name, kind, state.name)
+
+
+def lock(path: Path, mode: int) -> BinaryIO:
+    """Closing the file frees the lock. With LOCK_NB in the mode, this raises BlockingIOError instead of waiting."""
+    while True:
+        with contextlib.ExitStack() as unless_locked, contextlib.suppress(FileNotFoundError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file = unless_locked.enter_context(path.open("a+b"))  # NFS locks only what is open for both.
+            fcntl.flock(file, mode)
+            if os.path.samestat(os.fstat(file.fileno()), path.stat()):  # Otherwise it was evicted meanwhile.
+                unless_locked.pop_all()
+                return file
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Only for the holder of the entry's download lock."""
+    unfinished = path.with_suffix(".new")
+    unfinished.write_bytes(data)
+    unfinished.replace(path)
+
+
+def share_like(cache: Path) -> None:
+    """What this process creates can be read by all, and written by those who can write to the cache's own folder."""
+    os.umask(0o022 & ~cache.stat().st_mode)
+
+
+def create_compile_folder(entry: Entry) -> None:
+    entry.folder.mkdir(parents=True, exist_ok=True)
+    if entry.folder.stat().st_uid == os.geteuid():
+        entry.folder.chmod(0o777)
+        # Without capabilities not even root could evict what an engine writes as another user. NFS has no such ACLs.
+        with contextlib.suppress(OSError):
+            os.setxattr(entry.folder, "system.posix_acl_default", _OPEN_TO_ALL)

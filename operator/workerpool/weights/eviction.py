@@ -1,0 +1,132 @@
+"""Keeps the cache within its limit and its disk, by removing what no pod uses, least recently used first."""
+
+import contextlib
+import errno
+import fcntl
+import logging
+import os
+import shutil
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from workerpool.weights import cache
+from workerpool.weights.cache import Entry
+from workerpool.weights.failure import DISK_FULL, MORE_DISK, Failure, amount
+
+LOCK = ".eviction.lock"  # No namespace has such a name.
+SPARE_BYTES = 2**20  # for folders, locks and records
+RAISE_LIMIT = "raise the cache's size in the chart's weights values, or set weights.claim"
+log = logging.getLogger(__name__)
+
+
+class Usage(NamedTuple):
+    entry: Entry
+    last_used: float
+    stored: int
+    promised: int  # what its download has yet to write
+    in_use: bool
+
+
+def hold(entry: Entry) -> BinaryIO:
+    """Keeps the entry from being evicted until the file is closed."""
+    try:
+        held = cache.lock(entry.use_lock, fcntl.LOCK_SH)
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        trim(entry.cache, None)
+        held = cache.lock(entry.use_lock, fcntl.LOCK_SH)
+    os.utime(held.fileno())
+    return held
+
+
+def check_limit(size: int, limit: int | None) -> None:
+    if limit is not None and size > limit:
+        raise Failure(DISK_FULL, f"it needs {amount(size)}, and the cache's limit is {amount(limit)}; {RAISE_LIMIT}")
+
+
+def reserve(entry: Entry, size: int, missing: int, limit: int | None) -> None:
+    """Makes room for an entry that the caller holds. If there can be none, it evicts nothing and raises Failure."""
+    check_limit(size, limit)
+    with cache.lock(entry.cache / LOCK, fcntl.LOCK_EX):
+        entry.reservation.unlink(missing_ok=True)
+        others = [usage for usage in _survey(entry.cache) if usage.entry != entry]
+        over_limit, over_disk = _excess(entry.cache, others, size, missing, limit)
+        unused = sum(usage.stored for usage in others if not usage.in_use)
+        if max(over_limit, over_disk) <= unused:
+            unused = _evict(others, max(over_limit, over_disk))
+        if over_disk > unused:
+            raise Failure(DISK_FULL, f"the cache's disk is {amount(over_disk - unused)} short; {MORE_DISK}")
+        if over_limit > unused:
+            cause = f"it needs {amount(size)}, and what other pods use leaves {amount(over_limit - unused)} too little"
+            raise Failure(DISK_FULL, f"{cause} of the cache's {amount(limit or 0)}; {RAISE_LIMIT}")
+        entry.reservation.write_text(str(size))
+
+
+def trim(folder: Path, limit: int | None) -> None:
+    """Compile caches grow without asking, so the cache can be over its limit with no download."""
+    with cache.lock(folder / LOCK, fcntl.LOCK_EX):
+        found = _survey(folder)
+        _evict(found, max(_excess(folder, found, 0, 0, limit)))
+
+
+def _excess(folder: Path, others: list[Usage], size: int, missing: int, limit: int | None) -> tuple[int, int]:
+    """How many bytes must go to stay within the limit, and how many to fit on the disk."""
+    promised = sum(usage.promised for usage in others)
+    over_limit = 0 if limit is None else sum(usage.stored for usage in others) + promised + size - limit
+    return over_limit, promised + missing + SPARE_BYTES - shutil.disk_usage(folder).free
+
+
+def _survey(folder: Path) -> list[Usage]:
+    found = []
+    for entry in cache.entries(folder):
+        try:
+            with cache.lock(entry.use_lock, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                in_use = False
+        except (BlockingIOError, PermissionError):  # What is another user's cannot be evicted either.
+            in_use = True
+        # In this order, a download that is moved into place meanwhile is not missed.
+        stored = _size(entry.partial) + _size(entry.folder)
+        promised, last_used = 0, 0.0
+        with contextlib.suppress(OSError, ValueError):
+            last_used = entry.use_lock.stat().st_mtime
+            promised = max(int(entry.reservation.read_text()) - stored, 0) if in_use else 0
+        found.append(Usage(entry, last_used, stored, promised, in_use))
+    return found
+
+
+def _evict(candidates: list[Usage], wanted: int) -> int:
+    """Returns the bytes that it has freed."""
+    freed = 0
+    for usage in sorted(candidates, key=lambda usage: usage.last_used):
+        if usage.in_use or (freed >= wanted and usage.stored):  # What is empty goes too, or its folders would pile up.
+            continue
+        entry = usage.entry
+        with contextlib.suppress(BlockingIOError), cache.lock(entry.use_lock, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            entry.record.unlink(missing_ok=True)
+            for folder in (entry.folder, entry.partial):
+                shutil.rmtree(folder, ignore_errors=True)
+            freed += usage.stored - _size(entry.folder)
+            if not entry.folder.exists():
+                _remove_state(entry)
+            if usage.stored:
+                log.info("Evicted %s (%s)", entry.folder, amount(usage.stored))
+    return freed
+
+
+def _remove_state(entry: Entry) -> None:
+    # Once the use lock is gone, another pod may take the entry and write here.
+    for path in sorted(entry.state.iterdir(), key=lambda path: path == entry.use_lock):
+        with contextlib.suppress(OSError):
+            path.unlink()
+    with contextlib.suppress(OSError):
+        entry.state.rmdir()
+
+
+def _size(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):  # An engine may remove it meanwhile.
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total

@@ -1,0 +1,78 @@
+"""Carries out one Task, and writes Reports to standard output. Its parent holds the entry's locks."""
+
+import logging
+import os
+import sys
+import threading
+from pathlib import Path
+
+import msgspec
+
+from workerpool.api.downloads import Location, locate
+from workerpool.weights import eviction, record
+from workerpool.weights.attempt import Task
+from workerpool.weights.cache import Entry
+from workerpool.weights.failure import explain
+from workerpool.weights.fetch import selection, transfer
+from workerpool.weights.fetch.progress import Progress
+from workerpool.weights.fetch.remote import File, Remote
+
+
+def main() -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    # The clients' own logs can hold signed addresses.
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.root.handlers[0].addFilter(logging.Filter("workerpool"))
+    os.environ |= {"HF_HUB_VERBOSITY": "critical", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    task = msgspec.json.decode(sys.argv[1], type=Task)
+    remote, progress = _connect(locate(task.source.path)), Progress()
+    progress.report()
+    try:
+        (_download if task.source.revision else _resolve)(task, remote, progress)
+    except Exception as error:
+        failure = remote.explain(error) or explain(error)
+        progress.report()
+        progress.report(failure.reason, failure.message)
+        os._exit(1)
+    progress.report()
+    os._exit(0)
+
+
+def _resolve(task: Task, remote: Remote, progress: Progress) -> None:
+    progress.revision, files = _list(task, remote)
+    progress.total_bytes = sum(file.size for file in files)
+    eviction.check_limit(progress.total_bytes, task.settings.max_bytes)
+
+
+def _download(task: Task, remote: Remote, progress: Progress) -> None:
+    entry = Entry(Path(task.settings.cache), task.settings.namespace, task.kind, task.source.entry)
+    good = transfer.recheck(entry, progress)
+    if not good or good.keys() != record.read(entry).keys():
+        good = transfer.fill(entry, remote, _list(task, remote)[1], good, task.settings.max_bytes, progress)
+    transfer.publish(entry, good)
+
+
+def _list(task: Task, remote: Remote) -> tuple[str, list[File]]:
+    revision, listing = remote.list(task.source.revision)
+    files = selection.select(listing, task.source.files, locate(task.source.path).file)
+    remote.check_access(max(files, key=lambda file: file.size))
+    return revision, files
+
+
+def _connect(location: Location) -> Remote:
+    if location.scheme == "hf":
+        from workerpool.weights.fetch.hub import Hub
+
+        return Hub(location)
+    from workerpool.weights.fetch.bucket import Bucket
+
+    return Bucket(location)
+
+
+def _end_with_parent() -> None:
+    os.read(0, 1)  # The parent never writes, so this returns when it is gone.
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

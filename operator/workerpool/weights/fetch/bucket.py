@@ -1,0 +1,135 @@
+"""Reads from an S3 bucket."""
+
+import base64
+import hashlib
+import re
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import botocore.session
+from botocore import UNSIGNED, exceptions
+from botocore.config import Config
+
+from workerpool.api.downloads import Files, Location
+from workerpool.weights.failure import CHANGED, NOT_FOUND, SECRET, UNAUTHORIZED, Failure, quote
+from workerpool.weights.fetch import selection
+from workerpool.weights.fetch.progress import Progress
+from workerpool.weights.fetch.remote import CHUNK_BYTES, SOCKET_SECONDS, File, prefix
+
+KEYS = f"put an AWS_ACCESS_KEY_ID and an AWS_SECRET_ACCESS_KEY that may list and read it into {SECRET}"
+_CHANGED = "its files have changed since their revision was recorded; change weights.refreshId to take the new ones"
+_MD5_ETAG = re.compile(r'"?([0-9a-f]{32})(?:-(\d+))?"?')
+_BAD_KEYS = {"ExpiredToken", "InvalidToken", "AuthorizationHeaderMalformed", "InvalidIdentityToken"}
+
+
+class Bucket:
+    def __init__(self, location: Location) -> None:
+        self._location, self._prefix = location, prefix(location)
+        self._client: Any = None
+        self._signed = False
+
+    def list(self, revision: str) -> tuple[str, list[File]]:
+        session = botocore.session.get_session()
+        self._signed = session.get_credentials() is not None
+        config = Config(
+            signature_version=None if self._signed else UNSIGNED,
+            connect_timeout=SOCKET_SECONDS,
+            read_timeout=SOCKET_SECONDS,
+            retries={"mode": "standard"},
+        )
+        self._client = session.create_client("s3", config=config)
+        pages = self._client.get_paginator("list_objects_v2")
+        listing = [
+            File(item["Key"].removeprefix(self._prefix), item["Size"], item["ETag"])
+            for page in pages.paginate(Bucket=self._location.repository, Prefix=self._prefix)
+            for item in page.get("Contents", [])
+            if not item["Key"].endswith("/")  # Consoles make such objects to show a folder.
+        ]
+        found = _digest(listing, self._location.file)
+        if revision and found != revision:
+            raise Failure(CHANGED, _CHANGED)
+        return found, listing
+
+    def check_access(self, file: File) -> None:
+        self._client.head_object(**self._object(file))
+
+    def read(self, file: File, offset: int) -> Iterator[bytes]:
+        with self._client.get_object(**self._object(file), Range=f"bytes={offset}-")["Body"] as body:
+            yield from iter(lambda: body.read(CHUNK_BYTES), b"")
+
+    def matches(self, file: File, path: Path, sha256: str, progress: Progress) -> bool:
+        if self._client.meta.config.response_checksum_validation == "when_required":
+            return True
+        head = self._client.head_object(**self._object(file), ChecksumMode="ENABLED")
+        etag = _MD5_ETAG.fullmatch(file.tag)
+        parts = int(etag[2] or 0) if etag else 0
+        # An upload in parts may have a checksum of its parts' checksums, which not every server marks as such.
+        if "-" not in file.tag or head.get("ChecksumType") == "FULL_OBJECT":
+            if expected := head.get("ChecksumSHA256"):
+                return base64.b64decode(expected).hex() == sha256
+            if expected := head.get("ChecksumCRC32"):
+                return base64.b64decode(expected) == _crc32(progress.read(path))
+        if not etag or head.get("ServerSideEncryption", "AES256") != "AES256":  # Under KMS an ETag is no checksum.
+            return True
+        if not parts:
+            return _md5(progress.read(path)).hex() == etag[1]
+        return self._parts_match(file, path, parts, etag[1], progress)
+
+    def explain(self, error: Exception) -> Failure | None:
+        if isinstance(error, exceptions.PartialCredentialsError | exceptions.CredentialRetrievalError):
+            return Failure(UNAUTHORIZED, f"the credentials are incomplete ({quote(error)}); {KEYS}")
+        if not isinstance(error, exceptions.ClientError):
+            return None
+        code, status = error.response["Error"].get("Code"), error.response["ResponseMetadata"]["HTTPStatusCode"]
+        if code == "NoSuchBucket":
+            return Failure(NOT_FOUND, f"there is no such bucket; correct path, or AWS_ENDPOINT_URL in {SECRET}")
+        if status in (404, 412) and error.operation_name != "ListObjectsV2":
+            return Failure(CHANGED, _CHANGED)
+        if status in (401, 403) or code in _BAD_KEYS:
+            refused = "the credentials" if self._signed else "a request with no credentials"
+            return Failure(UNAUTHORIZED, f"the bucket refused {refused} ({code}); {KEYS}")
+        return None
+
+    def _parts_match(self, file: File, path: Path, parts: int, etag: str, progress: Progress) -> bool:
+        """The ETag is the MD5 of the parts' MD5s, so it takes their sizes. Most uploads make all but the last equal."""
+
+        def size_of(number: int) -> int:
+            return int(self._client.head_object(**self._object(file), PartNumber=number)["ContentLength"])
+
+        def agree(sizes: Sequence[int]) -> bool:
+            digests = (_md5(progress.read(path, sum(sizes[:n]), size)) for n, size in enumerate(sizes))
+            return _md5(digests).hex() == etag
+
+        first = size_of(1)
+        if parts > 1 and first == file.size:  # The server does not tell, so nothing can be checked.
+            return True
+        if agree([first] * parts):
+            return True
+        sizes = [size_of(number) for number in range(1, parts + 1)]
+        return sum(sizes) != file.size or agree(sizes)
+
+    def _object(self, file: File) -> dict[str, str]:
+        return {"Bucket": self._location.repository, "Key": self._prefix + file.name, "IfMatch": file.tag}
+
+
+def _digest(listing: Sequence[File], named: str) -> str:
+    """Of what any kind of pod would take, so that they share a revision, and a new log or checkpoint is no change."""
+    kinds = ("gguf",) if named else get_args(Files)
+    files = sorted({file for kind in kinds for file in selection.needed(listing, kind, named)})
+    return hashlib.sha256("".join(f"{name}\0{size}\0{tag}\0" for name, size, tag in files).encode()).hexdigest()[:40]
+
+
+def _md5(chunks: Iterable[bytes]) -> bytes:
+    digest = hashlib.md5(usedforsecurity=False)
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.digest()
+
+
+def _crc32(chunks: Iterable[bytes]) -> bytes:
+    value = 0
+    for chunk in chunks:
+        value = zlib.crc32(chunk, value)
+    return value.to_bytes(4, "big")

@@ -1,0 +1,41 @@
+"""What a download needs of a hub or a bucket."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from workerpool.api.downloads import Location
+from workerpool.weights.failure import Failure
+from workerpool.weights.fetch.progress import Progress
+
+CHUNK_BYTES = 256 * 1024
+SOCKET_SECONDS = 30  # A connection that is silent for so long is opened again, before the download counts as stalled.
+
+
+class File(NamedTuple):
+    name: str  # relative to the path's folder
+    size: int
+    tag: str  # the server's name for its content
+
+
+class Remote(Protocol):
+    def list(self, revision: str) -> tuple[str, list[File]]:
+        """The revision, which is looked up if it is empty, and all files under the path's folder."""
+
+    def check_access(self, file: File) -> None:
+        """Both kinds of server may list files that they refuse to send."""
+
+    def read(self, file: File, offset: int) -> Iterator[bytes]:
+        """The file from that offset. It may end early."""
+
+    def matches(self, file: File, path: Path, sha256: str, progress: Progress) -> bool:
+        """False if a checksum of the server's says that the copy is wrong."""
+
+    def explain(self, error: Exception) -> Failure | None:
+        """None for an error that may be gone at the next try."""
+
+
+def prefix(location: Location) -> str:
+    """The path's folder, with a slash at its end unless it is the top."""
+    folder = location.inside.removesuffix(location.file).rstrip("/")
+    return f"{folder}/" if folder else ""

@@ -1,0 +1,146 @@
+"""Gets one source into the cache, however many attempts that takes, and keeps it there until it is released."""
+
+import contextlib
+import fcntl
+import logging
+import os
+import random
+import re
+import threading
+import time
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from workerpool.api.downloads import Download, Source, locate
+from workerpool.weights import attempt, cache, eviction, record
+from workerpool.weights.attempt import POLL_SECONDS, Released, Report, Settings, Task
+from workerpool.weights.cache import Entry
+from workerpool.weights.failure import DOWNLOAD_FAILED, Failure, amount, explain
+
+FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 1.0, 300.0
+TOUCH_SECONDS = 60
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_processes = threading.Semaphore(3)  # A pod may ask for 64 adapters at once, and each process takes memory.
+log = logging.getLogger(__name__)
+
+
+class Holder:
+    def __init__(self, settings: Settings, kind: str, source: Source, *, resolve_only: bool) -> None:
+        self.download = Download(source, "Downloading" if source.revision else "Resolving", source.revision)
+        self.looked = threading.Event()  # set once it is known whether the cache alone can answer
+        self._settings, self._kind, self._source, self._resolve_only = settings, kind, source, resolve_only
+        self._released = threading.Event()
+        self._retry_seconds = FIRST_RETRY_SECONDS
+        self._most_bytes: int | None = None
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def release(self) -> None:
+        self._released.set()
+
+    def _run(self) -> None:
+        while not self._released.is_set():
+            try:
+                self._hold()
+            except Released:
+                return
+            except Exception as error:
+                self._fail(explain(error))
+
+    def _hold(self) -> None:
+        revision = self.download.revision or self._resolve()
+        if self._resolve_only:
+            self._set(state="Resolved", revision=revision, reason="", message="")
+            self.looked.set()
+            log.info("%s is at revision %s", self._source.path, revision)
+            raise Released
+        self._set(revision=revision)
+        entry = self._entry(revision)
+        with eviction.hold(entry) as held:
+            while (size := record.intact_bytes(entry)) is None:
+                self.looked.set()
+                try:
+                    self._download_or_wait(entry, held)
+                except Failure as failure:  # The lock is kept, and with it what has been downloaded so far.
+                    self._fail(failure)
+            self.download = Download(self._source, "Ready", revision, size, size)
+            self.looked.set()
+            log.info("%s is ready in %s (%s)", self._source.path, entry.folder, amount(size))
+            while not self._released.wait(TOUCH_SECONDS):  # A killed pod cannot say when it last used the entry.
+                touch(held)
+            touch(held)
+
+    def _resolve(self) -> str:
+        reference = locate(self._source.path).reference
+        if _COMMIT.fullmatch(reference) and record.read(self._entry(reference)):
+            return reference
+        self.looked.set()
+        with _processes:
+            found = attempt.run(Task(self._settings, self._kind, self._source), [], self._released, lambda _: None)
+        self._set(total_bytes=found.total_bytes)
+        return found.revision
+
+    def _download_or_wait(self, entry: Entry, held: BinaryIO) -> None:
+        seen, since = b"", time.monotonic()
+        while not self._released.is_set():
+            with _processes, contextlib.suppress(BlockingIOError):
+                return self._download(entry, held)
+            with contextlib.suppress(OSError, msgspec.DecodeError):
+                if (progress := entry.progress.read_bytes()) != seen:
+                    seen, since = progress, time.monotonic()
+                    self._advance(msgspec.json.decode(progress, type=Report))
+            if time.monotonic() - since > 2 * self._settings.stall_seconds + attempt.IMPORT_SECONDS:
+                cause = "another pod has the download's lock and makes no progress"
+                raise Failure(DOWNLOAD_FAILED, f"{cause}; delete the pod that hangs, or check the volume")
+            self._released.wait(POLL_SECONDS)
+        raise Released
+
+    def _download(self, entry: Entry, held: BinaryIO) -> None:
+        def tell(report: Report) -> None:
+            self._advance(report)
+            with contextlib.suppress(OSError):  # A full disk is the download's to report.
+                cache.write_atomically(entry.progress, msgspec.json.encode(report))
+            touch(held)
+
+        with cache.lock(entry.download_lock, fcntl.LOCK_EX | fcntl.LOCK_NB) as downloading:
+            if record.intact_bytes(entry) is not None:
+                return
+            source = msgspec.structs.replace(self._source, revision=self.download.revision)
+            try:
+                attempt.run(Task(self._settings, self._kind, source), [held, downloading], self._released, tell)
+            finally:
+                entry.progress.unlink(missing_ok=True)
+                entry.reservation.unlink(missing_ok=True)
+            if record.intact_bytes(entry) is None:
+                cause = "the files changed as soon as they were downloaded"
+                raise Failure(DOWNLOAD_FAILED, f"{cause}; check the cache's disk, and that nothing else writes to it")
+
+    def _advance(self, report: Report) -> None:
+        """A failure stays visible until the download gets further than it has ever been."""
+        further = self._most_bytes is not None and report.done_bytes > self._most_bytes
+        self._most_bytes = max(self._most_bytes or 0, report.done_bytes)
+        self._set(done_bytes=report.done_bytes, total_bytes=report.total_bytes)
+        if further:
+            self._retry_seconds = FIRST_RETRY_SECONDS
+        if further or self.download.state != "Failed":
+            self._set(state="Downloading", reason="", message="")
+
+    def _fail(self, failure: Failure) -> None:
+        self._set(state="Failed", reason=failure.reason, message=f"{self._source.path}: {failure.message}")
+        self.looked.set()
+        log.error("%s: %s. Next attempt in about %g s", failure.reason, self.download.message, self._retry_seconds)
+        self._released.wait(self._retry_seconds * random.uniform(0.8, 1.2))
+        self._retry_seconds = min(self._retry_seconds * 2, LAST_RETRY_SECONDS)
+
+    def _entry(self, revision: str) -> Entry:
+        name = msgspec.structs.replace(self._source, revision=revision).entry
+        return Entry(Path(self._settings.cache), self._settings.namespace, self._kind, name)
+
+    def _set(self, **fields: object) -> None:
+        self.download = msgspec.structs.replace(self.download, **fields)
+
+
+def touch(held: BinaryIO) -> None:
+    with contextlib.suppress(OSError):  # It only orders evictions, which is not worth giving up the lock for.
+        os.utime(held.fileno())

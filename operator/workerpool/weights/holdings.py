@@ -1,0 +1,96 @@
+"""All that one pod holds in the cache: its model, its adapters and its compile cache."""
+
+import logging
+import threading
+import time
+from pathlib import Path
+from typing import BinaryIO, NoReturn
+
+from workerpool.api.downloads import ADAPTERS, COMPILED, MODELS, Download, Source
+from workerpool.weights import cache, eviction
+from workerpool.weights.attempt import Settings
+from workerpool.weights.failure import explain
+from workerpool.weights.holder import TOUCH_SECONDS, Holder, touch
+
+LOOK_SECONDS = 0.5
+PREPARE_AGAIN_SECONDS = 5
+log = logging.getLogger(__name__)
+
+
+class Holdings:
+    def __init__(self, settings: Settings, model: Source | None, compiled: str | None, resolve_only: bool) -> None:
+        self._settings, self._source, self._compiled, self._resolve_only = settings, model, compiled, resolve_only
+        self._cache = Path(settings.cache)
+        self._prepared = False
+        self._unprepared: list[Download] = [Download(model, "Resolving", model.revision)] if model else []
+        self._model: Holder | None = None
+        self._adapters: dict[Source, Holder] = {}
+        self._changing = threading.Lock()
+        self._compile_lock: BinaryIO | None = None
+
+    def ready(self) -> bool:
+        return self._prepared and (not self._model or self._model.download.state in ("Ready", "Resolved"))
+
+    def downloads(self) -> list[Download]:
+        model = [self._model.download] if self._model else self._unprepared
+        return [*model, *(holder.download for holder in self._adapters.values())]
+
+    def set_adapters(self, sources: list[Source]) -> None:
+        with self._changing:
+            before = self._adapters
+            self._adapters = wanted = {
+                source: before.get(source) or Holder(self._settings, ADAPTERS, source, resolve_only=not source.revision)
+                for source in dict.fromkeys(sources)
+            }
+            for source in before.keys() - wanted.keys():
+                before[source].release()
+        deadline = time.monotonic() + LOOK_SECONDS
+        for holder in wanted.values():
+            holder.looked.wait(deadline - time.monotonic())
+
+    def start(self) -> bool:
+        """False if the cache cannot be written yet."""
+        try:
+            if not self._resolve_only:
+                self._prepare()
+        except OSError as error:
+            failure = explain(error)
+            log.error("%s: %s", failure.reason, failure.message)
+            if source := self._source:
+                message = f"{source.path}: {failure.message}"
+                self._unprepared = [Download(source, "Failed", source.revision, reason=failure.reason, message=message)]
+            return False
+        if self._source:
+            self._model = Holder(self._settings, MODELS, self._source, resolve_only=self._resolve_only)
+            self._model.looked.wait(LOOK_SECONDS)
+        self._prepared = True
+        return True
+
+    def keep(self) -> NoReturn:
+        while not self._prepared:
+            time.sleep(PREPARE_AGAIN_SECONDS)
+            self.start()
+        trimmed = False
+        while True:
+            if self._compile_lock:
+                touch(self._compile_lock)
+            # Not before the model is held, or this could evict it.
+            if self._compile_lock and not trimmed and self.ready():
+                trimmed = True
+                self._trim()
+            time.sleep(TOUCH_SECONDS)
+
+    def _trim(self) -> None:
+        try:
+            eviction.trim(self._cache, self._settings.max_bytes)
+        except OSError as error:
+            log.warning("Could not bring the cache within its limit: %s", error)
+
+    def _prepare(self) -> None:
+        self._cache.mkdir(parents=True, exist_ok=True)
+        cache.share_like(self._cache)
+        if self._compiled:
+            entry = cache.Entry(self._cache, self._settings.namespace, COMPILED, self._compiled)
+            self._compile_lock = self._compile_lock or eviction.hold(entry)
+            cache.create_compile_folder(entry)
+        (self._cache / self._settings.namespace / ADAPTERS).mkdir(parents=True, exist_ok=True)
