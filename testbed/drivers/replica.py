@@ -10,13 +10,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from testbed.cluster.control_plane import free_port
 from testbed.cluster.daemon import Daemon
 from testbed.waiting import wait_for
-from workerpool.api.endpoint_table import FILE_NAME, PUSH_PATH, Receipt, Route, Table
+from workerpool.api.endpoint_table import FILE_NAME, PUSH_PATH, TRAFFIC_PATH, Receipt, Route, Table, Traffic
 
 PUSH_TOKEN = "the-operators-token"
 
 
-def table(urls: Mapping[str, str], version: int = 1, hold_seconds: int = 60, uid: str = "uid") -> Table:
-    routes = {name: Route(model=name, url=url) for name, url in urls.items()}
+def table(urls: Mapping[str, str | Route], version: int = 1, hold_seconds: int = 60, uid: str = "uid") -> Table:
+    routes = {name: Route(model=name, url=to) if isinstance(to, str) else to for name, to in urls.items()}
     return Table(namespace="ns", pool="chat", uid=uid, version=version, hold_seconds=hold_seconds, routes=routes)
 
 
@@ -56,6 +56,12 @@ class Replica(Daemon):
         request = urllib.request.Request(self.admin_url + PUSH_PATH, body, headers, method="PUT")
         with urllib.request.urlopen(request, timeout=10) as response:
             return Receipt.model_validate_json(response.read())
+
+    def traffic(self, awaiting: str = "", token: str = PUSH_TOKEN) -> Traffic:
+        url = self.admin_url + TRAFFIC_PATH + (f"?awaiting={awaiting}" if awaiting else "")
+        request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"})
+        with urllib.request.urlopen(request, timeout=30) as response:
+            return Traffic.model_validate_json(response.read())
 
     def metric(self, name: str, **labels: str) -> float:
         return metric(self.admin_url, name, **labels)

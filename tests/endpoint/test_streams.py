@@ -92,14 +92,14 @@ def test_a_request_that_breaks_every_engine_is_given_up_after_three_attempts(rep
 
 
 def test_a_stream_that_breaks_is_not_sent_again_and_does_not_look_whole(replica, router):
-    begun = threading.Event()
+    begun, cut_before = threading.Event(), replica.metric("errors_total", reason="reply_cut", model="m")
     router.scripts = [lambda e: (e.begin_stream(), e.chunk(b"data: 0\n\n"), begun.wait(60), e.hang_up())]
     response = send(connect(replica)).getresponse()
     begun.set()
     with pytest.raises(http.client.IncompleteRead):
         response.read()
     assert len(router.requests) == 1
-    assert replica.metric("errors_total", reason="reply_cut", model="m") == 1
+    assert replica.metric("errors_total", reason="reply_cut", model="m") == cut_before + 1
 
 
 def test_a_busy_connection_to_a_router_is_reused_and_soon_replaced(replica, router):

@@ -4,12 +4,14 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic import ValidationError
 
-from workerpool.api.endpoint_table import PUSH_PATH, Receipt, Table
+from workerpool.api.endpoint_table import PUSH_PATH, TRAFFIC_PATH, Receipt, Table, Traffic
 from workerpool.endpoint import metrics
 from workerpool.endpoint.config import Config
+from workerpool.endpoint.demand import Demands
+from workerpool.endpoint.releases import Releases
 
 
-def application(config: Config) -> web.Application:
+def application(config: Config, demands: Demands, releases: Releases) -> web.Application:
     async def health(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
@@ -26,6 +28,15 @@ def application(config: Config) -> web.Application:
         keys = None if config.client_keys is None else len(config.client_keys)
         return web.json_response(text=Receipt(version=config.table.version, keys=keys).model_dump_json())
 
+    async def traffic(request: web.Request) -> web.Response:
+        if not config.push_token.name_of(request):
+            raise web.HTTPUnauthorized
+        if awaited := request.query.getall("awaiting", []):
+            await demands.await_request(awaited)
+        demand = demands.report(route.model for route in config.table.routes.values())
+        return web.json_response(text=Traffic(demand=demand, comparisons=releases.report()).model_dump_json())
+
     app = web.Application()
-    app.add_routes([web.get("/healthz", health), web.get("/metrics", scrape), web.put(PUSH_PATH, push)])
+    app.add_routes([web.get("/healthz", health), web.get("/metrics", scrape)])
+    app.add_routes([web.put(PUSH_PATH, push), web.get(TRAFFIC_PATH, traffic)])
     return app

@@ -1,4 +1,4 @@
-"""Reads a request's body within the limits, and finds its `model`."""
+"""Reads a request's body within the limits, and finds or replaces its `model`."""
 
 import asyncio
 import contextlib
@@ -10,6 +10,8 @@ from aiohttp import web
 
 from workerpool.endpoint.errors import Refusal
 from workerpool.endpoint.limits import Limits
+
+MAX_FIELDS = 1000
 
 
 class Bodies:
@@ -82,3 +84,36 @@ def model_of(body: bytearray) -> str:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise Refusal(400, "invalid_json", f"The body is not valid JSON: {error}.") from None
     return name
+
+
+class _WithoutAdapter(msgspec.Struct):
+    lora_path: None = None
+
+
+def check_names_no_adapter(body: bytearray) -> None:
+    """SGLang takes an adapter's internal name from this field, and loads that adapter again even if it was removed."""
+    try:
+        msgspec.json.decode(body, type=_WithoutAdapter)
+    except msgspec.ValidationError:
+        message = "`lora_path` cannot be used with this model. Send the adapter's name as `model`."
+        raise Refusal(400, "invalid_model", message, "lora_path") from None
+
+
+class _FieldName(str):
+    """msgspec calls the decoder's hook for each of these, so they can be counted before many are built."""
+
+
+def with_model(body: bytearray, name: str) -> bytes:
+    """The values of the other fields are copied byte for byte, and never built."""
+    seen = itertools.count()
+
+    def counted(_: type, key: str) -> _FieldName:
+        if next(seen) >= MAX_FIELDS:
+            raise Refusal(400, "invalid_body", f"The body has more than {MAX_FIELDS} fields.")
+        return _FieldName(key)
+
+    try:
+        fields = msgspec.json.decode(body, type=dict[_FieldName, msgspec.Raw], dec_hook=counted)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Refusal(400, "invalid_json", f"The body is not valid JSON: {error}.") from None
+    return msgspec.json.encode({str(key): value for key, value in fields.items()} | {"model": name})

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,8 +27,23 @@ class Config:
     def __init__(self, mounts: Mounts) -> None:
         self._mounts = mounts
         self._file = mounts.table.read_bytes()
-        self.table = Table.model_validate_json(self._file)
+        self._followers: list[Callable[[Table], None]] = []
+        self._replaced = asyncio.Event()
+        self._take(Table.model_validate_json(self._file))
         self._read_secrets()
+
+    def on_table(self, follower: Callable[[Table], None]) -> None:
+        """Calls it with this table, and with each later one before any request is routed by it."""
+        self._followers.append(follower)
+        follower(self.table)
+
+    async def next_table(self) -> None:
+        await self._replaced.wait()
+
+    def headers_for(self, model: str) -> dict[str, str]:
+        """What every request to the routers of this model carries."""
+        key = self.engine_keys.get(model)
+        return {"Content-Type": "application/json", **({"Authorization": f"Bearer {key}"} if key else {})}
 
     def route(self, name: str) -> Route:
         if route := self.table.routes.get(name):
@@ -38,7 +54,7 @@ class Config:
     def offer(self, table: Table) -> None:
         """The mounted file lags behind pushes, so an older table may arrive after a newer one."""
         if table != self.table and (table.uid != self.table.uid or table.version >= self.table.version):
-            self.table = table
+            self._take(table)
             log.info("serving version %d of the table, with %d models", table.version, len(table.routes))
 
     async def follow_files(self) -> None:
@@ -51,6 +67,14 @@ class Config:
                     self.offer(Table.model_validate_json(content))
             except (OSError, ValueError) as error:
                 log.warning("a mounted file cannot be read, so its last content stays in use: %s", error)
+
+    def _take(self, table: Table) -> None:
+        self.table = table
+        self.models_with_adapters = {route.model for route in table.routes.values() if route.send_as}
+        for follower in self._followers:
+            follower(table)
+        self._replaced.set()
+        self._replaced = asyncio.Event()
 
     def _read_secrets(self) -> None:
         mounts = self._mounts

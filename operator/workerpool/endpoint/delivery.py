@@ -1,16 +1,22 @@
 """Gets a request to an engine: sends it, tries again, and holds it, until a reply begins."""
 
 import asyncio
+import contextlib
 import time
+from collections.abc import Sequence
 
 from aiohttp import web
 
+from workerpool.endpoint import request_log
+from workerpool.endpoint.attempts import Answer, Attempts, Inference
 from workerpool.endpoint.config import Config
+from workerpool.endpoint.demand import Demands
 from workerpool.endpoint.errors import Refusal
 from workerpool.endpoint.holding import Holding
 from workerpool.endpoint.limits import Limits
 from workerpool.endpoint.metrics import Meter
-from workerpool.endpoint.routers import Failure, Reply, Routers
+from workerpool.endpoint.releases import Releases
+from workerpool.endpoint.routers import Failure, Routers
 
 # Tracing, and what the routers use to keep a session on one engine. No other header is passed on, so no key is.
 PASSED_HEADERS = (
@@ -29,47 +35,54 @@ MAX_HOLD_PAUSE_SECONDS = 4
 
 
 class Delivery:
-    def __init__(self, config: Config, limits: Limits, routers: Routers) -> None:
-        self._config, self._routers = config, routers
+    def __init__(self, config: Config, limits: Limits, routers: Routers, releases: Releases, demands: Demands) -> None:
+        self._config, self._routers, self._releases, self._demands = config, routers, releases, demands
         self._holding = Holding(limits)
 
-    async def deliver(self, request: web.BaseRequest, model: str, body: bytearray, meter: Meter) -> Reply:
+    async def deliver(self, request: web.BaseRequest, model: str, body: bytearray, meter: Meter) -> Answer:
         deadline = time.monotonic() + self._config.table.hold_seconds
+        headers = {name: value for name in PASSED_HEADERS if (value := request.headers.get(name)) and value.isascii()}
+        headers[request_log.HEADER] = meter.request_id
+        inference = Inference(request.path, model, headers, body)
+        attempts = Attempts(self._config, self._routers, self._releases, inference, meter)
         pauses, times_unavailable = iter(RETRY_PAUSES), 0
-        outcome = await self._attempt(request, model, body, fresh=False)
-        while isinstance(outcome, Failure):
+        while isinstance(outcome := await attempts.next(), Failure):
             if outcome is Failure.UNAVAILABLE:
                 if times_unavailable:  # The first time, another router may well have an engine.
-                    await self._hold(model, len(body), deadline, times_unavailable - 1, meter)
+                    await self._hold(inference, attempts, deadline, times_unavailable - 1, meter)
                 times_unavailable += 1
             elif (pause := next(pauses, None)) is None:
                 raise Refusal(502, "engine_failed", f"The model `{model}` failed to answer, each time it was tried.")
             else:
                 await asyncio.sleep(pause)
-            meter.retried()
-            outcome = await self._attempt(request, model, body, fresh=True)
-        if outcome.response.status == 401:  # Passed on, it would tell the client that its own key is wrong.
-            outcome.response.close()
+        if outcome.reply.response.status == 401:  # Passed on, it would tell the client that its own key is wrong.
+            outcome.reply.response.close()
             message = f"The engines of `{model}` refused the endpoint. Check the pool's spec.endpoint.engineKeysSecret."
             raise Refusal(502, "engine_key_refused", message)
         return outcome
 
-    async def _attempt(self, request: web.BaseRequest, model: str, body: bytearray, fresh: bool) -> Reply | Failure:
-        route = self._config.route(model)
-        headers = {name: value for name in PASSED_HEADERS if (value := request.headers.get(name)) and value.isascii()}
-        headers["Content-Type"] = "application/json"
-        if key := self._config.engine_keys.get(route.model):
-            headers["Authorization"] = f"Bearer {key}"
-        return await self._routers.send(route.url + request.path, headers, body, fresh)
-
-    async def _hold(self, model: str, size: int, deadline: float, times_held: int, meter: Meter) -> None:
+    async def _hold(
+        self, inference: Inference, attempts: Attempts, deadline: float, times_held: int, meter: Meter
+    ) -> None:
+        config, name = self._config, inference.name
         try:
-            with self._holding.place(size), meter.held():
+            with self._holding.place(len(inference.body)), meter.held(), self._demands.held(config.route(name).model):
                 async with asyncio.timeout(deadline - time.monotonic()):
                     # A router can accept connections and still answer 503, so each release waits longer than the last.
-                    await asyncio.sleep(min(times_held / 2, MAX_HOLD_PAUSE_SECONDS))
-                    while not await self._holding.is_ready(self._config.route(model).url):
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(config.next_table(), min(times_held / 2, MAX_HOLD_PAUSE_SECONDS))
+                    while not await self._is_ready(attempts.urls()):
                         pass
         except TimeoutError:
-            message = f"The model `{model}` had no ready engine for {self._config.table.hold_seconds} seconds."
+            seconds = config.table.hold_seconds
+            if config.route(name).send_as:
+                message = f"No engine had the adapter `{name}` ready for {seconds} seconds. The pool's status says why."
+            else:
+                message = f"The model `{name}` had no ready engine for {seconds} seconds."
             raise Refusal(503, "no_ready_engine", message) from None
+
+    async def _is_ready(self, urls: Sequence[str]) -> bool:
+        if urls:
+            return await self._holding.is_any_ready(urls)
+        await self._config.next_table()  # Only a table can say that an adapter is loaded.
+        return False

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from workerpool.endpoint import routers
 from workerpool.endpoint.errors import Refusal
@@ -32,11 +32,15 @@ class Holding:
             self._requests -= 1
             self._bytes -= size
 
-    async def is_ready(self, url: str) -> bool:
-        """Waits for the next check of the Service, which all the requests that are held for it share."""
-        if url not in self._checks:
-            self._checks[url] = asyncio.create_task(self._check(url))
-        return await asyncio.shield(self._checks[url])
+    async def is_any_ready(self, urls: Sequence[str]) -> bool:
+        """Waits for the next check of each Service, which all the requests that are held for it share."""
+        for url in urls:
+            if url not in self._checks:
+                self._checks[url] = asyncio.create_task(self._check(url))
+        for check in [self._checks[url] for url in urls]:
+            if await asyncio.shield(check):
+                return True
+        return False
 
     async def _check(self, url: str) -> bool:
         try:

@@ -16,5 +16,7 @@ class Limits:
     max_held_bytes: int = 64 * MIB
     # How long a client may go without sending more of its body, or without reading a reply that is waiting for it.
     stall_seconds: int = 30
+    # How long a revision may take over a whole probe, which asks for 16 tokens.
+    probe_timeout_seconds: int = 10
     # After SIGTERM, a replica exits once it has had no request for this long.
     quiet_seconds: int = 5

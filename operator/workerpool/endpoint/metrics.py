@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
@@ -32,11 +32,13 @@ FIRST_TOKEN = Histogram(
 class Meter:
     """Measures one request. `model` and `key` stay empty until they are known to be the pool's."""
 
-    def __init__(self, namespace: str, pool: str) -> None:
+    def __init__(self, namespace: str, pool: str, request_id: str) -> None:
         self._pool = namespace, pool
-        self._arrived = time.monotonic()
+        self.request_id, self.arrived = request_id, time.monotonic()
         self.model = self.key = self.error = ""
-        self.status = 500
+        self.url = self.revision = self.engine = ""  # where its last attempt went
+        self.status, self.attempts = 500, 0
+        self.held_seconds = self.first_byte_seconds = 0.0
 
     @property
     def _labels(self) -> tuple[str, ...]:
@@ -45,18 +47,27 @@ class Meter:
     def in_flight(self) -> contextlib.AbstractContextManager[None]:
         return IN_FLIGHT.labels(*self._labels).track_inprogress()
 
-    def held(self) -> contextlib.AbstractContextManager[None]:
-        return HELD.labels(*self._labels).track_inprogress()
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        since = time.monotonic()
+        try:
+            with HELD.labels(*self._labels).track_inprogress():
+                yield
+        finally:
+            self.held_seconds += time.monotonic() - since
 
-    def retried(self) -> None:
-        RETRIES.labels(*self._labels).inc()
+    def sending(self, url: str) -> None:
+        if self.attempts:
+            RETRIES.labels(*self._labels).inc()
+        self.url = url
+        self.attempts += 1
 
     def began(self, status: int, streamed: bool) -> None:
-        self.status = status
+        self.status, self.first_byte_seconds = status, time.monotonic() - self.arrived
         if status >= 400:
             self.error = "engine_error" if status >= 500 else "engine_refused"
         elif streamed:
-            FIRST_TOKEN.labels(*self._labels).observe(time.monotonic() - self._arrived)
+            FIRST_TOKEN.labels(*self._labels).observe(self.first_byte_seconds)
 
     def client_left(self) -> None:
         self.status = CLIENT_LEFT

@@ -6,14 +6,15 @@ import time
 
 from aiohttp import web
 
-from workerpool.endpoint.body import Bodies, model_of
+from workerpool.endpoint import request_log
+from workerpool.endpoint.body import Bodies, check_names_no_adapter, model_of
 from workerpool.endpoint.config import Config
 from workerpool.endpoint.delivery import Delivery
+from workerpool.endpoint.demand import Demands
 from workerpool.endpoint.errors import Refusal
 from workerpool.endpoint.limits import Limits
 from workerpool.endpoint.metrics import Meter
 from workerpool.endpoint.relay import relay
-from workerpool.endpoint.routers import Routers
 
 # Some routers pass any path on to their engines, so this lists what is allowed. A path must match byte for byte, and
 # the query is dropped.
@@ -32,13 +33,13 @@ INFERENCE_PATHS = frozenset(
 )
 MODELS_PATH = "/v1/models"
 HEALTH_PATH = "/health"
+REQUEST_ID = web.RequestKey("request_id", str)
 
 
 class PublicApi:
-    def __init__(self, config: Config, limits: Limits, routers: Routers) -> None:
-        self._config, self._limits = config, limits
+    def __init__(self, config: Config, limits: Limits, delivery: Delivery, demands: Demands) -> None:
+        self._config, self._limits, self._delivery, self._demands = config, limits, delivery, demands
         self._bodies = Bodies(limits)
-        self._delivery = Delivery(config, limits, routers)
         self._in_flight = 0
         self._last_ended = 0.0
 
@@ -47,9 +48,10 @@ class PublicApi:
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         """aiohttp cancels this when the client leaves."""
+        request[REQUEST_ID] = request_log.id_of(request)
         if request.method == "GET" and request.path == HEALTH_PATH:  # Load balancers send no key.
             return web.Response(text="ok\n")
-        meter = Meter(self._config.table.namespace, self._config.table.pool)
+        meter = Meter(self._config.table.namespace, self._config.table.pool, request[REQUEST_ID])
         self._in_flight += 1
         try:
             return await self._answer(request, meter)
@@ -63,6 +65,11 @@ class PublicApi:
             self._in_flight -= 1
             self._last_ended = time.monotonic()
             meter.end()
+            request_log.write(request, meter)
+
+    async def add_request_id(self, request: web.Request, response: web.StreamResponse) -> None:
+        """aiohttp answers a few requests without calling `handle`, such as one with an unknown `Expect`."""
+        response.headers[request_log.HEADER] = request.get(REQUEST_ID) or request_log.id_of(request)
 
     async def _answer(self, request: web.Request, meter: Meter) -> web.StreamResponse:
         meter.key = self._authenticate(request)
@@ -85,9 +92,11 @@ class PublicApi:
 
     def _models(self, only: str) -> web.Response:
         table = self._config.table
-        listed = {name: {"id": name, "object": "model", "created": 0, "owned_by": table.pool} for name in table.routes}
-        if only:
-            self._config.route(only)
+        loaded = (name for name, route in table.routes.items() if route.loaded)
+        listed = {name: {"id": name, "object": "model", "created": 0, "owned_by": table.pool} for name in loaded}
+        if only and not self._config.route(only).loaded:
+            message = f"The adapter `{only}` is not loaded on every engine. The pool's status says why."
+            raise Refusal(404, "model_not_found", message, "model")
         return web.json_response(listed[only] if only else {"object": "list", "data": list(listed.values())})
 
     async def _infer(self, request: web.Request, meter: Meter) -> web.StreamResponse:
@@ -96,9 +105,12 @@ class PublicApi:
         with contextlib.ExitStack() as until_the_end:
             async with self._bodies.read(request) as body:
                 model = model_of(body)
-                self._config.route(model)
+                route = self._config.route(model)
                 meter.model = model
+                if route.model in self._config.models_with_adapters:
+                    check_names_no_adapter(body)
+                until_the_end.enter_context(self._demands.in_flight(route.model))
                 until_the_end.enter_context(meter.in_flight())
-                reply = await self._delivery.deliver(request, model, body, meter)
+                answer = await self._delivery.deliver(request, model, body, meter)
             del body  # A long stream must not keep it in memory.
-            return await relay(request, reply, meter)
+            return await relay(request, answer, meter)

@@ -12,18 +12,29 @@ import aiohttp
 from aiohttp.connector import Connection
 from yarl import URL
 
-from workerpool.endpoint import sockets
+from workerpool.endpoint import adapters, sockets
 
 CONNECT_SECONDS = 2
 # A Service chooses a pod once for each connection. Using a connection only this long spreads requests over the
 # routers, and takes them off a pod that has left the Service before its preStop delay is over.
 REUSE_SECONDS = 2
+ERROR_BYTES = 4096  # So much of an error is read to learn its cause.
 
 
 @dataclass(frozen=True)
 class Reply:
     response: aiohttp.ClientResponse
     first_chunk: bytes
+
+    @property
+    def streamed(self) -> bool:
+        return self.response.content_type == "text/event-stream"
+
+    @property
+    def is_our_fault(self) -> bool:
+        """Whether it is an error that the client did not cause. A 401 is about the endpoint's own key."""
+        status = self.response.status
+        return status >= 500 or status == 401
 
 
 class Failure(Enum):
@@ -41,7 +52,9 @@ class Routers:
         await self._pooled.close()
         await self._fresh.close()
 
-    async def send(self, url: str, headers: Mapping[str, str], body: bytearray, fresh: bool) -> Reply | Failure:
+    async def send(
+        self, url: str, headers: Mapping[str, str], body: bytes | bytearray, fresh: bool, adapter: str | None = None
+    ) -> Reply | Failure:
         """With `fresh` it opens a new connection, so that the Service chooses a pod again."""
         session = self._fresh if fresh else self._pooled
         try:
@@ -51,14 +64,14 @@ class Routers:
         except aiohttp.ClientError:
             return Failure.BROKEN
         try:
-            reply = Reply(response, await response.content.readany())
+            reply = Reply(response, await _beginning(response, whole_error=bool(adapter)))
         except aiohttp.ClientError:
             response.close()
             return Failure.BROKEN
         except asyncio.CancelledError:
             response.close()
             raise
-        if failure := _failure(reply):
+        if failure := _failure(reply, adapter):
             response.close()
         return failure or reply
 
@@ -75,9 +88,17 @@ async def accepts_connections(url: str) -> bool:
     return True
 
 
-def _failure(reply: Reply) -> Failure | None:
+async def _beginning(response: aiohttp.ClientResponse, whole_error: bool) -> bytes:
+    data = await response.content.readany()
+    while whole_error and response.status >= 400 and len(data) < ERROR_BYTES and not response.content.at_eof():
+        data += await response.content.readany()
+    return data
+
+
+def _failure(reply: Reply, adapter: str | None) -> Failure | None:
     status = reply.response.status
-    if status == 503:
+    # An engine that lacks the adapter has just restarted, or has a newer version than the table that we went by.
+    if status == 503 or (adapter and adapters.is_unknown(adapter, status, reply.first_chunk)):
         return Failure.UNAVAILABLE
     # The routers answer 500 when they cannot reach an engine: sglang-router with this header, the others in plain text.
     # An engine's own 500 is its answer. The router has tried it again already, and more would open its circuit breaker.

@@ -10,8 +10,12 @@ from aiohttp.http import HttpProcessingError
 
 from workerpool.endpoint import admin, sockets
 from workerpool.endpoint.config import Config
+from workerpool.endpoint.delivery import Delivery
+from workerpool.endpoint.demand import Demands
 from workerpool.endpoint.limits import Limits
+from workerpool.endpoint.probes import Probes
 from workerpool.endpoint.public import PublicApi
+from workerpool.endpoint.releases import Releases
 from workerpool.endpoint.routers import Routers
 
 # Longer than load balancers keep an idle connection, so that they are the ones to close it.
@@ -30,17 +34,22 @@ async def serve(config: Config, limits: Limits, port: int, admin_port: int) -> N
             response.force_close()
             response.headers["Connection"] = "close"
 
-    routers = Routers()
-    api = PublicApi(config, limits, routers)
+    routers, releases, demands = Routers(), Releases(), Demands()
+    probes = Probes(config, limits, routers, releases)
+    config.on_table(releases.follow)
+    config.on_table(probes.follow)
+    api = PublicApi(config, limits, Delivery(config, limits, routers, releases, demands), demands)
     public = web.Application()
     public.router.add_route("*", r"/{path:[\s\S]*}", api.handle)
-    public.on_response_prepare.append(close_when_stopping)
+    public.on_response_prepare.extend([api.add_request_id, close_when_stopping])
     logging.getLogger("aiohttp.server").addFilter(_is_not_about_a_malformed_request)
-    runners = [await _listen(public, port, limits), await _listen(admin.application(config), admin_port, limits)]
+    private = admin.application(config, demands, releases)
+    runners = [await _listen(public, port, limits), await _listen(private, admin_port, limits)]
     following = asyncio.create_task(config.follow_files())
     log.info("serving version %d of the table on port %d", config.table.version, port)
 
     await stopping.wait()
+    probes.stop()
     # The Service takes a moment to forget this pod, and a keep-alive client may be about to use its connection again.
     # Closing either now would fail a request, so both are served, and each reply tells its client to connect anew.
     log.info("stopping once no request has been seen for %d seconds", limits.quiet_seconds)

@@ -1,0 +1,135 @@
+"""Small requests of the replica's own, sent alike to both revisions of a release whose clients send too few."""
+
+import asyncio
+import json
+import logging
+import secrets
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import aiohttp
+
+from workerpool.api.endpoint_table import Table
+from workerpool.api.schema import Json
+from workerpool.endpoint import request_log, usage
+from workerpool.endpoint.config import Config
+from workerpool.endpoint.limits import Limits
+from workerpool.endpoint.releases import Release, Releases
+from workerpool.endpoint.results import Sample, Tally
+from workerpool.endpoint.routers import Failure, Routers
+
+INTERVAL_SECONDS = 0.5
+MAX_UNANSWERED = 8  # for each revision
+LONGEST_PAUSE_SECONDS = 30
+GENERATE = {"max_tokens": 16, "temperature": 0, "stream": True, "stream_options": {"include_usage": True}}
+# The table does not say what a model can do, so the first of these that it answers is used.
+BODIES: Mapping[str, Callable[[str], Json]] = {
+    "/v1/chat/completions": lambda text: {"messages": [{"role": "user", "content": text}], **GENERATE},
+    "/v1/completions": lambda text: {"prompt": text, **GENERATE},
+    "/v1/embeddings": lambda text: {"input": text},
+    "/v1/rerank": lambda text: {"query": text, "documents": [text]},
+    "/v1/classify": lambda text: {"input": text},
+    "/classify": lambda text: {"input": text},
+}
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Target:
+    model: str
+    url: str
+    send_as: str
+
+
+class Probes:
+    def __init__(self, config: Config, limits: Limits, routers: Routers, releases: Releases) -> None:
+        self._config, self._limits, self._routers, self._releases = config, limits, routers, releases
+        self._tasks: dict[tuple[str, Target, Target], asyncio.Task[None]] = {}
+        self._stopped = False
+
+    def follow(self, table: Table) -> None:
+        wanted = set() if self._stopped else _wanted(table)
+        for key in self._tasks.keys() - wanted:
+            self._tasks.pop(key).cancel()
+        for release, stable, canary in wanted - self._tasks.keys():
+            self._tasks[release, stable, canary] = asyncio.create_task(
+                self._probe(self._releases[release], stable, canary)
+            )
+
+    def stop(self) -> None:
+        self._stopped = True
+        self.follow(self._config.table)
+
+    async def _probe(self, release: Release, stable: Target, canary: Target) -> None:
+        path = await self._find_path(stable, canary)
+        revisions: list[tuple[Target, Tally, set[asyncio.Task[bool]]]]
+        revisions = [(stable, release.stable, set()), (canary, release.canary, set())]
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                text = _text()
+                for target, tally, unanswered in revisions:
+                    if len(unanswered) < MAX_UNANSWERED:
+                        task = tasks.create_task(self._send(target, path, text, Sample(tally, path, probe=True)))
+                        unanswered.add(task)
+                        task.add_done_callback(unanswered.discard)
+                revisions.reverse()  # The one that is sent second waits a little longer.
+                await asyncio.sleep(INTERVAL_SECONDS)
+
+    async def _find_path(self, stable: Target, canary: Target) -> str:
+        """The canary must answer what the stable revision does. It is asked too, since it may be the repair."""
+        pause = INTERVAL_SECONDS
+        while True:
+            for target in (stable, canary):
+                for path in BODIES:
+                    if await self._send(target, path, _text(), Sample(Tally(), path)):
+                        log.info("probing both revisions of %s at %s", stable.model, path)
+                        return path
+            log.warning("neither revision of %s answers a probe at any of %s", stable.model, ", ".join(BODIES))
+            await asyncio.sleep(pause := min(2 * pause, LONGEST_PAUSE_SECONDS))
+
+    async def _send(self, target: Target, path: str, text: str, sample: Sample) -> bool:
+        """Whether it was answered. A 4xx counts as an error, since the request is known to be a good one."""
+        body = json.dumps({"model": target.send_as, **BODIES[path](text)}).encode()
+        headers = {**self._config.headers_for(target.model), request_log.HEADER: f"probe-{request_log.new_id()}"}
+        sample.sending()
+        try:
+            async with asyncio.timeout(self._limits.probe_timeout_seconds):
+                reply = await self._routers.send(target.url + path, headers, body, fresh=False)
+                if reply is Failure.UNAVAILABLE:
+                    return False
+                if not isinstance(reply, Failure):
+                    async with reply.response as source:
+                        if source.status == 200:
+                            sample.began(reply.streamed)
+                            return await _read(source, reply.first_chunk, sample)
+        except (TimeoutError, aiohttp.ClientError):
+            pass
+        sample.failed()
+        return False
+
+
+async def _read(source: aiohttp.ClientResponse, chunk: bytes, sample: Sample) -> bool:
+    tail = b""
+    while chunk:
+        sample.saw(chunk)
+        tail = (tail + chunk)[-usage.TAIL_BYTES :]
+        chunk = await source.content.readany()
+    sample.ended(tail)
+    return not usage.has_error_event(tail)
+
+
+def _text() -> str:
+    """It begins differently each time, so that a cache-aware router spreads the probes over its engines."""
+    return f"{secrets.randbelow(10**9)} is a number. Count from one to twenty in words: one, two,"
+
+
+def _wanted(table: Table) -> set[tuple[str, Target, Target]]:
+    """One route of each release is probed, and the model's own rather than an adapter's."""
+    wanted: dict[str, tuple[str, Target, Target]] = {}
+    for name, route in sorted(table.routes.items(), key=lambda item: item[1].send_as is not None):
+        if (canary := route.canary) and canary.probe and route.loaded:
+            stable = Target(route.model, route.url, route.send_as or name)
+            new = Target(route.model, canary.url, canary.send_as or stable.send_as)
+            wanted.setdefault(canary.release, (canary.release, stable, new))
+    return set(wanted.values())
