@@ -6,45 +6,63 @@ reason and then `data: [DONE]`. `tests/testbed/test_standins.py` holds the repli
 
 Each word of a prompt counts as one token. An answer that is not streamed has `usage`. A stream has it only with
 `stream_options.include_usage`, in a last event whose `choices` are empty. A request that does not fit the context
-(8,192 tokens, unless the engine's own flag says otherwise) gets a 400. Generation stops when the client hangs up,
-which `/metrics` shows.
+(8,192 tokens, unless the engine's own flag says otherwise) gets a 400. Requests beyond `--max-num-seqs` or
+`--max-running-requests` queue. Generation stops when the client hangs up, which `/metrics` shows. A request's
+`X-Request-Id` is logged. The routes for adapters and for trainers are the real ones; each engine's file lists them.
 
 Every response and every event of a stream has a key `standin`: `{"engine": WHO}`, and from a decode engine also
 `"prefill": WHO`, which it asked the prefill engine for over the bootstrap or side-channel port. WHO has `address`
-(the engine's host:port), `path` (the weights), `role`, `ranks` (those that met), `pod` and `generation`.
+(the engine's host:port), `path` (the weights), `weight_version`, `role`, `ranks` (those that met), `pod` and
+`generation`. If an adapter answered, it also has `adapter`: its `name`, its `path`, and the `revision` in its
+`adapter_config.json`.
 
 | Knob | Effect |
 | --- | --- |
 | `pace=0.05` in the prompt | Seconds for each token. Routers drop unknown fields, so it goes in the text. |
 | STANDIN_TOKEN_SECONDS | The pace of other requests. Default 0. |
+| STANDIN_BATCH_SLOWDOWN | Each further running request adds this share to the pace. Default 0. |
+| STANDIN_PREFILL_SECONDS | Seconds for each token of a prompt. An engine computes one prompt at a time. Default 0. |
 | STANDIN_LOAD_SECONDS | How long loading the weights takes. Default 0. |
+| STANDIN_ADAPTER_SECONDS | How long loading an adapter takes. Default 0. |
 | STANDIN_CRASH | Last words: the engine prints them after loading, and exits with 1. |
+| STANDIN_FAIL_SHARE | This share of requests gets a 500. |
+| STANDIN_CUT_SHARE | This share of streams ends with an error event after its first token. |
+| POST /standin/freeze, /standin/thaw | The scheduler stops, and its metrics with it. /health goes on passing. |
+| STANDIN_FREEZE_AFTER | It freezes with the first request beyond this many. |
 | STANDIN_POD, STANDIN_GENERATION | Reported in WHO. `testbed.standins.IDENTITY` sets them. |
 """
 
+import contextlib
+import itertools
 import json
 import os
+import random
 import re
 import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from testbed.standins import web
+from testbed.standins import completions, web
+from testbed.standins.adapters import Adapters
+from testbed.standins.scheduler import Scheduler, Sequence, knob
 from testbed.standins.web import Json, Reply, Request
 
 COMPLETIONS = ("/v1/chat/completions", "/v1/completions")
 CONTEXT_TOKENS = 8192
-TRANSFER_SECONDS = 20
-HANG_UP_CHECK_SECONDS = 0.2
+MEETING_SECONDS, TRANSFER_SECONDS = 20, 300
 ERROR_TYPES = {400: "BadRequestError", 404: "NotFoundError", 500: "InternalServerError"}
-SHUTTING_DOWN = "the engine is shutting down"
+SHUTTING_DOWN, FAULT = "the engine is shutting down", "the stand-in was told to fail"
+
+# Does a request's part in prefill/decode, and returns more to report under `standin`. What it leaves on the stack is
+# run after the reply.
+Transfer = Callable[[Json, contextlib.ExitStack], Json]
 
 
 def load_weights() -> None:
-    time.sleep(float(os.environ.get("STANDIN_LOAD_SECONDS", 0)))
+    time.sleep(knob("LOAD_SECONDS"))
     if last_words := os.environ.get("STANDIN_CRASH"):
         sys.exit(last_words)
 
@@ -62,33 +80,45 @@ class Protocol(NamedTuple):
 
     error: Callable[[int, str, str, str | None], Json]  # from a status, a type, a message and the field at fault
     finishes_chat_apart: bool  # whether a chat stream's finish reason has an event of its own
-    metrics: Mapping[str, str]  # each metric, and the count that it reports
-    labels: Mapping[str, str]  # the label that a metric's series has besides the model's name
     metrics_format: str
+
+
+class Limits(NamedTuple):
+    context: int
+    running: int
+    adapter_rank: int
 
 
 class Engine:
     def __init__(
-        self, name: str, path: str, address: str, role: str, ranks: list[int], context: int, protocol: Protocol
+        self, name: str, path: str, address: str, role: str, ranks: list[int], limits: Limits, protocol: Protocol
     ) -> None:
-        self.name, self._context, self._protocol = name, context, protocol
+        self.name, self._context, self._protocol = name, limits.context, protocol
         self.who: Json = {"address": address, "path": path, "role": role, "ranks": ranks}
         self.who |= {key: os.environ.get(f"STANDIN_{key.upper()}", "") for key in ("pod", "generation")}
-        # The requests that are `running`, and the `prompt` and `generated` tokens so far.
-        self.counts = Counter[str]()
-        self.aborted = threading.Event()
+        self.who["weight_version"] = "default"
+        self.scheduler, self.adapters = Scheduler(limits.running), Adapters(limits.adapter_rank)
+        self.open = Counter[str]()  # the requests without a whole reply, by path
+        self._arrivals, self._random = itertools.count(), random.Random(0)
+        self._shutting_down = False
         self._change = threading.Condition()
 
     def wait_until_idle(self, timeout: float | None = None) -> None:
         with self._change:
-            self._change.wait_for(lambda: not self.counts["running"], timeout)
+            self._change.wait_for(lambda: not self.open.total(), timeout)
 
-    def metrics(self) -> Reply:
-        lines = []
-        for metric, count in self._protocol.metrics.items():
-            labels = ",".join(filter(None, [self._protocol.labels.get(metric), f'model_name="{self.name}"']))
-            lines.append(f"# TYPE {metric} {'counter' if metric.endswith('_total') else 'gauge'}\n")
-            lines.append(f"{metric}{{{labels}}} {self.counts[count]:.1f}\n")
+    def shut_down(self) -> None:
+        self._shutting_down = True
+        self.scheduler.abort()
+
+    def metrics(self, values: Mapping[str, float]) -> Reply:
+        """A key is a metric, and after a space any labels that the series has besides the model's name."""
+        lines: dict[str, None] = {}
+        for series, value in values.items():
+            metric, *labels = series.split()
+            lines[f"# TYPE {metric} {'counter' if metric.endswith('_total') else 'gauge'}\n"] = None
+            labels.append(f'model_name="{self.name}"')
+            lines[f"{metric}{{{','.join(labels)}}} {float(value)}\n"] = None
         kind = f"text/plain; version={self._protocol.metrics_format}; charset=utf-8"
         return Reply(body="".join(lines).encode(), content_type=kind)
 
@@ -96,14 +126,30 @@ class Engine:
         return Reply(status, self._protocol.error(status, kind or ERROR_TYPES[status], message, field))
 
     def models(self) -> Reply:
-        model = {"id": self.name, "object": "model", "created": int(time.time()), "owned_by": "stand-in"}
-        return Reply(body={"object": "list", "data": [model | {"max_model_len": self._context}]})
+        card = {"object": "model", "created": int(time.time()), "owned_by": "stand-in"}
+        base = card | {"id": self.name, "parent": None, "max_model_len": self._context}
+        loaded = self.adapters.loaded.values()
+        adapters = [card | {"id": each["name"], "root": each["path"], "parent": self.name} for each in loaded]
+        return Reply(body={"object": "list", "data": [base, *adapters]})
 
-    def complete(self, request: Request, transfer: Callable[[Json], Json], extra: Json | None = None) -> Reply:
-        """`transfer` does the request's part in prefill/decode, and returns more to report under `standin`."""
+    def control(self, request: Request) -> Reply:
+        """The routes that no real engine has."""
+        if request.path == "/standin/freeze":
+            self._freeze()
+        elif request.path == "/standin/thaw":
+            self.scheduler.go_on("frozen")
+        else:
+            return web.NOT_FOUND
+        return Reply(body={})
+
+    def complete(
+        self, request: Request, transfer: Transfer, adapter: Json | None = None, extra: Json | None = None
+    ) -> Reply:
+        if request_id := request.headers.get("x-request-id"):
+            print(f"stand-in: received request {request_id}", flush=True)
         try:
             body = request.json()
-            prompt = _prompt_tokens(body)
+            prompt = completions.prompt_tokens(body)
         except json.JSONDecodeError as failure:
             return self.error(400, f"The body is not JSON: {failure}", f"body.{failure.pos}", "Bad Request")
         except (ValueError, KeyError, TypeError) as failure:
@@ -114,70 +160,62 @@ class Engine:
             limit = f"This model's maximum context length is {self._context} tokens"
             field = "max_tokens" if wanted > self._context else "input_tokens"
             return self.error(400, f"{limit}, but the prompt has {prompt} and {wanted} more were requested.", field)
-        self._count(running=1, prompt=prompt)
+        if self._random.random() < knob("FAIL_SHARE"):
+            return self.error(500, FAULT)
+        if next(self._arrivals) == float(os.environ.get("STANDIN_FREEZE_AFTER", -1)):
+            self._freeze(seen=1)
+        asked = re.search(rb"pace=(\d+\.?\d*)", request.body)
+        pace = float(asked[1]) if asked else knob("TOKEN_SECONDS")
+        sequence = Sequence(prompt, 1 if self.who["role"] == "prefill" else wanted, pace, request.hung_up)
+        afterwards = contextlib.ExitStack()
+        self._count_open(request.path, 1)
+        afterwards.callback(self._count_open, request.path, -1)
         try:
-            extra = {"standin": {"engine": self.who, **transfer(body)}, **(extra or {})}
-            reply = self._generate(request, body, prompt, 1 if self.who["role"] == "prefill" else wanted, extra)
+            report = transfer(body, afterwards)
+            sequence.prefilled = "prefill" in report
+            if adapter:
+                afterwards.enter_context(self.adapters.using(adapter["name"]))
+            used = {"adapter": adapter} if adapter else {}
+            reply = self._generate(
+                request,
+                sequence,
+                lambda: {"standin": {"engine": self.who | used, **report}, **(extra or {})},
+                afterwards,
+            )
         except (OSError, KeyError) as failure:
             reply = self.error(500, f"KV transfer failed: {failure!r}")
-        return reply._replace(sent=lambda: self._count(running=-1))
+        return reply._replace(sent=afterwards.close)
 
-    def _count(self, **steps: int) -> None:
+    def _freeze(self, seen: int = 0) -> None:
+        """`seen` is the request that it freezes on, which its last report counts."""
+        print("stand-in: the scheduler has frozen", flush=True)
+        self.scheduler.count(running=seen)
+        self.scheduler.stop("frozen")
+        self.scheduler.count(running=-seen)
+
+    def _count_open(self, path: str, step: int) -> None:
         with self._change:
-            self.counts.update(steps)
+            self.open[path] += step
             self._change.notify_all()
 
-    def _tokens(self, request: Request, count: int) -> Iterator[str]:
-        """Ends early when the engine is aborted or the client hangs up."""
-        asked = re.search(rb"pace=(\d+\.?\d*)", request.body)
-        pace = float(asked[1] if asked else os.environ.get("STANDIN_TOKEN_SECONDS", 0))
-        for token in range(count):
-            due = time.monotonic() + pace
-            while (left := due - time.monotonic()) > 0:
-                if self.aborted.wait(min(left, HANG_UP_CHECK_SECONDS)) or request.hung_up():
-                    return
-            self._count(generated=1)
-            yield f"{token} "
-
-    def _generate(self, request: Request, body: Json, prompt: int, count: int, extra: Json) -> Reply:
-        chat, stream = "chat" in request.path, bool(body.get("stream"))
-        kind = "text_completion" if not chat else "chat.completion.chunk" if stream else "chat.completion"
+    def _generate(
+        self, request: Request, sequence: Sequence, extra: Callable[[], Json], afterwards: contextlib.ExitStack
+    ) -> Reply:
+        body = request.json()
         name = body.get("model") or self.name  # SGLang answers under whatever name it is asked for.
-        head = {"id": "stand-in", "object": kind, "created": int(time.time()), "model": name} | extra
-        usage = {"usage": {"prompt_tokens": prompt, "completion_tokens": count, "total_tokens": prompt + count}}
-
-        finishes_apart = chat and self._protocol.finishes_chat_apart
-
-        def document(message: Json, finished: bool) -> Json:
-            content = {"delta" if stream else "message": message} if chat else {"text": message["content"]}
-            return head | {"choices": [{"index": 0, "finish_reason": "length" if finished else None} | content]}
-
-        def events() -> Iterator[bytes]:
-            sent = 0
-            for sent, token in enumerate(self._tokens(request, count), 1):
-                if chat and sent == 1:
-                    yield _event(document({"role": "assistant", "content": ""}, False))
-                yield _event(document({"content": token}, sent == count and not finishes_apart))
-            if sent == count and finishes_apart:
-                yield _event(document({}, True))
-            if sent < count:
-                yield _event({"error": {"message": SHUTTING_DOWN, "code": 500}})
-            elif (body.get("stream_options") or {}).get("include_usage"):
-                yield _event(head | {"choices": []} | usage)
-            yield b"data: [DONE]\n\n"
-
-        if stream:
-            return Reply(body=events(), content_type="text/event-stream; charset=utf-8")
-        tokens = list(self._tokens(request, count))
-        if len(tokens) < count:
+        cut = bool(body.get("stream")) and self._random.random() < knob("CUT_SHARE")
+        completion = completions.Completion(
+            body,
+            "chat" in request.path,
+            sequence,
+            lambda: {"model": name} | extra(),
+            lambda: SHUTTING_DOWN if self._shutting_down else FAULT if cut else "",
+        )
+        tokens = afterwards.enter_context(contextlib.closing(self.scheduler.run(sequence)))
+        if body.get("stream"):
+            events = completion.events(itertools.islice(tokens, 1 if cut else None), self._protocol.finishes_chat_apart)
+            return Reply(body=events, content_type="text/event-stream; charset=utf-8")
+        text = "".join(tokens)
+        if sequence.aborted and self._shutting_down:
             return self.error(500, SHUTTING_DOWN)
-        return Reply(body=document({"role": "assistant", "content": "".join(tokens)}, True) | usage)
-
-
-def _prompt_tokens(body: Json) -> int:
-    texts = [message["content"] for message in body["messages"]] if "messages" in body else [body["prompt"]]
-    return sum(len(str(text).split()) for text in texts)
-
-
-def _event(document: Json) -> bytes:
-    return f"data: {json.dumps(document)}\n\n".encode()
+        return Reply(body=completion.whole(text))

@@ -3,6 +3,10 @@
 On SIGTERM the leader keeps /health at 200, answers new requests with 500, and gives those in flight
 `--shutdown-timeout` seconds. Then it cuts them: a stream gets an error event and `[DONE]`. A headless follower exits
 at once, which ends its leader. Decode reaches prefill at the address in the request's `kv_transfer_params`.
+
+With `--enable-lora` and VLLM_ALLOW_RUNTIME_LORA_UPDATING it has /v1/load_lora_adapter and /v1/unload_lora_adapter.
+With VLLM_SERVER_DEV_MODE it has /pause, /resume, /is_paused, /sleep, /wake_up, /is_sleeping, /update_weight_version,
+/finish_weight_update and /weight_info.
 """
 
 import argparse
@@ -17,18 +21,16 @@ import threading
 from testbed.standins import cell, engine, web
 from testbed.standins.web import Json, Reply, Request
 
+KV_CACHE_TOKENS = 1_000_000
+ADAPTER_ROUTES = ("/v1/load_lora_adapter", "/v1/unload_lora_adapter")
+TRAINER_ROUTES = (
+    *("/pause", "/resume", "/is_paused", "/sleep", "/wake_up", "/is_sleeping"),
+    *("/update_weight_version", "/finish_weight_update", "/weight_info"),
+)
 ROLES = {"kv_producer": "prefill", "kv_consumer": "decode"}
-METRICS = {
-    "vllm:num_requests_running": "running",
-    "vllm:num_requests_waiting": "waiting",
-    "vllm:prompt_tokens_total": "prompt",
-    "vllm:generation_tokens_total": "generated",
-}
 PROTOCOL = engine.Protocol(
     error=lambda code, kind, text, field: {"error": {"message": text, "type": kind, "param": field, "code": code}},
     finishes_chat_apart=False,
-    metrics=METRICS,
-    labels=dict.fromkeys(METRICS, 'engine="0"'),
     metrics_format="1.0.0",
 )
 
@@ -50,9 +52,12 @@ def parse() -> argparse.Namespace:
         "--tensor-parallel-size -tp": 1,
         "--data-parallel-size -dp": 1,
         "--shutdown-timeout": 0,
+        "--max-num-seqs": 256,
+        "--max-lora-rank": 16,
         "--max-model-len": engine.CONTEXT_TOKENS,
     }.items():
         parser.add_argument(*spellings.split(), type=int, default=default)
+    parser.add_argument("--enable-lora", action="store_true")
     parser.add_argument("--headless", action="store_true")
     parser.add_argument("--disable-log-stats", action="store_true")
     parser.add_argument("--kv-transfer-config", type=json.loads, default={})
@@ -80,17 +85,22 @@ class Server:
         self.role = ROLES.get(args.kv_transfer_config.get("kv_role"), "regular")
         address = f"{os.environ.get('VLLM_HOST_IP')}:{args.port}"
         name = args.served_model_name or args.model
-        self.engine = engine.Engine(name, args.model, address, self.role, ranks, args.max_model_len, PROTOCOL)
+        limits = engine.Limits(args.max_model_len, args.max_num_seqs, args.max_lora_rank)
+        self.engine = engine.Engine(name, args.model, address, self.role, ranks, limits, PROTOCOL)
         self.stopping = threading.Event()
 
     def answer(self, request: Request) -> Reply:
         if request.path in engine.COMPLETIONS:
             return self._complete(request)
         if request.path == "/metrics" and not self.args.disable_log_stats:
-            return self.engine.metrics()
+            return self._metrics()
         if request.path == "/v1/models":
             return self.engine.models()
-        return Reply() if request.path == "/health" else web.NOT_FOUND
+        if request.path in ADAPTER_ROUTES and os.environ.get("VLLM_ALLOW_RUNTIME_LORA_UPDATING") == "1":
+            return self._change_adapter(request)
+        if request.path in TRAINER_ROUTES and os.environ.get("VLLM_SERVER_DEV_MODE") == "1":
+            return Reply(body=self._answer_trainer(request))
+        return Reply() if request.path == "/health" else self.engine.control(request)
 
     def answer_peer(self, request: Request) -> Reply:
         """Mooncake's bootstrap server, which the router asks at /query, or NIXL's side channel."""
@@ -98,27 +108,83 @@ class Server:
             return Reply(body={"0": {"engine_id": self.engine.who["address"], "worker_addr": {}}})
         return Reply(body=self.engine.who)
 
+    def _metrics(self) -> Reply:
+        counts, asleep = self.engine.scheduler.counts(), self.engine.scheduler.is_stopped("asleep")
+        values = {
+            "num_requests_running": counts["running"],
+            "num_requests_waiting": counts["waiting"] + counts["transferring"],
+            'num_requests_waiting_by_reason reason="capacity"': counts["waiting"],
+            'num_requests_waiting_by_reason reason="deferred"': counts["transferring"],
+            "prompt_tokens_total": counts["prompt"],
+            "generation_tokens_total": counts["generated"],
+            "kv_cache_usage_perc": counts["cached"] / KV_CACHE_TOKENS,
+            'engine_sleep_state sleep_state="awake"': not asleep,
+            'engine_sleep_state sleep_state="weights_offloaded"': asleep,
+        }
+        return self.engine.metrics({f'vllm:{series} engine="0"': value for series, value in values.items()})
+
+    def _change_adapter(self, request: Request) -> Reply:
+        adapters, name, path = self.engine.adapters, web.field(request, "lora_name"), web.field(request, "lora_path")
+        if request.path == "/v1/unload_lora_adapter":
+            if name not in adapters.loaded:
+                return self.engine.error(404, f"The lora adapter '{name}' cannot be found.")
+            adapters.unload(name, wait=False)
+            return Reply(body=b"Success")
+        if name in (*adapters.loaded, self.engine.name):
+            return self.engine.error(
+                400, f"The lora adapter '{name}' has already been loaded.", kind="InvalidUserInput"
+            )
+        if not self.args.enable_lora:
+            return self.engine.error(500, "LoRA is not enabled. Use --enable-lora to enable LoRA.")
+        self.engine.scheduler.wait_while_frozen()
+        try:
+            adapters.load(name, path)
+        except FileNotFoundError:
+            return self.engine.error(404, f"Loading lora {name} failed: No adapter found for {path}")
+        except ValueError as failure:
+            return self.engine.error(500, f"Call to add_lora method failed: {failure}")
+        return Reply(body=b"Success")
+
+    def _answer_trainer(self, request: Request) -> Json:
+        scheduler = self.engine.scheduler
+        scheduler.wait_while_frozen()
+        match request.path, request.query.get("mode", "abort"):
+            case "/pause" | "/sleep", mode:
+                if mode == "wait":
+                    self.engine.wait_until_idle()
+                scheduler.stop("paused" if request.path == "/pause" else "asleep", abort=mode == "abort")
+            case "/resume", _:
+                scheduler.go_on("paused")
+            case "/wake_up", _:
+                scheduler.go_on("paused", "asleep")
+            case "/update_weight_version" | "/finish_weight_update", _:
+                version = web.field(request, "new_version") or web.field(request, "weight_version")
+                self.engine.who["weight_version"] = version or self.engine.who["weight_version"]
+        stopped = scheduler.is_stopped("paused", "asleep")
+        return {"is_paused": stopped, "is_sleeping": stopped, "weight_version": self.engine.who["weight_version"]}
+
     def _complete(self, request: Request) -> Reply:
+        adapter = self.engine.adapters.loaded.get(web.field(request, "model"))
         if self.stopping.is_set():
             return self.engine.error(500, "cannot schedule new futures after shutdown")
         with contextlib.suppress(ValueError):  # The engine answers a body that is not JSON.
             body = request.json()
             if body.get("stream_options") and not body.get("stream"):
                 return self.engine.error(400, "The request has stream_options, but no stream.", "stream_options")
-            if body.get("model") not in (None, self.engine.name):
+            if body.get("model") not in (None, self.engine.name) and not adapter:
                 return self.engine.error(404, f"The model `{body['model']}` does not exist.", "model")
         extra = {}
         if self.role == "prefill" and (ports := side_channel_ports(self.args)):
             host = os.environ.get("VLLM_NIXL_SIDE_CHANNEL_HOST", "localhost")
             extra["kv_transfer_params"] = {"do_remote_prefill": True, "remote_host": host, "remote_port": ports[-1]}
-        return self.engine.complete(request, self._transfer, extra)
+        return self.engine.complete(request, self._transfer, adapter, extra)
 
-    def _transfer(self, body: Json) -> Json:
-        if self.role != "decode":
+    def _transfer(self, body: Json, _: contextlib.ExitStack) -> Json:
+        if self.role != "decode" or not (remote := body.get("kv_transfer_params")):
             return {}
-        remote = body.get("kv_transfer_params") or {}
         url = remote.get("remote_bootstrap_addr") or f"http://{remote['remote_host']}:{remote['remote_port']}"
-        return engine.ask_prefill(f"{url}/who")
+        with self.engine.scheduler.counting("transferring"):
+            return engine.ask_prefill(f"{url}/who")
 
 
 def main() -> None:
@@ -150,7 +216,7 @@ def main() -> None:
     print(f"stand-in for vLLM: serving as {server.engine.who}", flush=True)
     server.stopping.wait()
     server.engine.wait_until_idle(args.shutdown_timeout)
-    server.engine.aborted.set()
+    server.engine.shut_down()
     server.engine.wait_until_idle(1)
     if leader:
         leader.dismiss()

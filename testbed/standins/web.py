@@ -20,6 +20,7 @@ class Request(NamedTuple):
     query: dict[str, str]
     body: bytes
     connection: socket.socket
+    headers: dict[str, str]  # with names in lower case
 
     def hung_up(self) -> bool:
         """Whether the client has closed its connection."""
@@ -42,6 +43,14 @@ class Reply(NamedTuple):
 NOT_FOUND = Reply(404, {"detail": "Not Found"})
 
 
+def field(request: Request, name: str) -> Any:
+    """A field of the body, or None if it has none or is not a JSON object."""
+    try:
+        return request.json().get(name)
+    except (ValueError, AttributeError):
+        return None
+
+
 def listen(port: int, host: str = "0.0.0.0") -> socket.socket:
     """Without SO_REUSEPORT, so that a port that is given out twice is a crash."""
     return socket.create_server((host, port), backlog=512)
@@ -57,7 +66,8 @@ def serve(listener: socket.socket, answer: Callable[[Request], Reply]) -> None:
         def respond(self) -> None:
             url = urlsplit(self.path)
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            reply = answer(Request(self.command, url.path, dict(parse_qsl(url.query)), body, self.connection))
+            headers = {name.lower(): value for name, value in self.headers.items()}
+            reply = answer(Request(self.command, url.path, dict(parse_qsl(url.query)), body, self.connection, headers))
             try:
                 _send(self, reply)
             except ConnectionError:
