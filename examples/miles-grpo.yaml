@@ -8,7 +8,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: grpo-trainer}
 rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [grpo-engines], verbs: [get, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [grpo-engines], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

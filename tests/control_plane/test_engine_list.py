@@ -28,7 +28,7 @@ def account(sim, tmp_path):
     shutil.copy(sim.ca, tmp_path / "ca.crt")
     (tmp_path / "namespace").write_text(sim.namespace)
     (tmp_path / "token").write_text(sim.kubectl("create", "token", "default").stdout)
-    question = "get", f"configmap/{NAME}", f"--as=system:serviceaccount:{sim.namespace}:default"
+    question = "watch", f"configmap/{NAME}", f"--as=system:serviceaccount:{sim.namespace}:default"
     wait_for(lambda: sim.kubectl("auth", "can-i", *question), "the Role")
     return tmp_path
 
@@ -40,6 +40,11 @@ def client(sim, account, name=NAME):
 def publish(sim, incarnation, name=NAME):
     data = {"engines.json": json.dumps({"engines": [ENTRY | {"incarnation": incarnation}]})}
     sim.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data})
+
+
+def renew(account, token):
+    (account / "next").write_text(token)
+    (account / "next").replace(account / "token")
 
 
 def following(source, last):
@@ -72,10 +77,11 @@ def test_a_watch_reports_each_change_once_and_outlasts_a_deleted_list_and_a_bad_
     assert reported() == "third"
 
     token = (account / "token").read_text()
-    (account / "token").write_text("expired")
+    renew(account, "expired")
     wait_for(lambda: "answered 401" in caplog.text, "the watch to be refused")
     publish(sim, "fourth")
-    (account / "token").write_text(token)
+    sim.create({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "newer-than-any-config-map"}})
+    renew(account, token)
     assert reported() == "fourth"
 
 

@@ -60,7 +60,7 @@ class Engine:
 
 
 class FromApiServer:
-    """Reads the ConfigMap `<pool>-engines` as the pod's service account, which needs `get` and `watch` on it."""
+    """Reads the ConfigMap `<pool>-engines` as the pod's service account, which needs `list` and `watch` on it."""
 
     def __init__(
         self, config_map: str, *, namespace: str = "", server: str = "", service_account: Path = SERVICE_ACCOUNT
@@ -73,52 +73,54 @@ class FromApiServer:
         except (KeyError, FileNotFoundError) as error:
             raise EngineListError(f"this is not a pod with its service account's token mounted: {error}") from error
         self._name, self._token = config_map, service_account / "token"
-        self._path = f"/api/v1/namespaces/{self._namespace}/configmaps"
+        self._what = f"the ConfigMap {config_map} in the namespace {self._namespace}"
 
     def engines(self) -> list[Engine]:
         """The engines now. Raises OSError if the API server does not answer."""
-        [config_map] = self._get(f"{self._path}/{self._name}", ANSWER_SECONDS)
-        return self._parse(config_map)
+        [found] = self._get(ANSWER_SECONDS)
+        if not found["items"]:
+            raise EngineListError(f"{self._what} does not exist; a pool with models and Ray or workers has one")
+        return self._parse(found["items"][0])
 
     def watch(self) -> Iterator[list[Engine]]:
         """The engines now, and again after each change, for ever. It waits while the list or the API server is away."""
         return _changes(self._versions())
 
     def _versions(self) -> Iterator[list[Engine]]:
-        # Without a resourceVersion a watch begins with the present state, so nothing is lost between two of them.
-        query = urlencode({"watch": 1, "fieldSelector": f"metadata.name={self._name}", "timeoutSeconds": WATCH_SECONDS})
         while True:
             try:
-                for event in self._get(f"{self._path}?{query}", WATCH_SECONDS + ANSWER_SECONDS):
+                # A watch without a list before it waits for the API server's cache, which with an old etcd is in vain.
+                [found] = self._get(ANSWER_SECONDS)
+                yield from map(self._parse, found["items"])
+                since = found["metadata"]["resourceVersion"]
+                timeout = WATCH_SECONDS + ANSWER_SECONDS
+                for event in self._get(timeout, watch=1, resourceVersion=since, timeoutSeconds=WATCH_SECONDS):
+                    if event["type"] == "ERROR":
+                        raise ConnectionError(event["object"].get("message"))
                     if event["type"] in ("ADDED", "MODIFIED"):
                         yield self._parse(event["object"])
             except OSError as error:
-                log.warning("cannot watch the ConfigMap %s, and will try again: %s", self._name, error)
+                log.warning("cannot watch %s, and will try again: %s", self._what, error)
             time.sleep(PAUSE_SECONDS)
 
-    def _get(self, path: str, timeout: float) -> Iterator[Any]:
+    def _get(self, timeout: float, **parameters: object) -> Iterator[Any]:
         """The answer's documents, of which the API server writes one on each line."""
+        query = urlencode({"fieldSelector": f"metadata.name={self._name}", **parameters})
         headers = {"Authorization": f"Bearer {self._token.read_text().strip()}"}  # The kubelet renews the file.
         with closing(http.client.HTTPSConnection(self._server, timeout=timeout, context=self._tls)) as connection:
             try:
-                connection.request("GET", path, headers=headers)
+                connection.request("GET", f"/api/v1/namespaces/{self._namespace}/configmaps?{query}", headers=headers)
                 response = connection.getresponse()
-                self._check(response.status)
+                if response.status == http.client.FORBIDDEN:
+                    raise EngineListError(f"this pod may not read {self._what}; bind a Role with list and watch")
+                if response.status != http.client.OK:
+                    raise ConnectionError(f"the API server answered {response.status}")
                 yield from map(json.loads, response)
             except (http.client.HTTPException, json.JSONDecodeError) as error:
                 raise ConnectionError(f"the API server's answer was cut off: {error!r}") from error
 
-    def _check(self, status: int) -> None:
-        what = f"the ConfigMap {self._name} in the namespace {self._namespace}"
-        if status == http.client.FORBIDDEN:
-            raise EngineListError(f"this pod's service account may not read {what}; bind a Role with get and watch")
-        if status == http.client.NOT_FOUND:
-            raise EngineListError(f"{what} does not exist; a pool with models, and Ray or workers, has <pool>-engines")
-        if status != http.client.OK:
-            raise ConnectionError(f"the API server answered {status} for {what}")
-
     def _parse(self, config_map: dict[str, Any]) -> list[Engine]:
-        return _parse(config_map.get("data", {}).get(KEY, ""), f"the ConfigMap {self._name}")
+        return _parse(config_map.get("data", {}).get(KEY, ""), self._what)
 
 
 class FromVolume:
