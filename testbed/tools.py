@@ -30,6 +30,8 @@ def fetch() -> None:
     # Only a few tests need the rest, and they say so if it is missing.
     with contextlib.suppress(Unavailable):
         debian.promtool()
+    with contextlib.suppress(Unavailable):
+        conda.s3_server()
     for commit in releases.RELEASES:
         with contextlib.suppress(Unavailable):
             releases.install(commit)

@@ -1,4 +1,4 @@
-"""Installs the pinned packages of conda-forge: Kubernetes, its tools, llama.cpp, and a Python for the image."""
+"""Installs the pinned packages of conda-forge: Kubernetes, its tools, llama.cpp, an S3 server and a Python."""
 
 import asyncio
 import tempfile
@@ -27,6 +27,7 @@ PROGRAMS = (
 # The Python of the operator's image, in the version of the Dockerfile's default base.
 # A manylinux wheel may need libstdc++.
 IMAGE_PYTHON_PACKAGES = ("python ==3.12.15", "pip", "libstdcxx")
+S3_SERVER = "seaweedfs ==4.18"
 
 
 def programs() -> Path:
@@ -39,6 +40,12 @@ def image_python() -> Path:
     """The folder of the Python that the operator's image is built on, fetched if need be."""
     folder = paths.cache() / f"python-{digest(*IMAGE_PYTHON_PACKAGES)}"
     return fetch_once(folder, "Python from conda-forge", partial(install, IMAGE_PYTHON_PACKAGES))
+
+
+def s3_server() -> Path:
+    """SeaweedFS's program, fetched if need be."""
+    folder = paths.cache() / f"s3-{digest(S3_SERVER)}"
+    return fetch_once(folder, "an S3 server from conda-forge", partial(install, [S3_SERVER])) / "bin" / "weed"
 
 
 def install(packages: Sequence[str], folder: Path) -> None:

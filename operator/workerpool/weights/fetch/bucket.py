@@ -4,7 +4,7 @@ import base64
 import hashlib
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -65,12 +65,8 @@ class Bucket:
         head = self._client.head_object(**self._object(file), ChecksumMode="ENABLED")
         etag = _MD5_ETAG.fullmatch(file.tag)
         parts = int(etag[2] or 0) if etag else 0
-        # An upload in parts may have a checksum of its parts' checksums, which not every server marks as such.
-        if "-" not in file.tag or head.get("ChecksumType") == "FULL_OBJECT":
-            if expected := head.get("ChecksumSHA256"):
-                return base64.b64decode(expected).hex() == sha256
-            if expected := head.get("ChecksumCRC32"):
-                return base64.b64decode(expected) == _crc32(progress.read(path))
+        if (verdict := checksum_matches(head, sha256, progress.read(path))) is not None:
+            return verdict
         if not etag or head.get("ServerSideEncryption", "AES256") != "AES256":  # Under KMS an ETag is no checksum.
             return True
         if not parts:
@@ -96,7 +92,9 @@ class Bucket:
         """The ETag is the MD5 of the parts' MD5s, so it takes their sizes. Most uploads make all but the last equal."""
 
         def size_of(number: int) -> int:
-            return int(self._client.head_object(**self._object(file), PartNumber=number)["ContentLength"])
+            answer = self._client.get_object(**self._object(file), PartNumber=number)  # SeaweedFS's HEAD ignores it.
+            answer["Body"].close()
+            return int(answer["ContentLength"])
 
         def agree(sizes: Sequence[int]) -> bool:
             digests = (_md5(progress.read(path, sum(sizes[:n]), size)) for n, size in enumerate(sizes))
@@ -112,6 +110,18 @@ class Bucket:
 
     def _object(self, file: File) -> dict[str, str]:
         return {"Bucket": self._location.repository, "Key": self._prefix + file.name, "IfMatch": file.tag}
+
+
+def checksum_matches(head: Mapping[str, Any], sha256: str, content: Iterable[bytes]) -> bool | None:
+    """None if the answer to HeadObject has no checksum of the whole object that Python can compute."""
+    # An upload in parts may have a checksum of its parts' checksums, which not every server marks as such.
+    if "-" in head["ETag"] and head.get("ChecksumType") != "FULL_OBJECT":
+        return None
+    if expected := head.get("ChecksumSHA256"):
+        return base64.b64decode(expected).hex() == sha256
+    if expected := head.get("ChecksumCRC32"):
+        return base64.b64decode(expected) == _crc32(content)
+    return None
 
 
 def _digest(listing: Sequence[File], named: str) -> str:

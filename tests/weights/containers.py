@@ -1,0 +1,80 @@
+"""Runs `python -m workerpool.weights` as a process, and makes up models for it."""
+
+import json
+import random
+import socket
+import sys
+import urllib.error
+import urllib.request
+
+import msgspec
+
+from testbed.cluster.daemon import Daemon
+from testbed.waiting import wait_for
+from workerpool.api.downloads import READY_PATH, STATE_PATH, TOKEN_VARIABLE, Download
+
+TOKEN = "the-operators-token"
+MIB = 2**20
+PATIENCE = 120
+
+
+def model(seed=0, size=MIB):
+    return {
+        "config.json": json.dumps({"seed": seed}).encode(),
+        "model.safetensors": random.Random(seed).randbytes(size),
+    }
+
+
+def adapter(seed=0):
+    return {"adapter_config.json": b"{}", "adapter_model.safetensors": random.Random(seed).randbytes(1000)}
+
+
+def size(files):
+    return sum(map(len, files.values()))
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+class Container(Daemon):
+    def __init__(self, cache, namespace, flags, variables, log_folder, wrapper=()):
+        with socket.create_server(("", 0)) as free:
+            self.port = free.getsockname()[1]
+        self.root = cache / namespace
+        command = [*wrapper, sys.executable, "-m", "workerpool.weights", f"--cache={cache}", f"--namespace={namespace}"]
+        variables = {TOKEN_VARIABLE: TOKEN, "AWS_EC2_METADATA_DISABLED": "true", "HOME": str(log_folder)} | variables
+        super().__init__([*command, f"--port={self.port}", *flags], log_folder / f"{self.port}.log", variables)
+
+    def call(self, method, path, body=None, token=TOKEN):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        request = urllib.request.Request(f"http://127.0.0.1:{self.port}{path}", body, headers, method=method)
+        try:
+            with urllib.request.urlopen(request, timeout=30) as response:
+                return response.status, response.read()
+        except urllib.error.HTTPError as error:
+            return error.code, error.read()
+
+    def ready(self):
+        return self.call("GET", READY_PATH, token=None)[0] == 200
+
+    def downloads(self):
+        self.check()
+        return msgspec.json.decode(self.call("GET", STATE_PATH)[1], type=list[Download])
+
+    def put(self, *sources):
+        return msgspec.json.decode(self.call("PUT", STATE_PATH, msgspec.json.encode(sources))[1], type=list[Download])
+
+    def until(self, condition, index=0):
+        """The download, once it is in that state or meets that condition."""
+
+        def check():
+            download = self.downloads()[index]
+            assert download.state == condition if isinstance(condition, str) else condition(download), download
+            return download
+
+        return wait_for(check, "the download", PATIENCE)
+
+    def folder(self, index=0, kind="models"):
+        download = self.until("Ready", index)
+        return self.root / kind / msgspec.structs.replace(download.source, revision=download.revision).entry
