@@ -824,6 +824,10 @@ spec:
                             required:
                             - max
                             type: object
+                            x-kubernetes-validations:
+                            - rule: '!has(self.min) || self.min <= self.max'
+                              message: is more than max; lower it
+                              fieldPath: .min
                         required:
                         - name
                         type: object
@@ -2365,8 +2369,8 @@ spec:
                       onStaleWeights:
                         description: 'What happens when an engine restarts and loses the weights that the job gave it. `KeepOutOfRouting`
                           waits for the job to send them again. `FailAttempt` also stops the job, which `backoffLimit` then
-                          runs again. Default: the first, but the second for a model with `registration: External`, whose
-                          routing is not the operator''s.'
+                          runs again. Default: the first, but the second where routing is not the operator''s: with `registration:
+                          External` or `router.kind: none`.'
                         enum:
                         - KeepOutOfRouting
                         - FailAttempt
@@ -3054,7 +3058,6 @@ spec:
                       - Loading
                       - Ready
                       - Failed
-                      - Unloading
                       type: string
                     message:
                       description: How many engines have it or, for `Failed`, the error.
@@ -3111,8 +3114,8 @@ spec:
                       description: The model's name.
                       type: string
                     stableSpec:
-                      description: The ControllerRevision with the spec that the model's own engines and routers are made
-                        from.
+                      description: The `spec-hash` of the ControllerRevision that the model's own engines and routers are
+                        made from.
                       type: string
                     release:
                       description: The release of the spec, while it is not the stable one.

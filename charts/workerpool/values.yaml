@@ -20,6 +20,12 @@ portRanges: [20000-21999]
 namespaces: []
 # Check each block for listeners outside Kubernetes before its worker starts.
 preflight: true
+# The cache of weights that begin with hf:// or s3://. A model with `weights.claim` uses that claim instead.
+weightsCache:
+  # On each node that runs such a model.
+  directory: /var/lib/workerpool
+  # Beyond this, what was used least recently is evicted. A change of either applies to pods that are created afterwards.
+  size: 500Gi
 log:
   level: info
   format: json

@@ -188,7 +188,7 @@ def test_removing_a_cell_that_never_became_ready_is_no_failure():
     world.run(5)
     world.apply(models=[model(e={"nodes": 2})])
     world.settle()
-    assert world.events == []
+    assert world.events == ["ScalingStarted", "ScalingStarted", "ScalingFinished"]
 
 
 def test_under_on_delete_an_old_generation_keeps_its_routers_and_the_pool_comes_to_rest():

@@ -58,7 +58,7 @@ class Job(Schema):
     on_stale_weights: Literal["KeepOutOfRouting", "FailAttempt"] | None = None
     """What happens when an engine restarts and loses the weights that the job gave it. `KeepOutOfRouting` waits for the
     job to send them again. `FailAttempt` also stops the job, which `backoffLimit` then runs again. Default: the first,
-    but the second for a model with `registration: External`, whose routing is not the operator's."""
+    but the second where routing is not the operator's: with `registration: External` or `router.kind: none`."""
     shutdown_after_finish: StrictBool = False
     """Removes all of the pool's pods once the job has succeeded or failed for good. The status stays."""
 

@@ -27,4 +27,7 @@ class Record(Reported):
     gang: str | None = None
     topology_key: str | None = None
     domain: str | None = None  # the value of `topology_key` that the operator chose
-    avoided: tuple[str, ...] = ()  # nodes on which one of its ports is in quarantine
+    avoided: tuple[str, ...] = ()  # nodes on which one of its ports is in quarantine, or on which its group failed
+    weights: str | None = None  # the revision of its cached weights
+    image: str | None = None  # with cached weights, a digest of its image's name
+    adapters: bool = False  # whether it can load them

@@ -112,7 +112,7 @@ class AdapterStatus(Reported):
     """The model's name."""
     name: str
     """The adapter's name."""
-    state: Literal["Loading", "Ready", "Failed", "Unloading"] = "Loading"
+    state: Literal["Loading", "Ready", "Failed"] = "Loading"
     """The state of what the spec asks for. An earlier `path` may serve meanwhile."""
     message: str = ""
     """How many engines have it or, for `Failed`, the error."""
@@ -130,7 +130,7 @@ class CanaryStatus(Reported):
     model: str
     """The model's name."""
     stable_spec: str
-    """The ControllerRevision with the spec that the model's own engines and routers are made from."""
+    """The `spec-hash` of the ControllerRevision that the model's own engines and routers are made from."""
     release: str | None = None
     """The release of the spec, while it is not the stable one."""
     state: Literal["Stable", "Starting", "Comparing", "Promoted", "RolledBack"] = "Stable"

@@ -1,7 +1,6 @@
 """Makes the slow calls that a pool's plan asks for, each in a task of its own, so that none holds up a pass."""
 
 import asyncio
-import base64
 import contextlib
 import itertools
 import logging
@@ -12,12 +11,20 @@ from typing import Any
 
 from workerpool.api.pool import Pool
 from workerpool.controller.backoff import Backoff
-from workerpool.controller.clients import engines, ray, routers
+from workerpool.controller.clients import engines, ray, routers, weights
+from workerpool.controller.clients.calls import CallFailed
 from workerpool.controller.clients.endpoint import EndpointClient
 from workerpool.controller.context import OperatorContext
 from workerpool.controller.engine_keys import EngineKeys
 from workerpool.controller.kube import nodes
 from workerpool.controller.kube.client import ApiError
+from workerpool.controller.observers.adapters import AdapterSync
+from workerpool.controller.observers.base import Observer, PoolAccess
+from workerpool.controller.observers.demand import DemandMeter
+from workerpool.controller.observers.progress import Probe, ProgressWatch
+from workerpool.controller.observers.weight_versions import WeightVersions
+from workerpool.controller.secret_values import SecretValues
+from workerpool.plan.canary import comparison
 from workerpool.plan.observed import parse
 from workerpool.plan.observed.snapshot import Problem, Unknown
 from workerpool.plan.requests import (
@@ -28,12 +35,20 @@ from workerpool.plan.requests import (
     FollowJob,
     JobReport,
     ListNodes,
+    MeasureDemand,
+    ProbeEngine,
+    ReadComparison,
+    ReadDownloads,
+    ReadWeightVersions,
     ReleaseGang,
     Request,
     RouterState,
+    SyncAdapters,
     SyncEndpoint,
     SyncRouter,
+    WatchProgress,
 )
+from workerpool.specs.worker import SecretRef
 
 PAUSE_SECONDS = {
     SyncRouter: 0.5,
@@ -44,6 +59,15 @@ PAUSE_SECONDS = {
     ListNodes: 10,
     CheckNode: 5,
     ReleaseGang: 5,
+    ReadDownloads: 0.5,
+    ReadComparison: 1,
+}
+OBSERVERS: dict[type, type[Observer]] = {
+    MeasureDemand: DemandMeter,
+    WatchProgress: ProgressWatch,
+    ProbeEngine: Probe,
+    SyncAdapters: AdapterSync,
+    ReadWeightVersions: WeightVersions,
 }
 REFUSED_PAUSE_SECONDS = 5
 SECOND_CHANCE_ROUNDS = 60  # This often, a router is given the ready engines again that it has marked unhealthy.
@@ -54,6 +78,7 @@ log = logging.getLogger(__name__)
 @dataclass
 class RunningRequest:
     request: Request[Any]  # as the latest pass gave it
+    observer: Observer | None
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     task: asyncio.Task[None] = field(init=False)
     problem: Problem | None = None
@@ -61,12 +86,21 @@ class RunningRequest:
 
 
 class BackgroundRequests:
-    def __init__(self, context: OperatorContext, pool: Pool, tasks: asyncio.TaskGroup, wake: Callable[[], None]):
+    def __init__(
+        self,
+        context: OperatorContext,
+        pool: Pool,
+        tasks: asyncio.TaskGroup,
+        wake: Callable[[], None],
+        hurry: Callable[[], None],
+    ):
+        """`hurry` wakes the pool without waiting for more events."""
+        self._hurry = hurry
         self.reports: dict[Request[Any], Any] = {}
         self._context, self._pool, self._tasks, self._wake = context, pool, tasks, wake
         self._running: dict[Request[Any], RunningRequest] = {}
-        self._tokens: dict[tuple[str, str], str] = {}
-        self._endpoint = EndpointClient(context, pool)
+        self._secrets, self._endpoint = SecretValues(context.api, pool.namespace), EndpointClient(context, pool)
+        self._access = PoolAccess(context, pool, self._secrets, self._endpoint)
 
     @property
     def problems(self) -> list[Problem]:
@@ -81,18 +115,21 @@ class BackgroundRequests:
             self.reports.pop(request, None)
         for request in wanted:
             if not (running := self._running.get(request)):
-                self._running[request] = running = RunningRequest(request)
+                observer = OBSERVERS[type(request)](self._access) if type(request) in OBSERVERS else None
+                self._running[request] = running = RunningRequest(request, observer)
                 running.task = self._tasks.create_task(self._repeat(running))
             elif vars(request) != vars(running.request):
                 running.request = request
-                running.changed.set()
+                if not running.observer or running.observer.prompt:
+                    running.changed.set()
 
     async def _repeat(self, running: RunningRequest) -> None:
         backoff, name = Backoff(first_delay=1), type(running.request).__name__
         for turn in itertools.count(1):
             running.changed.clear()
             try:
-                report = await self._run(running.request, turn)
+                observer = running.observer
+                report = await (observer.run(running.request) if observer else self._run(running.request, turn))
             except Exception as error:
                 where = {"namespace": self._pool.namespace, "pool": self._pool.name}
                 log.warning("%s failed: %s", name, error, extra=where)
@@ -108,8 +145,9 @@ class BackgroundRequests:
                 running.problem = None
                 self._wake()
             refused = isinstance(report, Unknown) and report.refused
+            pause = observer.pause if observer else PAUSE_SECONDS[type(running.request)]
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(REFUSED_PAUSE_SECONDS if refused else PAUSE_SECONDS[type(running.request)]):
+                async with asyncio.timeout(REFUSED_PAUSE_SECONDS if refused else pause):
                     await running.changed.wait()
 
     def _publish(self, request: Request[Any], report: Any) -> None:
@@ -123,7 +161,7 @@ class BackgroundRequests:
             report = replace(report, failure=failure) if isinstance(report, RouterState | EndpointState) else failure
         if report != last:
             self.reports[request] = report
-            self._wake()
+            (self._hurry if isinstance(request, MeasureDemand) else self._wake)()
 
     async def _run(self, request: Request[Any], turn: int) -> Any:
         context = self._context
@@ -142,6 +180,13 @@ class BackgroundRequests:
                 return await context.node_lister.list_nodes()
             case CheckNode():
                 return await nodes.is_dead(context.api, request.name)
+            case ReadDownloads():
+                return await self._read_downloads(request)
+            case ReadComparison():
+                counted = (
+                    each.comparisons.get(request.release) for each in (await self._endpoint.traffic())[0].values()
+                )
+                return comparison.add(filter(None, counted))
             case ReleaseGang():
                 await self._release_gang(request)
         return None
@@ -154,15 +199,19 @@ class BackgroundRequests:
                 if error.code != 404:  # A cluster may serve only some versions of a kind.
                     raise
 
-    async def _token(self, secret: str, key: str) -> str:
-        if (secret, key) not in self._tokens:
-            body = await self._context.api.get("Secret", self._pool.namespace, secret)
-            self._tokens[secret, key] = base64.b64decode(body["data"][key]).decode().strip()
-        return self._tokens[secret, key]
+    async def _read_downloads(self, request: ReadDownloads) -> object:
+        try:
+            return await weights.downloads(
+                self._context.http, request.url, await self._secrets.if_present(request.token)
+            )
+        except CallFailed as failure:
+            if failure.status == 401:
+                self._secrets.forget()
+            return failure.as_unknown("when asked about its downloads")
 
     async def _sync_router(self, request: SyncRouter, again: bool) -> RouterState | Unknown:
         try:
-            key = await self._token(request.key, "token") if request.key else None
+            key = await self._secrets.get(SecretRef(request.key)) if request.key else None
         except ApiError as error:
             if not error.object_missing:
                 raise
@@ -171,14 +220,14 @@ class BackgroundRequests:
         request = replace(request, engines=await keys.fill_in(self._context.api, self._pool.namespace, request.engines))
         state = await routers.sync(self._context.http, request, key, revive=again)
         if isinstance(state, Unknown) and state.refused:  # The key may have been replaced.
-            self._tokens.clear()
+            self._secrets.forget()
         return state
 
     async def _follow_job(self, request: FollowJob) -> JobReport:
-        token = await self._token(request.token.name, request.token.key) if request.token else None
+        token = await self._secrets.get(request.token) if request.token else None
         report = await ray.follow(self._context.http, request, token)
         if report.state == "unreachable":
-            self._tokens.clear()
+            self._secrets.forget()
         return report
 
     async def _dry_run(self, request: DryRunPod) -> tuple[Problem, ...]:

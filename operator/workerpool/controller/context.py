@@ -14,6 +14,7 @@ from workerpool.controller.limiter import Limiter
 from workerpool.controller.pacing import PlanningBudget
 from workerpool.controller.port_holders import PortHolders
 from workerpool.controller.status_writer import ProgressBudget
+from workerpool.manifests.weights import DEFAULT_DIRECTORY, Downloader
 from workerpool.plan.observed.snapshot import Cluster, Worker
 
 CONCURRENT_NEW_POOLS = 3
@@ -28,6 +29,8 @@ class Options:
     leader_elect: bool = False
     image_mirror: str = ""
     endpoint_image: str | None = None
+    weights_directory: str = DEFAULT_DIRECTORY
+    weights_max_bytes: int | None = None
 
 
 class OperatorContext:
@@ -37,7 +40,10 @@ class OperatorContext:
         self.node_lister = NodeLister(api, cache, all_namespaces=not options.namespaces)
         self.ports = PortHolders(options.port_ranges, cache, self.node_lister)
         images = options.image, options.endpoint_image or options.image
-        self.cluster = Cluster(options.port_ranges, self.ports.ledger, self._workers, self._quarantine, *images)
+        downloader = Downloader(images[1] or "", options.weights_directory, options.weights_max_bytes)
+        self.cluster = Cluster(
+            options.port_ranges, self.ports.ledger, self._workers, self._quarantine, *images, downloader
+        )
         self.progress_budget = ProgressBudget()
         self.planning = asyncio.Lock()
         # After a restore, a thousand pools have no pods. They start a few at a time, so that their manifests do not

@@ -36,6 +36,7 @@ from workerpool.plan.actions import (
     RestoreIdentity,
     RestoreMetadata,
     SetDraining,
+    SetOutOfRouting,
 )
 from workerpool.plan.observed import parse
 from workerpool.plan.observed.snapshot import Problem, Refusal
@@ -171,6 +172,8 @@ class Executor:
                 await self._pods.delete(action)
             case SetDraining():
                 await self._pods.set_draining(action)
+            case SetOutOfRouting():
+                await self._pods.set_out_of_routing(action)
             case RestoreIdentity():
                 await self._pods.restore_identity(action)
             case RestoreMetadata():
@@ -251,6 +254,8 @@ def _describe(action: Action) -> str:
             return f"delete pod {action.workers[0].name}"
         case SetDraining():
             return f"{'drain' if action.since else 'stop draining'} pod {action.workers[0].name}"
+        case SetOutOfRouting():
+            return f"{'withhold requests from' if action.reason else 'route to'} pod {action.worker.name}"
         case RestoreIdentity() | RestoreMetadata():
             return f"restore the labels of pod {action.worker.name}"
         case AdoptPod():

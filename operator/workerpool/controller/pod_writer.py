@@ -11,7 +11,15 @@ from workerpool.controller.object_writer import NameTaken, ObjectWriter
 from workerpool.controller.secret_writer import SecretWriter
 from workerpool.controller.telemetry import metrics
 from workerpool.manifests.metadata import metadata, owned_by_pod
-from workerpool.plan.actions import AdoptPod, Create, Delete, RestoreIdentity, RestoreMetadata, SetDraining
+from workerpool.plan.actions import (
+    AdoptPod,
+    Create,
+    Delete,
+    RestoreIdentity,
+    RestoreMetadata,
+    SetDraining,
+    SetOutOfRouting,
+)
 from workerpool.plan.observed import identity, parse
 from workerpool.plan.observed.snapshot import Worker
 
@@ -47,10 +55,17 @@ class PodWriter:
             self.objects.log("deleted", "Pod", worker.name, why=action.why)
 
     async def set_draining(self, action: SetDraining) -> None:
-        labels = {names.SERVING: "false" if action.since else "true"}
         for worker in action.workers:
+            labels = {names.SERVING: "false" if action.since or worker.withheld else "true"}
             await self._patch(worker, {"labels": labels, "annotations": {names.DRAINING_SINCE: action.since}})
             self.objects.log("draining" if action.since else "serving again", "Pod", worker.name)
+
+    async def set_out_of_routing(self, action: SetOutOfRouting) -> None:
+        labels = {names.SERVING: "false" if action.reason or action.worker.draining_since else "true"}
+        await self._patch(action.worker, {"labels": labels, "annotations": {names.OUT_OF_ROUTING: action.reason}})
+        self.objects.log(
+            "out of routing" if action.reason else "in routing", "Pod", action.worker.name, why=action.reason or ""
+        )
 
     async def restore_identity(self, action: RestoreIdentity) -> None:
         labels = {key: action.identity.get(key) for key in identity.LABELS}

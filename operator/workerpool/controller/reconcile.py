@@ -33,12 +33,12 @@ log = logging.getLogger(__name__)
 class Reconciler:
     def __init__(self, context: OperatorContext, resource: Resource, tasks: asyncio.TaskGroup) -> None:
         self._context, self._resource, self._pool, self._tasks = context, resource, resource.pool, tasks
-        self._woken = asyncio.Event()
+        self._woken, self._hurried = asyncio.Event(), asyncio.Event()
         self._spec: EffectiveSpec | None = None
         self._budget = PlanningBudget()  # so that a large pool's events are taken in batches
         self._status = StatusWriter(context.api, context.progress_budget, resource, self.wake)
         self._executor = Executor(context, resource.pool, tasks, self.wake)
-        self._requests = BackgroundRequests(context, resource.pool, tasks, self.wake)
+        self._requests = BackgroundRequests(context, resource.pool, tasks, self.wake, self._hurry)
         self._missing = MissingPods(context, resource.pool)
         self._loops: list[asyncio.Task[None]] = []
 
@@ -50,12 +50,18 @@ class Reconciler:
     def wake(self) -> None:
         self._woken.set()
 
+    def _hurry(self) -> None:
+        """A client is waiting, so the next pass does not let events gather."""
+        self._hurried.set()
+        self.wake()
+
     def update(self, resource: Resource) -> None:
+        overruled = (resource.promoted, resource.aborted) != (self._resource.promoted, self._resource.aborted)
         edited, self._resource = resource.generation != self._resource.generation, resource
         if edited:
             self._spec = None
             self._executor.spec_changed()
-        if self._status.observe(resource) or edited:
+        if self._status.observe(resource) or edited or overruled:
             self.wake()
 
     def stop(self) -> None:
@@ -88,6 +94,8 @@ class Reconciler:
             reports=self._requests.reports,
             failing_calls=[*self._executor.problems, *self._requests.problems],
             created=self._resource.created,
+            promoted=self._resource.promoted,
+            aborted=self._resource.aborted,
         )
         plan = plan_pool(self._spec, seen)
         context.set_status(uid, plan.status)
@@ -100,7 +108,9 @@ class Reconciler:
         async with self._context.new_pools.admit() if is_new else contextlib.nullcontext():
             wake_at = await self._pass(backoff)
         while True:
-            await asyncio.sleep(self._budget.pause)
+            if pause := self._budget.pause:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._hurried.wait(), pause)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(None if wake_at == math.inf else wake_at - time.time() + 0.01):
                     await self._woken.wait()
@@ -116,6 +126,7 @@ class Reconciler:
                 if self._missing.among(self._status.latest.allocations):  # One more went while this pool waited.
                     return time.time()
                 self._woken.clear()
+                self._hurried.clear()
                 began, cpu_before = time.monotonic(), time.thread_time()
                 wake_at = self._reconcile()
         except Exception as error:
@@ -146,7 +157,7 @@ def _effective_spec(resource: Resource, status: PoolStatus, image_mirror: str) -
         resource.spec, status.last_valid_spec, lambda spec: worker_specs(resource.pool, parse_spec(spec), image_mirror)
     )
     if effective.blueprint:
-        metrics.start_at_zero(resource.pool, effective.blueprint.groups)
+        metrics.start_at_zero(resource.pool, effective.blueprint)
     return effective
 
 

@@ -110,9 +110,14 @@ class StatusWriter:
         finally:
             self._writing = False
         budget.due = max(budget.due, began + (time.monotonic() - began) / PROGRESS_SHARE)
-        if status.job != self.stored.job:  # Some steps of a job wait for this.
+        if _awaited(status) != _awaited(self.stored):
             self._wake()
         self.stored, self._version, self._damaged = status, int(answer["metadata"]["resourceVersion"]), False
+
+
+def _awaited(status: PoolStatus) -> object:
+    """What some step acts on only once the API server has it."""
+    return status.job, [entry.revision for entry in status.weights or ()], [c.state for c in status.canaries or ()]
 
 
 def _is_progress(old: PoolStatus, new: PoolStatus) -> bool:

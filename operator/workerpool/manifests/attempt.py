@@ -8,6 +8,7 @@ from workerpool.api.pool import Pool
 from workerpool.api.schema import Json
 from workerpool.api.status import Quarantine
 from workerpool.manifests import gang, service
+from workerpool.manifests.weights import Downloader
 from workerpool.ports.layout import Block
 from workerpool.specs.worker import Upstream, WorkerSpec
 
@@ -22,6 +23,9 @@ class Attempt:
     addresses: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the values of `$(models.NAME.addrs)`
     quarantine: Sequence[Quarantine] = ()
     domain: str | None = None
+    avoided_nodes: Sequence[str] = ()  # where its group has failed
+    preferred_nodes: Sequence[str] = ()  # where its weights are
+    downloader: Downloader = field(default_factory=Downloader)
 
 
 def leader_host(pool: Pool, group: WorkerSpec, cell_id: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from workerpool.api.model import NO_ROUTER
 from workerpool.api.schema import Json
-from workerpool.specs import endpoint, ray
+from workerpool.specs import endpoint, ray, serving
 from workerpool.specs.routers import ROUTERS
 from workerpool.specs.routers.sglang_family import NEEDS_TWO_ENGINES
 from workerpool.specs.runtimes import RUNTIMES
@@ -30,6 +30,8 @@ def rules(model: str) -> list[Json]:
             return [_rule(f"!({test})", message, field) for test, message, field in _managed(ray.MANAGED, "self")]
         case "EndpointSpec":
             return list(_exposure())
+        case "Autoscale":
+            return [_rule("!has(self.min) || self.min <= self.max", serving.MIN_OVER_MAX, ".min")]
         case "Port":
             rule = "has(self.port) || !has(self.offsetByCell) || !self.offsetByCell"
             return [_rule(rule, "there is no pinned number to offset; set port too", ".offsetByCell")]

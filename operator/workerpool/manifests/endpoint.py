@@ -55,6 +55,7 @@ def table(blueprint: Blueprint, endpoint: EndpointSpec, version: int) -> Table:
     routes = {
         model.served_name or model.name: Route(model=model.name, url=names.model_url(pool, model.name))
         for model in blueprint.spec.models
+        if model.name not in blueprint.canaries
     }
     return Table(
         namespace=pool.namespace,

@@ -6,7 +6,7 @@ from workerpool.api import names
 from workerpool.api.record import Record
 from workerpool.api.schema import Json
 from workerpool.api.status import Quarantine
-from workerpool.manifests import container, corrections, gang
+from workerpool.manifests import container, corrections, gang, weights
 from workerpool.manifests.attempt import Attempt, leader_host
 from workerpool.manifests.metadata import group_selector, metadata
 from workerpool.specs import placeholders, template
@@ -27,7 +27,8 @@ def pod(blueprint: Blueprint, group: WorkerSpec, attempt: Attempt, index: int, p
     )
     values = _values(blueprint, group, attempt, context)
     held = list(block.runs.values()) if settings.host_network else []
-    record = _record(blueprint, group, attempt, index, avoided(attempt.quarantine, held))
+    away_from = tuple(sorted({*avoided(attempt.quarantine, held), *attempt.avoided_nodes}))
+    record = _record(blueprint, group, attempt, index, away_from)
 
     meta = metadata(pool, names.pod(pool, group.name, attempt.cell, index))
     meta["labels"] |= _labels(group, attempt, index)
@@ -43,10 +44,14 @@ def pod(blueprint: Blueprint, group: WorkerSpec, attempt: Attempt, index: int, p
 
     manifest: Json = {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
     manifest = template.merge(manifest, gang.pod_patch(group, attempt.id))
+    if group.weights:
+        cache = weights.pod_patch(blueprint, group, attempt.downloader, block.ports[names.WEIGHTS])
+        manifest = template.merge(manifest, cache)
     if settings.templates:
         manifest = _with_templates(manifest, group, values)
         manifest["spec"] = corrections.corrected(manifest["spec"], main, group, launch, context.ports)
-    return manifest | {"spec": _constrained(manifest["spec"], record, attempt.id)}
+    spec = weights.preferring(manifest["spec"], attempt.preferred_nodes)
+    return manifest | {"spec": _constrained(spec, record, attempt.id)}
 
 
 def fixed_metadata(group: WorkerSpec, cell_id: str) -> dict[tuple[str, str], str]:
@@ -123,6 +128,9 @@ def _record(blueprint: Blueprint, group: WorkerSpec, attempt: Attempt, index: in
         topology_key=own.topology_key,
         domain=attempt.domain,
         avoided=nodes,
+        weights=group.weights.revision or None if group.weights else None,
+        image=names.digest(blueprint.image(group)) if group.weights else None,
+        adapters=bool(group.weights and group.weights.adapters),
     )
 
 
@@ -144,7 +152,9 @@ def _spec(blueprint: Blueprint, group: WorkerSpec, attempt: Attempt, index: int)
         spec["hostname"] = own if group.stable or index else attempt.id
         spec["subdomain"] = names.subdomain(pool, group.name)
     if _spreads(group):
-        spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
+        # With a skew of 1, an empty node would score as well as one that has the weights and one cell.
+        skew = 4 if attempt.preferred_nodes else 1
+        spread = {"maxSkew": skew, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
         selector = {"matchLabels": group_selector(pool, group.name)}
         spec["topologySpreadConstraints"] = [spread | {"labelSelector": selector}]
     return spec

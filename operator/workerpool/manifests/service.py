@@ -36,7 +36,8 @@ def headless(pool: Pool, name: str, selector: dict[str, str]) -> Json:
 
 def endpoints(blueprint: Blueprint) -> list[Endpoint]:
     pool = blueprint.pool
-    served = [*(model.name for model in blueprint.spec.models), *_sessions(blueprint)]
+    models = (model.name for model in blueprint.spec.models if model.name not in blueprint.canaries)
+    served = [*models, *_sessions(blueprint)]
     urls = {name: names.model_url(pool, name) for name in served}
     if blueprint.spec.ray:
         head = names.host(pool, names.owned(pool, ray.HEAD))

@@ -42,6 +42,14 @@ class SetDraining:
 
 
 @dataclass(frozen=True)
+class SetOutOfRouting:
+    """Takes an engine's leader out of its Services and notes why, or with `reason` None puts it back."""
+
+    worker: Worker
+    reason: str | None
+
+
+@dataclass(frozen=True)
 class RestoreIdentity:
     """Gives a pod back the labels and the record that it was created with."""
 
@@ -94,7 +102,16 @@ class RecordEvent:
 
 
 Action = (
-    Create | Delete | SetDraining | RestoreIdentity | RestoreMetadata | AdoptPod | Apply | DeleteObject | RecordEvent
+    Create
+    | Delete
+    | SetDraining
+    | SetOutOfRouting
+    | RestoreIdentity
+    | RestoreMetadata
+    | AdoptPod
+    | Apply
+    | DeleteObject
+    | RecordEvent
 )
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from workerpool.api.schema import Json
-from workerpool.manifests import disruption, service
+from workerpool.manifests import disruption, history, service
 from workerpool.manifests.attempt import companions
 from workerpool.manifests.metadata import owned_by_pod
 from workerpool.plan.actions import Apply, DeleteObject
 from workerpool.plan.observed import drift
 from workerpool.plan.observed.cells import Cells, staying
 from workerpool.plan.observed.snapshot import Snapshot
+from workerpool.plan.ray.engine_list import engine_list
 from workerpool.plan.result import Deadline, Output, after_refusal
 from workerpool.plan.serving.endpoint import EndpointPlan
 from workerpool.specs.blueprint import Blueprint
@@ -22,8 +23,10 @@ BUDGET_DELAY_SECONDS = 60
 
 def keep_objects(blueprint: Blueprint, cells: Cells, endpoint: EndpointPlan, seen: Snapshot) -> Iterator[Output]:
     """Keeps the Services, the disruption budgets, and the objects of the cells and the endpoint. Deletes the others."""
-    existing = {(found.kind, found.name): found for found in seen.objects if found.kind not in endpoint.frozen_kinds}
+    left_alone = (*endpoint.frozen_kinds, history.KIND)
+    existing = {(found.kind, found.name): found for found in seen.objects if found.kind not in left_alone}
     manifests = [*service.services(blueprint), *_of_cells(blueprint, cells), *endpoint.objects]
+    manifests += engine_list(blueprint, cells)
     for group in blueprint.groups.values():
         budget, its = disruption.budget(blueprint.pool, group), cells.get(group.name, {}).values()
         if (budget["kind"], budget["metadata"]["name"]) in existing or sum(c.ready for c in its) >= group.cells:

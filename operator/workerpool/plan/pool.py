@@ -6,53 +6,75 @@ done until the whole plan has been returned to the controller.
 
 from dataclasses import replace
 
+from workerpool.api import names
 from workerpool.plan import objects, sizing
+from workerpool.plan.canary.releases import plan_releases
+from workerpool.plan.effective import with_weights
+from workerpool.plan.history import keep_history, recall_history
 from workerpool.plan.lifecycle import blocks, create, drain, ownership, pod_edits, recovery, retries
 from workerpool.plan.memory import Memory, recall
 from workerpool.plan.observed.cells import by_group, every
 from workerpool.plan.observed.snapshot import Problem, Snapshot
 from workerpool.plan.placement import unschedulable
 from workerpool.plan.ray import job
+from workerpool.plan.ray.stale_weights import find_stale_weights
 from workerpool.plan.result import Output, Plan, collect
 from workerpool.plan.rollout import generations
 from workerpool.plan.rollout.pool import roll_pool
+from workerpool.plan.serving import gate
+from workerpool.plan.serving.adapters import review_adapters, sync_adapters
 from workerpool.plan.serving.endpoint import plan_endpoint
+from workerpool.plan.serving.hangs import check_hangs
 from workerpool.plan.serving.routing import observe_routing, sync_routers
 from workerpool.plan.spec import EffectiveSpec
 from workerpool.plan.status import build, conditions
+from workerpool.plan.status.events import follow_changes
 from workerpool.plan.status.progress import measure_progress
+from workerpool.plan.weights import downloads
+from workerpool.plan.weights.download_pods import keep_download_pods
 from workerpool.specs import revisions
 
 
 def plan_pool(spec: EffectiveSpec, seen: Snapshot) -> Plan:
-    memory = replace(recall(seen.status), last_valid_spec=spec.source)
+    history, memory = recall_history(spec, recall(seen.status), seen)
     invalid = [Problem("InvalidSpec", str(spec.error))] if spec.error else []
 
-    # Which pods are the pool's? Orphans are adopted, and labels that someone has changed are put back.
+    # Which pods are the pool's workers? Orphans are adopted, and labels that someone has changed are put back.
     workers, claims = ownership.claim_pods(spec.blueprint, memory, seen)
-    seen = replace(seen, workers=workers)
+    download_pods = [pod for pod in seen.workers if pod.component == names.WEIGHTS and not pod.readable]
+    seen = replace(seen, workers=workers, download_pods=download_pods)
     if not spec.blueprint:
         return _without_a_spec(spec.suspend, [*invalid, *claims], memory, seen)
+    cells = by_group(workers)
 
+    # What should run? A model's new revision waits beside the old one for as long as its canary is being tried.
+    releases = plan_releases(with_weights(spec.blueprint, seen.stored), history, cells, memory, seen)
     # A spec that only writes a default out, or leaves one out, is still the spec of the pods that run.
-    blueprint = revisions.as_running(spec.blueprint, ((pod.group, pod.revision, pod.generation) for pod in workers))
+    blueprint = revisions.as_running(releases.blueprint, ((pod.group, pod.revision, pod.generation) for pod in workers))
 
     # How many cells should each group have?
-    desired = sizing.size_groups(blueprint, seen)
+    desired = sizing.size_groups(blueprint, cells, memory, seen)
 
-    # Which cells have failed? They are given up, to be deleted below and created again in a later pass.
-    cells = by_group(seen.workers)
+    # Which cells have failed or hang? They are given up, to be deleted below and created again in a later pass.
     memory = retries.expire(memory, desired, cells, seen.now)
-    failed = list(recovery.give_up_failed_cells(desired, retries.mark_given_up(cells, memory), memory, seen))
+    cells = retries.mark_given_up(cells, memory)
+    hung, hang_checks = check_hangs(desired, cells, memory, seen)
+    failed = [*recovery.give_up_failed_cells(desired, cells, memory, seen), *hang_checks]
     memory = memory.updated(failed)
     cells = retries.mark_given_up(cells, memory)
     failing = list(recovery.report_failures(desired, cells, memory, seen.now))
+
+    # Which ready engines must get no requests?
+    adapters, stale = review_adapters(desired, cells, memory, seen), find_stale_weights(desired, cells, memory, seen)
+    cells, withheld = gate.withhold(cells, {**adapters.withheld, **stale.withheld, **hung})
+    memory = replace(memory, adapters=tuple(adapters.statuses))
 
     # Which engines does each router hold, and which cells are missing or no longer wanted?
     routing = observe_routing(cells, seen)
     memory = blocks.reserve(memory, desired.blueprint, cells)
     rollout = roll_pool(desired, cells, routing, memory, seen)
-    created = list(create.create_cells(rollout.missing, desired.blueprint, cells, memory, seen))
+    spare = desired.can_spare(cells)
+    created = list(create.create_cells(rollout.missing, desired.blueprint, cells, memory, seen, may_wait=spare))
 
     # Would a cell that the scheduler cannot place fit with another block, or in another topology domain?
     moved = list(unschedulable.place(desired, cells, rollout.retired, created, memory, seen))
@@ -60,32 +82,47 @@ def plan_pool(spec: EffectiveSpec, seen: Snapshot) -> Plan:
     cells = retries.mark_given_up(cells, memory)
 
     # What should the endpoint be, and can it answer?
-    endpoint = plan_endpoint(desired, memory, seen)
+    endpoint = plan_endpoint(desired, releases.routes, memory, seen)
 
     # How far is the pool from its spec? The Ray job starts only when it is complete.
-    progress = measure_progress(desired, cells, rollout.retired, routing)
-    job_status, job_outputs = job.advance(desired.blueprint, cells, progress.settled, memory, seen)
+    progress = measure_progress(desired, cells, rollout.retired, routing, memory)
+    job_status, job_outputs = job.advance(desired.blueprint, cells, progress.settled, stale, memory, seen)
+    autoscaling = {name: each.status for name, each in desired.autoscaled.items()}
+    memory = replace(memory, autoscaling=autoscaling, canaries=releases.statuses)
+    changes, events = follow_changes(progress, cells, history, memory, seen)
 
     outputs: list[Output] = [
         *invalid,
         *claims,
+        *releases.outputs,
+        *desired.outputs,
         *pod_edits.repair_pods(desired.blueprint, cells, seen),
         *endpoint.outputs,
         *objects.keep_objects(desired.blueprint, cells, endpoint, seen),
+        *keep_history(history, spec, [status.stable_spec for status in releases.statuses.values()], seen),
+        *downloads.follow_weights(desired.blueprint, desired.groups.values(), cells, memory, seen),
         *failed,
         *failing,
+        *withheld,
+        *adapters.outputs,
+        *sync_adapters(desired, cells, memory, endpoint.table_is_served, seen),
+        *stale.outputs,
         *sync_routers(routing),
         *rollout.outputs,
         *created,
         *moved,
         *drain.remove_cells(desired, cells, rollout.retired, routing, memory, seen),
         *job_outputs,
+        *events,
         *retries.deadlines(memory, desired, cells),
         *seen.failing_calls,
     ]
+    outputs += list(keep_download_pods(outputs, desired, seen))
     memory = replace(
         memory.updated(outputs),
         job=job_status,
+        changes=changes,
+        weights=downloads.to_remember(outputs, history, memory),
         generations=generations.to_remember(desired.blueprint, memory, seen),
         scheduling_problem=unschedulable.to_remember(moved),
     )

@@ -8,6 +8,7 @@ from dataclasses import replace
 from workerpool.api.schema import Json, refuse
 from workerpool.api.status import PoolStatus, Reservation
 from workerpool.manifests import disruption, endpoint, secret, service
+from workerpool.manifests.weights import Downloader
 from workerpool.plan.actions import Create
 from workerpool.plan.lifecycle.create import MissingCell, create_cells
 from workerpool.plan.memory import Memory
@@ -28,7 +29,8 @@ def preview(blueprint: Blueprint, port_ranges: Sequence[range], preflight_image:
     """Raises SpecError for a block that the ranges cannot hold."""
     pool, groups = blueprint.pool, blueprint.groups.values()
     ledger, memory = Ledger(port_ranges, ()), Memory()
-    cluster = Cluster(port_ranges, lambda: ledger, list, lambda _: (), preflight_image)
+    downloader = Downloader(preflight_image or STAND_IN_IMAGE)
+    cluster = Cluster(port_ranges, lambda: ledger, list, lambda _: (), preflight_image, downloader=downloader)
     seen = Snapshot(pool, 0, 0, cluster, PoolStatus(), PoolStatus())
     cells, outputs = dict[str, list[Cell]](), list[Output]()
     for group in _in_order(blueprint):

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from workerpool.api.status import PoolStatus, Unreachable
+from workerpool.api.status import PoolStatus, Unreachable, WeightsStatus
 from workerpool.plan.actions import Action, RecordEvent
 from workerpool.plan.memory import Entry
 from workerpool.plan.observed.snapshot import Problem, Snapshot
 from workerpool.plan.requests import Request
+from workerpool.specs.worker import WorkerSpec
 
 MAX_UNREACHABLE = 20
 
@@ -28,9 +29,27 @@ class Waiting:
     message: str
 
 
+@dataclass(frozen=True)
+class Pending:
+    """Work toward the spec that no count of cells shows. It keeps the pool `Reconciling`."""
+
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class DownloadPod:
+    """A pod that should resolve a group's weights or, on a node, fetch them. weights/download_pods.py keeps it."""
+
+    group: WorkerSpec
+    node: str | None = None
+
+
 # An action is a write, a request is a call in the background, a problem makes the pool `Stalled`, an unreachable pod
 # is listed in the status, and an entry is added to the pool's memory.
-Output = Action | Request[Any] | Deadline | Problem | Waiting | Unreachable | Entry
+Output = (
+    Action | Request[Any] | Deadline | Problem | Waiting | Pending | DownloadPod | Unreachable | WeightsStatus | Entry
+)
 
 
 @dataclass(frozen=True)

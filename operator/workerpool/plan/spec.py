@@ -17,6 +17,13 @@ class EffectiveSpec:
     source: str | None = None  # the JSON that it was built from, for `status.lastValidSpec`
     error: SpecError | None = None  # what is wrong with the spec that the pool has
     suspend: bool = False
+    without_size: str | None = None  # the valid spec as the pool's history keeps it
+
+
+def without_size(spec: Json) -> str:
+    """Scaling or suspending a pool makes no new revision of it."""
+    kept = {key: value for key, value in spec.items() if key not in ("replicas", "suspend")}
+    return json.dumps(kept, separators=(",", ":"), sort_keys=True)
 
 
 def read_spec(spec: Json, last_valid: str | None, build: Callable[[Json], Blueprint]) -> EffectiveSpec:
@@ -26,6 +33,8 @@ def read_spec(spec: Json, last_valid: str | None, build: Callable[[Json], Bluepr
         blueprint, source = build(spec), json.dumps(spec, separators=(",", ":"))
     except SpecError as error:
         with suppress(SpecError, ValueError, TypeError):  # Someone may have edited the status too.
-            return EffectiveSpec(build(json.loads(last_valid or "") | stops), last_valid, error, "suspend" in stops)
+            last = json.loads(last_valid or "")
+            return EffectiveSpec(build(last | stops), last_valid, error, "suspend" in stops, without_size(last))
         return EffectiveSpec(None, None, error, "suspend" in stops)
-    return EffectiveSpec(blueprint, source if len(source) <= MAX_STORED_BYTES else None, suspend=blueprint.spec.suspend)
+    stored = source if len(source) <= MAX_STORED_BYTES else None
+    return EffectiveSpec(blueprint, stored, None, blueprint.spec.suspend, without_size(spec))

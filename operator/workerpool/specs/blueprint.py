@@ -1,6 +1,6 @@
 """A whole pool, as worker specs."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,6 +16,7 @@ class Blueprint:
     spec: PoolSpec
     groups: Mapping[str, WorkerSpec]
     image_mirror: str = ""  # the registry from which default images are pulled, if not their own
+    canaries: Collection[str] = ()  # the models of `spec` that the plan has added, each as another model's canary
 
     @property
     def job(self) -> Job | None:

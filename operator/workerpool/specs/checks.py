@@ -95,14 +95,16 @@ def _ports(group: WorkerSpec) -> Iterator[str]:
             if getattr(port, field) != (ours := getattr(generated[port.name], field)):
                 yield f"{path}[{i}].{field}: the generated port {port.name} has {field} {ours}; remove the field"
     spans = {
-        port.name: range(port.pinned, port.pinned + port.count * (max(group.cells, 1) if port.offset_by_cell else 1))
+        port.name: range(
+            port.pinned, port.pinned + port.count * (max(group.most_cells, 1) if port.offset_by_cell else 1)
+        )
         for port in group.ports
         if port.pinned
     }
     yield from (f"{path}: {name} would reach port {s[-1]}; pin it lower" for name, s in spans.items() if s[-1] > 65535)
     pinned = [port for port in group.ports if port.pinned]
     for a, b in itertools.combinations(pinned, 2):
-        if any(a.run(cell).start in b.run(cell) or b.run(cell).start in a.run(cell) for cell in range(group.cells)):
+        if any(a.run(i).start in b.run(i) or b.run(i).start in a.run(i) for i in range(group.most_cells)):
             yield f"{path}: the pinned ports {a.name} and {b.name} overlap; move one of them"
 
 

@@ -18,11 +18,12 @@ MAX_ANNOTATION_BYTES = 256 << 10  # the API server's limit for all of an object'
 def problems(pool: Pool, groups: Sequence[WorkerSpec]) -> Iterator[str]:
     for group in groups:
         yield from _pod_problems(group)
-    workers = sum(group.cells * group.cell_size for group in groups)
+    workers = sum(group.most_cells * group.cell_size for group in groups)
     size = sum(_status_bytes(pool, group) for group in groups)
     if workers > MAX_WORKERS:
-        largest = max(groups, key=lambda group: group.cells * group.cell_size)
+        largest = max(groups, key=lambda group: group.most_cells * group.cell_size)
         fields = f"{largest.settings.path}.replicas" + (" (times spec.replicas)" if largest.scales_with_pool else "")
+        fields = f"{largest.settings.path}.autoscale.max" if largest.autoscale else fields
         yield f"{fields}: the pool would have {workers} workers and the limit is {MAX_WORKERS}; split it into pools"
     elif size > MAX_STATUS_BYTES:
         largest = max(groups, key=lambda group: _status_bytes(pool, group))
@@ -61,7 +62,7 @@ def _text_bytes(value: Any) -> int:
 
 
 def _status_bytes(pool: Pool, group: WorkerSpec) -> int:
-    name = len(names.pod(pool, group.name, group.cells, group.cell_size))
+    name = len(names.pod(pool, group.name, group.most_cells, group.cell_size))
     cell_id = name + 20 if group.cell_size > 1 else 0
     ports = sum(len(port.name) + len('"":20000,') for port in group.ports)
-    return (group.cells + group.max_surge) * group.cell_size * (ALLOCATION_BYTES + name + cell_id + ports)
+    return (group.most_cells + group.max_surge) * group.cell_size * (ALLOCATION_BYTES + name + cell_id + ports)

@@ -11,7 +11,7 @@ from workerpool.api.group import ContainerDefaults
 from workerpool.api.model import Engine, Model, SessionServer
 from workerpool.api.pool import Pool, PoolSpec, parse_spec
 from workerpool.api.schema import Json, SpecError, refuse
-from workerpool.specs import inputs, placeholders, session
+from workerpool.specs import inputs, placeholders, session, weights
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.inputs import Input
 from workerpool.specs.routers import ROUTERS, router_of
@@ -22,13 +22,16 @@ from workerpool.specs.worker import WorkerSpec
 
 def builders(pool: Pool, spec: PoolSpec, model: Model, path: str) -> Iterator[Callable[[], WorkerSpec]]:
     """One function for each group, so that one group's SpecError does not hide another's."""
+    if problems := list(weights.problems(model, path)):
+        yield partial(_refuse, problems)
+        return
     engines = [
         Settings(f"{path}.engines[{i}]", engine, (("spec", spec), (path, model)))
         for i, engine in enumerate(model.engines)
     ]
     generations = _generations(model, engines)
     for engine, settings in zip(model.engines, engines, strict=True):
-        yield partial(_engine, model, engine, settings, generations)
+        yield partial(_engine, pool, model, engine, settings, generations)
     handed_down = ContainerDefaults.model_validate(_pick(model.given(), "network", "image"))
     layers: tuple[Layer, ...] = (("spec", spec), (path, handed_down))
     if model.has_router:
@@ -59,6 +62,10 @@ def earlier_routers(blueprint: Blueprint, newest: WorkerSpec, generation: str, s
     return replace(newest, generation=generation)
 
 
+def _refuse(problems: list[str]) -> WorkerSpec:
+    raise SpecError(*problems)
+
+
 def _pick(given: Json, *keys: str) -> Json:
     return {key: given[key] for key in keys if key in given}
 
@@ -79,18 +86,21 @@ def _generations(model: Model, engines: list[Settings]) -> list[str]:
         return []
     images = sorted({(engine.role, settings.image) for engine, settings in zip(model.engines, engines, strict=True)})
     shared = {"path": model.path, "runtime": model.runtime}
+    shared |= {"refreshId": model.weights.refresh_id} if model.weights.refresh_id else {}
     transports = dict.fromkeys([model.kv_transfer, *_kv_transfer(model).others])
     return [names.digest([images, shared | ({"kvTransfer": each} if each else {})]) for each in transports]
 
 
-def _engine(model: Model, engine: Engine, settings: Settings, generations: list[str]) -> WorkerSpec:
-    runtime = RUNTIMES[model.runtime]
-    return WorkerSpec(
+def _engine(pool: Pool, model: Model, engine: Engine, settings: Settings, generations: list[str]) -> WorkerSpec:
+    runtime, bounds = RUNTIMES[model.runtime], engine.autoscale
+    group = WorkerSpec(
         name=f"{model.name}-{engine.name}",
         component="engine",
         settings=settings,
-        program=runtime.program(model, engine, settings),
-        cells=engine.replicas,
+        program=runtime.program(weights.as_mounted(model), engine, settings),
+        cells=min(max(engine.replicas, bounds.min), bounds.max) if bounds else engine.replicas,
+        autoscale=bounds,
+        has_canary=model.canary is not None,
         cell_size=engine.nodes,
         gpus=engine.gpus,
         default_image="" if settings.image else runtime.images.default(engine.gpus, settings),
@@ -104,6 +114,7 @@ def _engine(model: Model, engine: Engine, settings: Settings, generations: list[
         | {"servedName": inputs.with_default(model.served_name, model.name), "kvTransfer": _kv_transfer(model)}
         | ({"generation": Input(generations[0], generations[0], generations)} if generations else {}),
     )
+    return weights.with_cache(pool, model, group, runtime.weight_files)
 
 
 def _router(pool: Pool, model: Model, settings: Settings, generations: list[str]) -> WorkerSpec:
@@ -145,12 +156,13 @@ def _pairing_problems(model: Model, settings: Settings) -> Iterator[str]:
 
 
 def _session(pool: Pool, model: Model, server: SessionServer, settings: Settings) -> WorkerSpec:
-    return WorkerSpec(
+    group = WorkerSpec(
         name=f"{model.name}-session",
         component="worker",
         settings=settings,
-        program=session.program(pool, model, server, settings),
+        program=session.program(pool, weights.as_mounted(model), server, settings),
         cells=server.replicas,
         model=model.name,
         inputs=inputs.of(server, "config") | {"path": inputs.exactly(model.path)},
     )
+    return weights.with_cache(pool, model, group, "tokenizer")

@@ -107,6 +107,7 @@ def _containers_without_image(group: WorkerSpec) -> Iterator[str]:
     for field, ours in (("containers", names.MAIN_CONTAINER), ("initContainers", names.PREFLIGHT_CONTAINER)):
         merged = group.settings.template_spec.get(field, ())
         lacking = {each["name"] for each in merged if not each.get("image")} - {ours}
+        lacking -= {names.WEIGHTS} if group.weights and field == "initContainers" else set()
         rename = f"name it {ours} if it is meant for the main container, or " if field == "containers" else ""
         for path, layer in group.settings.layers:
             for i, container in enumerate(layer.pod_template.spec.get(field) or ()):

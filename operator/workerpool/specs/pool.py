@@ -7,7 +7,7 @@ from functools import partial
 from workerpool.api.group import WorkerGroup
 from workerpool.api.pool import Pool, PoolSpec
 from workerpool.api.schema import SpecError, refuse
-from workerpool.specs import checks, endpoint, inputs, limits, model, ray, registries
+from workerpool.specs import checks, endpoint, inputs, limits, model, ray, registries, serving
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.settings import Settings
 from workerpool.specs.worker import Program, WorkerSpec
@@ -27,7 +27,7 @@ def worker_specs(pool: Pool, spec: PoolSpec, image_mirror: str = "") -> Blueprin
             groups.append(replace(group, cells=group.cells * spec.replicas) if group.scales_with_pool else group)
     blueprint = Blueprint(pool, spec, {group.name: group for group in groups}, image_mirror)
     if not problems:  # with a group missing, references to it would look like mistakes
-        problems += checks.references(blueprint)
+        problems += [*checks.references(blueprint), *serving.problems(blueprint)]
     refuse([*problems, *checks.shapes(spec, groups), *limits.problems(pool, groups), *endpoint.problems(blueprint)])
     return blueprint
 

@@ -1,15 +1,17 @@
 """The one type that every group becomes. Nothing after this package knows SGLang from Ray."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
 from workerpool.api import names
+from workerpool.api.downloads import Files, Source
 from workerpool.api.group import Scope
 from workerpool.api.model import Role
 from workerpool.api.record import STATIC
 from workerpool.api.schema import Json
+from workerpool.api.serving import Autoscale, Weights
 from workerpool.specs import inputs
 from workerpool.specs.engine_api import EngineApi
 from workerpool.specs.inputs import Input
@@ -119,6 +121,30 @@ class Program:
 
 
 @dataclass(frozen=True)
+class CachedWeights:
+    """What a group's `weights` container keeps in the cache."""
+
+    settings: Weights
+    path: str  # empty if only adapters are downloaded
+    files: Files
+    adapters: bool
+    cache_variables: Mapping[str, str]
+    revision: str = ""
+
+    @property
+    def refresh_id(self) -> str:
+        return self.settings.refresh_id
+
+    @property
+    def unresolved(self) -> bool:
+        return bool(self.path and not self.revision)
+
+    @property
+    def source(self) -> Source:
+        return Source(self.path, self.files, self.revision)
+
+
+@dataclass(frozen=True)
 class WorkerSpec:
     name: str
     component: Component
@@ -135,6 +161,23 @@ class WorkerSpec:
     same_generations: Sequence[str] = ()  # the names that other ways to write the spec give the same generation
     inputs: Mapping[str, Input] = field(default_factory=dict)  # the fields beyond `settings` that shape the pods
     running_revision: str = ""  # the name of the same revision that its running pods carry, see revisions.py
+    weights: CachedWeights | None = None
+    autoscale: Autoscale | None = None
+    chosen_indexes: tuple[int, ...] | None = None  # the autoscaler's, which may have gaps
+    has_canary: bool = False
+
+    @property
+    def indexes(self) -> Sequence[int]:
+        """Those of the cells that it should have."""
+        return range(self.cells) if self.chosen_indexes is None else self.chosen_indexes
+
+    @property
+    def most_cells(self) -> int:
+        return self.autoscale.max if self.autoscale else self.cells
+
+    def with_indexes(self, indexes: Iterable[int]) -> "WorkerSpec":
+        chosen = tuple(sorted(set(indexes)))
+        return replace(self, cells=len(chosen), chosen_indexes=chosen)
 
     @cached_property
     def revision_inputs(self) -> Json:
@@ -197,12 +240,15 @@ class WorkerSpec:
 
     @property
     def scales_with_pool(self) -> bool:
-        return (self.settings.group.scaling or ("Pool" if self.component == "engine" else "Fixed")) == "Pool"
+        default = "Pool" if self.component == "engine" else "Fixed"
+        return not self.autoscale and (self.settings.group.scaling or default) == "Pool"
 
     @property
     def max_surge(self) -> int:
         given = self.settings.group.rollout.max_surge
-        return int(self.component == "router" and not self.fixed_ports) if given is None else given
+        # A lone engine's canary has shown that there is room for a second.
+        surges = self.component == "router" or (self.has_canary and self.cells == 1)
+        return int(surges and not self.fixed_ports) if given is None else given
 
     @property
     def max_unavailable(self) -> int:

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from yarl import URL
 
 from workerpool.api import names
-from workerpool.api.endpoint_table import PUSH_PATH, Receipt, Table
+from workerpool.api.endpoint_table import PUSH_PATH, TRAFFIC_PATH, Receipt, Table, Traffic
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json
 from workerpool.controller.backoff import Backoff
@@ -35,6 +35,7 @@ class EndpointClient:
         self._in_trouble, self._list_again_at, self._backoff = False, 0.0, Backoff(first_delay=1)
 
     async def sync(self, request: SyncEndpoint) -> EndpointState:
+        assert request.table
         status = request.deployment_status
         if status != self._listed_for:
             self._backoff.reset()
@@ -56,7 +57,36 @@ class EndpointClient:
             problem=next((found.problem for found in self._replicas if found.problem), None),
             unreachable_pod=unreachable_pod,
             failure=failure,
+            newest_version=max((receipt.version for receipt in receipts), default=0),
         )
+
+    async def traffic(self, awaiting: str | None = None) -> tuple[dict[str, Traffic], bool]:
+        """Each ready replica's answer by its name, and whether that is all of them.
+
+        With `awaiting`, replicas answer when that model has a request, and the first that has one speaks for all.
+        """
+        answers: dict[str, Traffic] = {}
+        asked = {asyncio.create_task(self._traffic(r, awaiting)): r.name for r in self._replicas if r.ready}
+        waiting = set(asked)
+        try:
+            while waiting and not any(
+                awaiting in each.demand and each.demand[awaiting].in_flight for each in answers.values() if awaiting
+            ):
+                done, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+                answers |= {asked[task]: answer for task in done if (answer := task.result())}
+        finally:
+            for task in waiting:
+                task.cancel()
+        return answers, 0 < len(answers) == len(asked)
+
+    async def _traffic(self, target: Replica, awaiting: str | None) -> Traffic | None:
+        query = {"awaiting": awaiting} if awaiting else {}
+        url = URL.build(scheme="http", host=target.ip, port=manifests.ADMIN_PORT, path=TRAFFIC_PATH, query=query)
+        try:
+            headers = {"Authorization": f"Bearer {self._token}"}
+            return Traffic.model_validate_json(await call(self._context.http, "GET", str(url), None, headers))
+        except (CallFailed, ValidationError):  # A replica that stays out of reach is reported for the table.
+            return None
 
     async def _list(self) -> list[Replica]:
         pages = self._context.api.pages("Pod", self._pool.namespace, f"{names.ENDPOINT}={self._pool.name}")

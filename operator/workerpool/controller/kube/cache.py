@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from workerpool.api import names
 from workerpool.api.pool import Pool
 from workerpool.api.schema import KIND, Json
 from workerpool.api.status import seconds
@@ -27,6 +28,8 @@ class Resource:
     spec: Json
     status: Json
     created: float
+    promoted: frozenset[str] = frozenset()  # the releases in the annotation of that name
+    aborted: frozenset[str] = frozenset()
 
 
 def resource(body: Json) -> Resource:
@@ -34,7 +37,11 @@ def resource(body: Json) -> Resource:
     meta, pool = body["metadata"], Pool(name, namespace, uid)
     spec, status = body.get("spec", {}), body.get("status", {})
     created = seconds(meta["creationTimestamp"])
-    return Resource(pool, version, meta["generation"], "deletionTimestamp" in meta, spec, status, created)
+    noted = (meta.get("annotations", {}).get(key, "") for key in (names.PROMOTE, names.ABORT))
+    promoted, aborted = (frozenset(text.replace(",", " ").split()) for text in noted)
+    return Resource(
+        pool, version, meta["generation"], "deletionTimestamp" in meta, spec, status, created, promoted, aborted
+    )
 
 
 class Cache:

@@ -29,6 +29,7 @@ KINDS = {
     "PodDisruptionBudget": Kind("apis/policy/v1", "poddisruptionbudgets", applied=True),
     "ConfigMap": Kind("api/v1", "configmaps", applied=True),
     "Deployment": Kind("apis/apps/v1", "deployments", applied=True),
+    "ControllerRevision": Kind("apis/apps/v1", "controllerrevisions", applied=True),
     "Ingress": Kind("apis/networking.k8s.io/v1", "ingresses", applied=True),
     "HTTPRoute": Kind("apis/gateway.networking.k8s.io/v1", "httproutes", applied=True, optional=True),
     **{

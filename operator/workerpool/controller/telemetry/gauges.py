@@ -17,6 +17,7 @@ class Gauges(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         yield from self._pools()
+        yield from self._autoscaling()
         yield from self._ports()
 
     def _pools(self) -> Iterator[GaugeMetricFamily]:
@@ -34,6 +35,24 @@ class Gauges(Collector):
             for c in status.conditions:
                 conditions.add_metric((pool.namespace, pool.name, c.type, c.reason), int(c.status == "True"))
         yield from (cells, conditions)
+
+    def _autoscaling(self) -> Iterator[GaugeMetricFamily]:
+        cells, capacity, cold_start = (
+            GaugeMetricFamily(f"workerpool_autoscaling_{name}", meaning, labels=(*OF_POOL, "group"))
+            for name, meaning in (
+                ("cells", "Cells that the autoscaler asks for"),
+                ("capacity", "What one cell was seen to achieve while it had a queue"),
+                ("cold_start_seconds", "Time that a cell takes to become ready"),
+            )
+        )
+        for pool in (resource.pool for resource in self._context.cache.pools):
+            status = self._context.statuses.get(pool.uid)
+            for entry in status.autoscaling or () if status else ():
+                values = (cells, len(entry.cells)), (capacity, entry.capacity), (cold_start, entry.cold_start_seconds)
+                for gauge, value in values:
+                    if value is not None:
+                        gauge.add_metric((pool.namespace, pool.name, entry.group), value)
+        yield from (cells, capacity, cold_start)
 
     def _ports(self) -> Iterator[GaugeMetricFamily]:
         held = GaugeMetricFamily("workerpool_ports_held", "Ports of the range that workers hold", labels=("node",))

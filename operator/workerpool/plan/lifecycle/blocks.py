@@ -20,7 +20,7 @@ LAST_RESORT = 4096  # a cost higher than that of any block that is merely held o
 def reserve(memory: Memory, blueprint: Blueprint, cells: Cells) -> Memory:
     """Keeps a block for each stable or moved worker until its next pod exists."""
     groups = blueprint.groups
-    stable = [(group, index) for group in groups.values() if group.stable for index in range(group.cells)]
+    stable = [(group, index) for group in groups.values() if group.stable for index in group.indexes]
     moved = [(groups[name], index) for name, index in memory.retries if name in groups]
     last = {allocation.worker: allocation for allocation in memory.allocations} if stable else {}
     reservations = {}

@@ -1,6 +1,6 @@
 """Creating the cells that a rollout finds missing: when each may be tried, and what its pods are told."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from workerpool.api import names
@@ -13,7 +13,9 @@ from workerpool.plan.lifecycle.blocks import BlockChooser
 from workerpool.plan.memory import Memory
 from workerpool.plan.observed.cells import Cells, find, staying
 from workerpool.plan.observed.snapshot import Problem, Snapshot
+from workerpool.plan.placement import failing_nodes
 from workerpool.plan.result import Output, after_refusal
+from workerpool.plan.weights import downloads
 from workerpool.ports import layout
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.worker import SecretRef, Upstream, WorkerSpec
@@ -37,7 +39,9 @@ def create_cells(
     memory: Memory,
     seen: Snapshot,
     limit: float = WORKERS_PER_PASS,
+    may_wait: Collection[str] = (),
 ) -> Iterator[Output]:
+    """The groups in `may_wait` can do without these cells, so a full quota is no problem of theirs."""
     chooser, tried_after_refusal = BlockChooser(memory, seen), set[str]()
     for wanted in missing:
         if limit <= 0:
@@ -45,7 +49,8 @@ def create_cells(
         group, partial = wanted.group, find(cells, wanted.group.name, wanted.index)
         key, retry = cell_key(group.name, wanted.index), memory.retries.get((group.name, wanted.index))
         yield from after_refusal(key, seen)
-        yield from after_refusal(group.name, seen)
+        excused = seen.quota_problem(group.name) if group.name in may_wait else None
+        yield from (output for output in after_refusal(group.name, seen) if output is not excused)
         backing_off = retry and not partial and seen.now < seconds(retry.not_before)
         if backing_off or not seen.may_write(key) or not seen.may_write(group.name):
             continue
@@ -69,6 +74,9 @@ def create_cells(
             addresses=engines,
             quarantine=chooser.quarantine,
             domain=retry.domain if retry else None,
+            avoided_nodes=failing_nodes.avoided_by(group.name, memory),
+            preferred_nodes=downloads.preferred_nodes(group, memory),
+            downloader=seen.cluster.downloader,
         )
         creation = _creation(blueprint, group, attempt, cells, seen)
         limit -= len(creation.pods)
@@ -106,7 +114,7 @@ def sample_pod(
     """A pod as the group would make it today, which is only looked at. It is told no other pod's address."""
     blocks = [layout.block(group.ports, cell, member, start) for member in range(index + 1)]
     engines = {name: [""] for name in blueprint.uses[group.name] if name.endswith(".addrs")}
-    attempt = Attempt(cell, cell_id, blocks, group.generation, addresses=engines)
+    attempt = Attempt(cell, cell_id, blocks, group.generation, addresses=engines, downloader=seen.cluster.downloader)
     return pod(blueprint, group, attempt, index, seen.cluster.preflight_image)
 
 

@@ -12,6 +12,7 @@ from workerpool.plan.observed.snapshot import Snapshot
 from workerpool.plan.requests import AwaitIdle, CheckNode, ReleaseGang
 from workerpool.plan.result import Deadline, Output
 from workerpool.plan.serving import unreachable
+from workerpool.plan.serving.gate import HUNG
 from workerpool.plan.serving.routing import Routing
 from workerpool.plan.sizing import Desired
 from workerpool.specs.gangs import blocking_kinds
@@ -73,7 +74,8 @@ def _finish(cell: Cell, wanted: bool, memory: Memory, seen: Snapshot) -> Iterato
     retry = retries.given_up(cell, memory)
     # The pod that failed stays until the next attempt, so that its logs can be read.
     keep_logs = bool(retry and retry.failures and wanted and seen.now < seconds(retry.not_before))
-    cannot_serve = not cell.whole or any(worker.ended and not worker.deleted_since for worker in cell.workers)
+    ended = any(worker.ended and not worker.deleted_since for worker in cell.workers)
+    cannot_serve = ended or not cell.whole or cell.withheld == HUNG
     yield from _delete(cell, "its cell is going", SHORT_GRACE_SECONDS if cannot_serve else None, keep_logs)
     for worker in cell.workers:
         if worker.deleted_since and worker.node and not worker.stopped:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 
-from workerpool.api.status import Failure, Quarantine, timestamp
+from workerpool.api.status import Failure, Quarantine, seconds, timestamp
 from workerpool.plan.actions import RecordEvent, cell_key
 from workerpool.plan.lifecycle import retries
 from workerpool.plan.memory import GroupFailure, Memory
 from workerpool.plan.observed.cells import Cell, Cells, every, find
 from workerpool.plan.observed.snapshot import Problem, Snapshot, Worker
+from workerpool.plan.placement import failing_nodes
 from workerpool.plan.result import Deadline, Output
 from workerpool.plan.sizing import Desired
 from workerpool.ports import ranges
@@ -19,6 +20,7 @@ FIXED_QUARANTINE_SECONDS = 30  # a port that cannot move has no other way to fin
 STEADY_SECONDS = 10  # a container without a probe is ready for a moment before each crash
 QUOTA_SECONDS = 60  # the longest wait before a cell that the quota had no room for is tried again
 COMPLETION_SECONDS = 60  # how long a cell may lack members that the API server has not refused
+NOT_THE_NODES_FAULT = ("Deleted", "Evicted", "Preempted", "OutOfMemory")
 
 
 def give_up_failed_cells(desired: Desired, cells: Cells, memory: Memory, seen: Snapshot) -> Iterator[Output]:
@@ -29,13 +31,15 @@ def give_up_failed_cells(desired: Desired, cells: Cells, memory: Memory, seen: S
         if (cell.ready and not replaced) or not group or retries.given_up(cell, memory):
             continue
         if replaced:
-            yield from _record(group, replaced.name, Problem("Deleted", "was replaced by another pod"), seen.now)
-            yield retries.fail(cell, memory, seen.now)
+            yield from fail(
+                group, cell, replaced.name, Problem("Deleted", "was replaced by another pod"), memory, seen.now
+            )
         elif not cell.leaving and any(worker.busy_ports for worker in cell.workers):
             yield from _leave_busy_ports(group, cell, memory, seen.now)
         elif cause := _failure(cell, memory, seen):
-            yield from _record(group, *cause, seen.now)
-            yield retries.fail(cell, memory, seen.now)
+            yield from fail(group, cell, *cause, memory, seen.now)
+        elif first.problem and first.problem.reason in ("CrashLoop", "OutOfMemory") and cell.whole and not cell.leaving:
+            yield from _crash_loop(group, cell, first.problem, memory, seen.now)
         elif first.ended and first.deleted_since and first.ended.reason in ("Evicted", "Preempted"):
             # All of the cell is going already, so there is only the cause to keep.
             earlier = memory.failures.get(group.name)
@@ -47,21 +51,51 @@ def give_up_failed_cells(desired: Desired, cells: Cells, memory: Memory, seen: S
             yield Deadline(first.created + COMPLETION_SECONDS)
 
 
+def fail(group: WorkerSpec, cell: Cell, pod: str, problem: Problem, memory: Memory, now: float) -> Iterator[Output]:
+    """Gives up a cell because of what happened to one of its pods."""
+    node = next((w.node for w in cell.workers if w.name == pod and problem.reason not in NOT_THE_NODES_FAULT), None)
+    earlier = memory.retries.get(cell.key)
+    yield from _record(group, pod, problem, now)
+    if node and earlier and earlier.node == node:
+        yield from failing_nodes.avoid(group, pod, node, memory, now)
+    yield retries.fail(cell, memory, now, node)
+
+
+def _crash_loop(group: WorkerSpec, cell: Cell, problem: Problem, memory: Memory, now: float) -> Iterator[Output]:
+    """The kubelet restarts a lone worker on the same node for ever, so the operator moves it."""
+    first, earlier = cell.first, memory.failures.get(group.name)
+    movable = problem.reason == "CrashLoop" and cell.is_current(group) and not cell.draining_since
+    if movable and first.node and failing_nodes.may_leave(group, first.node, memory):
+        yield from _record(group, first.name, problem, now)
+        yield from failing_nodes.avoid(group, first.name, first.node, memory, now)
+        yield retries.fail(cell, memory, now, first.node, times=2)
+    elif not earlier or seconds(earlier.time) < first.created or earlier.reason != problem.reason:
+        failure = Failure(worker=first.name, reason=problem.reason, message=problem.message, time=timestamp(now))
+        yield GroupFailure(group.name, failure)
+
+
 def report_failures(desired: Desired, cells: Cells, memory: Memory, now: float) -> Iterator[Output]:
     """The pods that the kubelet keeps restarting, and the cells that the operator keeps restarting."""
     for worker in (worker for cell in every(cells) if not cell.leaving for worker in cell.workers):
-        if worker.problem and not worker.busy_ports:
-            problem = _explained(desired.groups.get(worker.group), worker.name, worker.problem)
+        group = desired.groups.get(worker.group)
+        if worker.problem and not worker.busy_ports and not _is_superseded(worker.revision, group):
+            problem = _explained(group, worker.name, worker.problem)
             yield from _until_steady(problem, worker.ready_since, now)
     for key, retry in memory.retries.items():
         failure, latest = memory.failures.get(retry.group), find(cells, *key)
-        if not failure or failure.reason in ("Deleted", "Evicted", "Preempted"):
+        superseded = _is_superseded(retry.revision, desired.groups.get(retry.group))
+        if not failure or superseded or failure.reason in ("Deleted", "Evicted", "Preempted"):
             continue
         out_of_memory = failure.reason == "OutOfMemory"
         if retry.failures >= (1 if out_of_memory else 2):
-            reason = "OutOfMemory" if out_of_memory else "CrashLoop"
+            reason = failure.reason if failure.reason in ("OutOfMemory", "Hung") else "CrashLoop"
             problem = _explained(desired.groups.get(retry.group), failure.worker, Problem(reason, failure.message))
             yield from _until_steady(problem, latest.ready_since if latest and latest.ready else None, now)
+
+
+def _is_superseded(revision: str, group: WorkerSpec | None) -> bool:
+    """The edit that mends a stall must not be reported as stalled by the pods that it is about to replace."""
+    return bool(group and group.revision != revision and group.settings.group.rollout.type == "Rolling")
 
 
 def _explained(group: WorkerSpec | None, pod: str, problem: Problem) -> Problem:

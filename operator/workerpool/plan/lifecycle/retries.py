@@ -40,11 +40,12 @@ def mark_given_up(cells: Cells, memory: Memory) -> Cells:
     }
 
 
-def fail(cell: Cell, memory: Memory, now: float) -> Retry:
-    """Gives up a cell that has failed. Each further failure in a row makes the wait longer."""
+def fail(cell: Cell, memory: Memory, now: float, node: str | None = None, times: int = 1) -> Retry:
+    """Gives up a cell that has failed, on this node if that may be the cause. Each failure makes the wait longer."""
     earlier = memory.retries.get(cell.key)
-    failures = 1 + (earlier.failures if earlier else 0)
-    return _retry(cell, now, backoff(failures), failures, earlier.moves if earlier else 0)
+    before = earlier.failures if earlier else 0
+    retry = _retry(cell, now, backoff(before + 1), before + times, earlier.moves if earlier else 0)
+    return retry.model_copy(update={"node": node})
 
 
 def move(
@@ -71,16 +72,19 @@ def may_move(cell: Cell, memory: Memory, now: float) -> bool:
 
 
 def expire(memory: Memory, desired: Desired, cells: Cells, now: float) -> Memory:
-    """Forgets the retries that have served their purpose, and the quarantine of ports that may be tried again."""
+    """Forgets the retries that have served their purpose, and the ports and nodes that may be tried again."""
     kept = {}
     for key, retry in memory.retries.items():
         group, cell = desired.groups.get(retry.group), find(cells, *key)
         if cell and cell.first.cell_id == retry.cell_id:
-            edited = group and not cell.is_current(group)  # An edit may be the cure, so it does not wait.
+            edited = group and cell.first.revision != group.revision  # An edit may be the cure, so it does not wait.
             kept[key] = retry.model_copy(update={"not_before": timestamp(0)}) if edited else retry
         elif group and group.revision == retry.revision and now < _expiry(retry, cell, group):
             kept[key] = retry
-    return replace(memory, retries=kept, quarantine=tuple(q for q in memory.quarantine if now < seconds(q.until)))
+    quarantine = tuple(entry for entry in memory.quarantine if now < seconds(entry.until))
+    nodes = (entry for entry in memory.avoided_nodes if now < seconds(entry.until) and entry.group in desired.groups)
+    avoided = tuple(entry for entry in nodes if desired.groups[entry.group].revision == entry.revision)
+    return replace(memory, retries=kept, quarantine=quarantine, avoided_nodes=avoided)
 
 
 def deadlines(memory: Memory, desired: Desired, cells: Cells) -> Iterator[Deadline]:
@@ -90,6 +94,7 @@ def deadlines(memory: Memory, desired: Desired, cells: Cells) -> Iterator[Deadli
         if group := desired.groups.get(retry.group):
             yield Deadline(_expiry(retry, find(cells, *key), group))
     yield from (Deadline(seconds(entry.until)) for entry in memory.quarantine)
+    yield from (Deadline(seconds(entry.until)) for entry in memory.avoided_nodes)
 
 
 def _retry(cell: Cell, now: float, wait: int, failures: int, moves: int, domain: str | None = None) -> Retry:
@@ -114,7 +119,7 @@ def _expiry(retry: Retry, successor: Cell | None, group: WorkerSpec) -> float:
     if successor:
         forgiven = (successor.ready_since or 0) + FORGIVEN_SECONDS if retry.failures else 0
         return forgiven if successor.ready else math.inf
-    if retry.cell < group.cells:
+    if retry.cell in group.indexes:
         return math.inf
     # A cell past the group's size is a surge cell or a router, which may or may not be wanted again.
     return seconds(retry.not_before) + (SURPLUS_SECONDS if group.max_surge else 0)

@@ -22,6 +22,7 @@ class Cell:
     whole: bool  # every member exists, and all belong to one attempt
     leaving: bool  # some member is being deleted, or the attempt has been given up
     ready_since: float | None  # since when every member that exists has been ready
+    withheld: str | None = None  # why it is kept out of routing although it may be ready; see serving/gate.py
 
     @property
     def key(self) -> CellKey:
@@ -37,7 +38,7 @@ class Cell:
 
     @property
     def serving(self) -> bool:
-        return self.ready and self.first.draining_since is None
+        return self.ready and self.first.draining_since is None and not self.withheld
 
     @property
     def state(self) -> str:
@@ -63,8 +64,8 @@ class Cell:
         return not self.whole or any(worker.problem or not worker.node for worker in self.workers)
 
     def is_current(self, group: WorkerSpec) -> bool:
-        """Whether it was made from what the spec says of its group today."""
-        return self.first.revision == group.revision
+        """Whether it was made from what the spec says of its group today, and nobody has asked for its restart."""
+        return self.first.revision == group.revision and not self.first.restart_asked
 
 
 Cells = Mapping[str, Mapping[int, Cell]]  # by group and index
@@ -82,7 +83,7 @@ def cell_of(workers: Sequence[Worker]) -> Cell:
             ready_since = None
         elif worker.ready_since > ready_since:
             ready_since = worker.ready_since
-    return Cell(workers, first, whole, leaving, ready_since)
+    return Cell(workers, first, whole, leaving, ready_since, first.withheld)
 
 
 def by_group(workers: Iterable[Worker]) -> Cells:

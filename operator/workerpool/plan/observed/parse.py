@@ -37,6 +37,7 @@ def owned(kind: str, body: Json) -> Owned:
         content=drift.content(body),
         managed_fields=drift.managed_fields(meta),
         generation=meta.get("generation", 0),
+        created=seconds(meta["creationTimestamp"]) if "creationTimestamp" in meta else None,
         status=body.get("status", {}) if kind == "Deployment" else {},
     )
 
@@ -54,6 +55,7 @@ def worker(body: Json) -> Worker:
     unschedulable = scheduled.get("status") == "False" and not (node or gated)
     main = pod_failures.container(status, names.MAIN_CONTAINER)
     draining_since, mislabelled = _draining(meta)
+    annotations, started = meta.get("annotations", {}), main.get("state", {}).get("running", {}).get("startedAt")
     return Worker(
         name=meta["name"],
         uid=meta["uid"],
@@ -69,11 +71,15 @@ def worker(body: Json) -> Worker:
         ip=status.get("podIP"),
         ready_since=_since(ready, meta) if ready.get("status") == "True" else None,
         draining_since=draining_since,
+        withheld=annotations.get(names.OUT_OF_ROUTING),
         mislabelled=mislabelled,
+        restart_asked=names.RESTART in annotations,
         deleted_since=seconds(deleted) - grace if deleted else None,
         unplaced=_unplaced(spec, scheduled, meta) if unschedulable else None,
         gated=gated,
         restarts=main.get("restartCount", 0),
+        placed=_since(scheduled, meta) if node else None,
+        started=seconds(started) if started else None,
         down=not {"waiting", "terminated"}.isdisjoint(main.get("state", {})),
         stopped=status.get("phase") in ("Failed", "Succeeded") or bool(deleted and not (grace and node)),
         ended=pod_failures.ended(status, spec.get("restartPolicy") == "Never") or _disrupted(conditions, deleted),
@@ -126,7 +132,8 @@ def _draining(meta: Json) -> tuple[float | None, bool]:
         since = None if noted is None else seconds(noted)
     except ValueError:
         return None, True
-    return since, meta.get("labels", {}).get(names.SERVING) != ("false" if since else "true")
+    withheld = meta.get("annotations", {}).get(names.OUT_OF_ROUTING)
+    return since, meta.get("labels", {}).get(names.SERVING) != ("false" if since or withheld else "true")
 
 
 def node(body: Json, pods: Iterable[tuple[Amounts, tuple[range, ...]]]) -> Node:
@@ -170,7 +177,10 @@ def refusal(code: int, message: str) -> Problem | None:
     if code == 403 and re.search("(exceeded|failed|insufficient) quota", message):
         return Problem("QuotaExceeded", f"{message}; raise the ResourceQuota or ask for less")
     if code == 403 and "violates PodSecurity" in message:
-        advice = "set network: Pod, which passes the baseline level, or label the namespace privileged"
+        fields = (
+            "network: Pod and weights.claim, which pass" if "weights-cache" in message else "network: Pod, which passes"
+        )
+        advice = f"set {fields} the baseline level, or label the namespace privileged"
         return Problem("PodSecurity", f"{message}; {advice}")
     if code in (400, 403, 404, 413, 422) or "failed calling webhook" in message:
         return Problem("Refused", f"{message}; correct the spec, or whatever refuses it")

@@ -1,6 +1,6 @@
 """What a pass is shown: pods, nodes and owned objects, reduced to what the plan uses."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -8,6 +8,7 @@ from workerpool.api.pool import Pool
 from workerpool.api.record import Record
 from workerpool.api.schema import Json
 from workerpool.api.status import Allocation, PoolStatus, Quarantine
+from workerpool.manifests.weights import Downloader
 from workerpool.plan.observed.identity import Identity
 from workerpool.ports.ledger import Ledger
 from workerpool.specs.policy import POLICIES, Policy
@@ -80,11 +81,15 @@ class Worker:
     ip: str | None = None
     ready_since: float | None = None
     draining_since: float | None = None
-    mislabelled: bool = False  # its `serving` label does not agree with `draining_since`
+    withheld: str | None = None  # why the operator keeps it out of routing, if not to drain it
+    mislabelled: bool = False  # its `serving` label does not agree with those two
+    restart_asked: bool = False
     deleted_since: float | None = None
     unplaced: Unplaced | None = None
     gated: bool = False  # waits for a queue, or for victims of preemption to go
     restarts: int = 0
+    placed: float | None = None  # when it got its node
+    started: float | None = None  # when the running main container did
     down: bool = False  # the kubelet says that its main container is not running
     stopped: bool = False  # nothing of it runs any more
     ended: Problem | None = None  # why the kubelet will not bring it back
@@ -94,6 +99,11 @@ class Worker:
     @property
     def policy(self) -> Policy:
         return POLICIES.get(self.component, POLICIES["worker"])
+
+    @property
+    def incarnation(self) -> str:
+        """It changes whenever the main container starts anew."""
+        return f"{self.uid}/{self.restarts}"
 
     def url(self, port: str = "http", *, by_name: bool = False) -> str | None:
         host = (by_name and self.record.host) or self.ip
@@ -125,6 +135,7 @@ class Owned:
     content: Json  # all but its metadata and its status
     managed_fields: Json | None  # the fields that the operator set and nobody has changed, in the FieldsV1 format
     generation: int = 0
+    created: float | None = None
     status: Json = field(default_factory=dict)  # kept for a Deployment only
 
     @property
@@ -152,6 +163,7 @@ class Cluster:
     quarantine: Callable[[str], Sequence[Quarantine]]  # of every pool but the one with this UID
     preflight_image: str | None = None
     endpoint_image: str | None = None
+    downloader: Downloader = field(default_factory=Downloader)
 
 
 @dataclass(frozen=True)
@@ -168,6 +180,9 @@ class Snapshot:
     reports: Mapping[Any, Any] = field(default_factory=dict)  # by request
     failing_calls: Sequence[Problem] = ()  # deletions, drains and requests that keep failing
     created: float = 0  # when the pool was created
+    promoted: Collection[str] = ()  # the releases in the pool's annotation of that name
+    aborted: Collection[str] = ()
+    download_pods: Sequence[Worker] = ()  # its pods that only resolve or fetch weights, which `workers` then lacks
 
     def report(self, request: Request[Report]) -> Report | None:
         """The latest report of a request that an earlier pass made. None means unknown, and never "no" or "empty"."""
@@ -179,9 +194,13 @@ class Snapshot:
         found = self.reports.get(request)
         return found if isinstance(found, Unknown) else None
 
+    def quota_problem(self, group: str) -> Problem | None:
+        """Why the group's last cell was refused, if that was for a quota."""
+        problem = self.refusals[group].problem if group in self.refusals else None
+        return problem if problem and problem.reason == "QuotaExceeded" else None
+
     def is_over_quota(self, group: str) -> bool:
-        refusal = self.refusals.get(group)
-        return bool(refusal and not refusal.under_way and refusal.problem and refusal.problem.reason == "QuotaExceeded")
+        return bool(self.quota_problem(group) and not self.refusals[group].under_way)
 
     def may_write(self, key: str) -> bool:
         """Whether a write that was refused, if it was, is due again."""

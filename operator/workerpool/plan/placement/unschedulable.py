@@ -13,7 +13,7 @@ from workerpool.plan.lifecycle.blocks import quarantine_of_all_pools
 from workerpool.plan.memory import Memory
 from workerpool.plan.observed.cells import Cell, CellKey, Cells, every
 from workerpool.plan.observed.snapshot import Problem, Snapshot, Worker
-from workerpool.plan.placement import gangs
+from workerpool.plan.placement import failing_nodes, gangs
 from workerpool.plan.placement.node_capacity import NodeCapacity, node_capacity
 from workerpool.plan.placement.port_conflicts import ConflictResolver
 from workerpool.plan.requests import ListNodes
@@ -40,7 +40,12 @@ def place(
     if not (waiting := sorted((cell for cell in pending if cell.unplaced), key=lambda cell: cell.first.created)):
         return
     yield from _look_at_the_nodes(waiting, pending, created, desired, memory, seen)
-    yield from _wait_for_a_node(waiting, desired.blueprint.spec.scheduling_deadline_seconds, seen.now)
+    for cell in (cell for cell in waiting if cell.unplaced[0].record.avoided):
+        yield Deadline(due := _unschedulable_since(cell) + GRACE_SECONDS)
+        yield from failing_nodes.give_in(cell.unplaced[0], memory) if seen.now >= due else ()
+    spare = desired.can_spare(cells)  # The `Scaling` condition reports these.
+    needed = [cell for cell in waiting if cell.first.group not in spare]
+    yield from _wait_for_a_node(needed, desired.blueprint.spec.scheduling_deadline_seconds, seen.now)
 
 
 def _look_at_the_nodes(
@@ -101,7 +106,7 @@ def _move_or_report(
     yield from (Deadline(seconds(entry.until)) for entry in quarantine)
     resolver = ConflictResolver(capacity, memory, seen)
     for cell in waiting:
-        if may_move and _avoids_a_node_needlessly(cell, quarantine):
+        if may_move and _avoids_a_node_needlessly(cell, quarantine, memory):
             yield from retries.move(cell, memory, seen.now)
             continue
         group, first = desired.groups[cell.first.group], cell.unplaced[0]
@@ -114,9 +119,10 @@ def _move_or_report(
             yield problem
 
 
-def _avoids_a_node_needlessly(cell: Cell, quarantine: Sequence[Quarantine]) -> bool:
-    """Whether a port's quarantine has ended since the pod was made."""
-    return any(set(worker.record.avoided) - set(avoided(quarantine, worker.host_ports)) for worker in cell.unplaced)
+def _avoids_a_node_needlessly(cell: Cell, quarantine: Sequence[Quarantine], memory: Memory) -> bool:
+    """Whether a port's quarantine, or the avoidance of a node, has ended since the pod was made."""
+    failing = failing_nodes.avoided_by(cell.first.group, memory)
+    return any(set(w.record.avoided) - {*avoided(quarantine, w.host_ports), *failing} for w in cell.unplaced)
 
 
 def _move_to_blocks(cell: Cell, starts: Mapping[str, int], memory: Memory, now: float) -> Iterator[Output]:

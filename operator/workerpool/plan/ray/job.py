@@ -1,7 +1,7 @@
 """The Ray job. An attempt is stored in status before it is submitted, and under a name that Ray takes only once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from workerpool.api import names
@@ -13,6 +13,7 @@ from workerpool.plan.lifecycle.retries import backoff
 from workerpool.plan.memory import Memory
 from workerpool.plan.observed.cells import Cells, find
 from workerpool.plan.observed.snapshot import Problem, Snapshot, Worker
+from workerpool.plan.ray.stale_weights import StaleWeights
 from workerpool.plan.requests import FollowJob, JobReport, Submission
 from workerpool.plan.result import Deadline, Output
 from workerpool.specs import placeholders, ray
@@ -35,13 +36,15 @@ class Head:
     @property
     def run(self) -> str:
         """A head that restarts forgets its jobs, so each run of its container is another head."""
-        return f"{self.pod.uid}/{self.pod.restarts}"
+        return self.pod.incarnation
 
     def request(self, status: JobStatus, *, stop: bool = False, submission: Submission | None = None) -> FollowJob:
         return FollowJob(self.pod.url("dashboard") or "", self.token, status.submission_id or "", stop, submission)
 
 
-def advance(blueprint: Blueprint, cells: Cells, settled: bool, memory: Memory, seen: Snapshot) -> Step:
+def advance(
+    blueprint: Blueprint, cells: Cells, settled: bool, stale: StaleWeights, memory: Memory, seen: Snapshot
+) -> Step:
     """`settled` means that every group is ready and no rollout is under way."""
     job, status, head = blueprint.job, memory.job, _head(blueprint, cells)
     if not job:
@@ -62,8 +65,12 @@ def advance(blueprint: Blueprint, cells: Cells, settled: bool, memory: Memory, s
     else:
         stored = seen.stored.job
         due = status.state == "Submitting" and stored and stored.submission_id == status.submission_id
-        request = head.request(status, submission=_submission(job, blueprint, cells, memory) if due else None)
-        step = _apply_report(job, status, seen.report(request), seen.now)
+        submission = _submission(job, blueprint, cells, memory) if due else None
+        request = head.request(status, stop=bool(stale.fails_attempt), submission=submission)
+        report = seen.report(request)
+        if report and report.state == "failed" and stale.fails_attempt:
+            report = replace(report, message=f"it was stopped because {stale.fails_attempt}")
+        step = _apply_report(job, _with(status, trained=stale.trained or None), report, seen.now)
         step = Step(step.status, [request, *step.outputs])
 
     if step.status and step.status.state == "Failed":
@@ -110,7 +117,7 @@ def _begin_attempt(head: Head | None, status: JobStatus, seen: Snapshot) -> Step
         return stopping
     attempt, run = status.attempt + 1, names.digest([seen.pool.uid, status.run_id, seen.pool_generation], 6)
     name = f"{names.label(seen.pool.name)}-{run}-{attempt}"
-    times = {"start_time": timestamp(seen.now), "end_time": None}
+    times = {"start_time": timestamp(seen.now), "end_time": None, "trained": None}
     return Step(
         _with(status, state="Submitting", attempt=attempt, submission_id=name, head=head.run, message="", **times)
     )

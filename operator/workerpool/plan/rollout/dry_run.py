@@ -26,7 +26,8 @@ def check_new_revisions(desired: Desired, cells: Cells, seen: Snapshot) -> tuple
         replaces_generation = group.policy.rolls_with_model and any(
             model == group.model and generation != group.generation for model, generation in running
         )
-        if not group.cells or not (replaces_cells or replaces_generation):
+        unresolved = group.weights and group.weights.unresolved
+        if not group.cells or unresolved or not (replaces_cells or replaces_generation):
             continue
         if problem := blocks.too_wide(group, seen.cluster.port_ranges):
             outputs.append(problem)

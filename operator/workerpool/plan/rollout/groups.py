@@ -27,7 +27,7 @@ class Situation:
     cells: Cells
     routing: Routing
     memory: Memory
-    unproven: Collection[str]  # groups whose new revision the API server has not yet accepted in a dry run
+    unproven: Collection[str]  # groups whose new revision waits for a dry run, or for its weights
     seen: Snapshot
 
 
@@ -58,7 +58,9 @@ def roll_group(
     # A cell's position is its index, unless cells are interchangeable, when the best of them come first.
     hold, urls = hold or is_held(group, at), tuple(upstream.url for upstream in upstreams)
     states = {
-        cell: _state(group, cell, (hold or cell.is_current(group)) and cell.first.record.upstreams == urls, at)
+        cell: _state(
+            group, cell, _passes_for_current(group, cell, hold, at) and cell.first.record.upstreams == urls, at
+        )
         for cell in cells
     }
     if group.policy.is_router and not expects_requests(group.model, at.desired):
@@ -66,7 +68,8 @@ def roll_group(
         states = {cell: CellState(state.current, broken=True) for cell, state in states.items()}
     by_index = not group.policy.interchangeable or (group.fixed_ports and not group.generation)
     ranked = cells if by_index else sorted(cells, key=lambda cell: (not states[cell].current, not cell.ready))
-    positions = {cell.first.cell if by_index else rank: cell for rank, cell in enumerate(ranked)}
+    places = _places(group)
+    positions = {_position(cell.first.cell, places) if by_index else rank: cell for rank, cell in enumerate(ranked)}
 
     limits = Budget(group.cells, group.max_surge, group.max_unavailable, max_updated or group.cells)
     step = budget.roll({position: states[cell] for position, cell in positions.items()}, limits)
@@ -80,12 +83,14 @@ def roll_group(
     taken = {*taken, *at.cells.get(group.name, ())}
     indexes = [c.first.cell for c in cells if not c.whole and c.is_current(group) and c.key not in retired]
     if by_index:
-        indexes += [index for index in step.create if index not in taken]
+        indexes += [places[position] for position in step.create if places[position] not in taken]
     else:  # A cell that failed is waited for, so that its successor gets its index and with it its backoff.
         failed = sum(bool(retries.given_up(cell, at.memory)) for cell in existing)
         indexes += islice((index for index in count() if index not in taken), max(0, len(step.create) - failed))
 
     outputs = list[Output](_deadlines(group, cells, at.seen.now))
+    if group.weights and (group.weights.unresolved or not at.seen.cluster.downloader.image):
+        return Rollout((), retired, outputs)
     if indexes and (awaited := _unmet_dependencies(group, at)):
         return Rollout((), retired, [*outputs, Waiting(f"{group.name} waits for {', '.join(awaited)}")])
     return Rollout([MissingCell(group, index, upstreams) for index in indexes], retired, outputs)
@@ -98,7 +103,8 @@ def is_held(group: WorkerSpec, at: Situation) -> bool:
 
 def is_available(group: WorkerSpec, cell: Cell, at: Situation) -> bool:
     """Whether a cell has been ready for `minReadySeconds`, and is not known to be missing from a router."""
-    return cell.ready and at.seen.now >= _ready_long_enough(group, cell) and not at.routing.is_missing(cell)
+    routable = cell.ready and not cell.withheld
+    return routable and at.seen.now >= _ready_long_enough(group, cell) and not at.routing.is_missing(cell)
 
 
 def is_stuck(cell: Cell, now: float) -> bool:
@@ -109,6 +115,26 @@ def is_stuck(cell: Cell, now: float) -> bool:
 def expects_requests(model: str, desired: Desired) -> bool:
     """Whether the model is meant to have the engines that a request needs."""
     return can_serve(group.role for group in desired.engines(model) if group.cells)
+
+
+def _places(group: WorkerSpec) -> Sequence[int]:
+    """The index at each position. An autoscaled group's have gaps, and its surge cells come after its `max`."""
+    if group.chosen_indexes is None:
+        return range(group.cells + group.max_surge)
+    beyond = (index for index in count(group.most_cells) if index not in group.indexes)
+    return [*group.indexes, *islice(beyond, group.max_surge)]
+
+
+def _position(index: int, places: Sequence[int]) -> int:
+    return places.index(index) if index in places else len(places) + index
+
+
+def _passes_for_current(group: WorkerSpec, cell: Cell, hold: bool, at: Situation) -> bool:
+    """`OnDelete` does not hold back a restart that someone has asked for."""
+    asked = (
+        cell.first.restart_asked and group.settings.group.rollout.type == "OnDelete" and group.name not in at.unproven
+    )
+    return cell.is_current(group) or (hold and not asked)
 
 
 def _is_paused(group: WorkerSpec, states: Mapping[Cell, CellState], at: Situation) -> bool:
@@ -157,5 +183,6 @@ def _unmet_dependencies(group: WorkerSpec, at: Situation) -> list[str]:
     return [
         name
         for name in group.settings.group.depends_on
-        if sum(cell.ready for cell in staying(at.cells, name)) < at.desired.groups[name].cells
+        if name in at.desired.groups  # The stable revision of a canary may name one that has left the spec.
+        if sum(cell.ready for cell in staying(at.cells, name)) < at.desired.fewest(at.desired.groups[name])
     ]

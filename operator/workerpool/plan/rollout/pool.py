@@ -7,10 +7,21 @@ from workerpool.plan.rollout import dry_run, generations, groups
 from workerpool.plan.rollout.groups import Rollout, Situation
 from workerpool.plan.serving.routing import Routing
 from workerpool.plan.sizing import Desired
+from workerpool.plan.weights import downloads
 
 
 def roll_pool(desired: Desired, cells: Cells, routing: Routing, memory: Memory, seen: Snapshot) -> Rollout:
     unproven, dry_runs = dry_run.check_new_revisions(desired, cells, seen)
+    for group in (group for group in desired.groups.values() if group.weights):
+        old = (
+            cell
+            for cell in staying(cells, group.name)
+            if cell.first.cell in group.indexes and not cell.is_current(group)
+        )
+        fetched, outputs = downloads.prefetch(
+            desired.blueprint, group, old if group.settings.group.rollout.type == "Rolling" else (), seen
+        )
+        unproven, dry_runs = unproven if fetched else unproven | {group.name}, [*dry_runs, *outputs]
     situation = Situation(desired, cells, routing, memory, unproven, seen)
     # The engines and routers of a model that stays are left to generations.py, whatever has become of their groups.
     removed = (cell for name in cells if name not in desired.groups for cell in staying(cells, name))

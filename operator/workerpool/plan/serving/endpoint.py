@@ -3,11 +3,12 @@
 Kubernetes runs and rolls the replicas, so this step creates and deletes no pod.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from workerpool.api import names
 from workerpool.api.endpoint import EndpointSpec
+from workerpool.api.endpoint_table import CanaryRoute
 from workerpool.api.schema import Json
 from workerpool.api.status import Endpoint
 from workerpool.manifests import endpoint as manifests
@@ -17,6 +18,7 @@ from workerpool.plan.observed.snapshot import Owned, Problem, Snapshot
 from workerpool.plan.requests import EndpointState, SyncEndpoint
 from workerpool.plan.result import Output
 from workerpool.plan.serving import unreachable
+from workerpool.plan.serving.table import routing_table
 from workerpool.plan.sizing import Desired
 
 WAYS_IN = ("Ingress", "HTTPRoute")
@@ -32,13 +34,17 @@ class EndpointPlan:
     outputs: Sequence[Output] = ()
     unavailable: str = ""  # why it cannot answer, if it cannot
     pending: str = ""  # what it is still doing to match the spec, if anything
+    table_is_served: bool = False  # every replica is known to have this pass's table
 
 
-def plan_endpoint(desired: Desired, memory: Memory, seen: Snapshot) -> EndpointPlan:
+def plan_endpoint(
+    desired: Desired, canaries: Mapping[str, CanaryRoute], memory: Memory, seen: Snapshot
+) -> EndpointPlan:
     blueprint = desired.blueprint
     if not (spec := blueprint.spec.endpoint):
         return EndpointPlan()
-    table, wanted = manifests.table(blueprint, spec, seen.pool_generation), 0 if desired.stopped else spec.replicas
+    state, wanted = seen.report(SyncEndpoint()), 0 if desired.stopped else spec.replicas
+    table = routing_table(desired, spec, canaries, memory, state.newest_version if state else 0, seen)
     # Without an image, the API server refuses the Deployment, and one that exists stays as it is.
     by_kind = manifests.objects(blueprint.pool, spec, table, seen.cluster.endpoint_image or "", wanted)
     deployment, found = by_kind["Deployment"], _deployment(seen)
@@ -57,8 +63,6 @@ def plan_endpoint(desired: Desired, memory: Memory, seen: Snapshot) -> EndpointP
     if not wanted:
         return EndpointPlan(objects, frozen, entry)
 
-    request = SyncEndpoint(table, status)
-    state = seen.report(request)
     unavailable = _why_unavailable(spec, ready, missing, state, memory)
     if not up_to_date:
         pending = f"{'updating' if found else 'creating'} the endpoint"
@@ -70,8 +74,13 @@ def plan_endpoint(desired: Desired, memory: Memory, seen: Snapshot) -> EndpointP
         pending = "sending the routing table to the endpoint"
     else:
         pending = unavailable
-    outputs = [request, *_deployment_problems(deployment, status), *_replica_problems(spec, state, seen.now)]
-    return EndpointPlan(objects, frozen, entry, outputs, unavailable, pending)
+    outputs = [
+        SyncEndpoint(table, status),
+        *_deployment_problems(deployment, status),
+        *_replica_problems(spec, state, seen.now),
+    ]
+    served = bool(state and state.table_version == table.version and not state.failure)
+    return EndpointPlan(objects, frozen, entry, outputs, unavailable, pending, served)
 
 
 def is_down(seen: Snapshot) -> bool:

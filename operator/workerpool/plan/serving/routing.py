@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from workerpool.api.record import STATIC
 from workerpool.plan.observed.cells import Cell, Cells, every
@@ -19,14 +18,14 @@ CLOSING_SECONDS = PRE_STOP_SECONDS + 2  # a router that was deleted this long ag
 Generation = tuple[str, str]  # a model's name and the value of its pods' `generation` label
 
 
-def out_of_routing(engine: Cell) -> Literal["NotReady", "Draining"] | None:
+def out_of_routing(engine: Cell) -> str | None:
     """Why an engine must get no new request, if it must not. Every router's list of engines follows from this.
 
     A model without a router is reached through its Service, which follows readiness and the `serving` label instead.
     """
     if not engine.ready:
         return "NotReady"
-    return "Draining" if engine.draining_since else None
+    return engine.withheld or ("Draining" if engine.draining_since else None)
 
 
 def can_serve(roles: Iterable[str]) -> bool:
@@ -98,7 +97,8 @@ class Routing:
         """
         listed = {url for router in self.routers.get((model, generation), ()) for url in router.pod.record.upstreams}
         engines = (c for c in self.engines.get((model, generation), ()) if not c.leaving and not c.draining_since)
-        return tuple(upstream(cell) for cell in engines if not out_of_routing(cell) or upstream(cell).url in listed)
+        allowed = (cell for cell in engines if not (cell.ready and cell.withheld))
+        return tuple(upstream(cell) for cell in allowed if cell.ready or upstream(cell).url in listed)
 
     def _routers_of(self, engine: Cell) -> Sequence[Router]:
         first = engine.first

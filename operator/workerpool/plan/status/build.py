@@ -10,6 +10,7 @@ from workerpool.plan.memory import Memory, status_fields
 from workerpool.plan.observed.cells import Cell, Cells, staying
 from workerpool.plan.observed.snapshot import Snapshot
 from workerpool.plan.sizing import Desired
+from workerpool.plan.status.progress import wanted_cells
 from workerpool.ports import ranges
 
 
@@ -30,7 +31,7 @@ def full_status(
         seen,
         replicas=_replicas(desired, cells),
         selector=_selector(desired),
-        workers=f"{ready}/{sum(group.cells * group.cell_size for group in desired.groups.values())}",
+        workers=f"{ready}/{sum(wanted_cells(group, desired) * group.cell_size for group in desired.groups.values())}",
         groups=[_group_status(name, cells.get(name, {}).values(), desired, memory) for name in group_names],
         endpoints=[*([endpoint] if endpoint else []), *service.endpoints(blueprint)],
     )
@@ -69,12 +70,14 @@ def _group_status(name: str, cells: Collection[Cell], desired: Desired, memory: 
         updated_replicas=sum(cell.is_current(group) for cell in cells if not cell.leaving) if group else 0,
         started=(name in memory.started and not desired.stopped) or bool(group and cells),
         last_failure=memory.failures.get(name),
+        change=memory.changes.get(name),
     )
 
 
 def _cells_per_replica(desired: Desired) -> dict[str, int]:
     """The groups that `spec.replicas` multiplies, engines first, each with its own `replicas`."""
-    scaled = (group for group in desired.blueprint.groups.values() if group.scales_with_pool)
+    own_groups = (group for group in desired.blueprint.groups.values() if group.model not in desired.blueprint.canaries)
+    scaled = (group for group in own_groups if group.scales_with_pool)
     return {group.name: own for group in scaled if (own := getattr(group.settings.group, "replicas", 1))}
 
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from workerpool.api.status import Condition, Unreachable, timestamp
-from workerpool.plan.memory import Memory
+from workerpool.plan.memory import Memory, served_model
 from workerpool.plan.observed.cells import Cells
 from workerpool.plan.observed.snapshot import Problem, Snapshot
-from workerpool.plan.result import Output, Waiting, problems_in
+from workerpool.plan.result import Output, Pending, Waiting, problems_in
 from workerpool.plan.serving.endpoint import EndpointPlan, is_down
 from workerpool.plan.status.progress import Progress
+from workerpool.plan.status.scaling import scaling_verdict
 
 MAX_MESSAGE = 4000
 ENDPOINT = "spec/endpoint"  # its entry in `status.served`, which no group's name can equal
@@ -30,17 +31,27 @@ def derive(
     outage = ready.message if ready.reason == "Outage" else ""
     unreachable = [f"pod {o.worker} {o.message}" for o in outputs if isinstance(o, Unreachable)]
     reconciling = _reconciling(progress, endpoint, outage, [o.message for o in outputs if isinstance(o, Waiting)])
+    if pending := [output for output in outputs if isinstance(output, Pending)]:
+        messages = dict.fromkeys([*(each.message for each in pending[:3]), *reconciling.message.split("; ")])
+        # Before a pool first serves, and during an outage, that it is starting is the larger fact.
+        reason = pending[0].reason if ready.holds or not reconciling.holds else reconciling.reason
+        reconciling = Verdict(True, reason, "; ".join(filter(None, messages)))
     if unreachable:
         reconciling = Verdict(True, "Unreachable", "; ".join(filter(None, [*unreachable[:3], reconciling.message])))
     elif not reconciling.holds and ready.reason == "Starting":
         reconciling = Verdict(True, "Registering", ready.message)
-    up = {name for name, count in progress.ready.items() if count} | set(map(_model, progress.answering))
-    down = {*progress.short, *map(_model, progress.unanswered)}
+    up = {name for name, count in progress.ready.items() if count} | set(map(served_model, progress.answering))
+    up -= {
+        group.name for group in progress.desired.groups.values() if group.model in progress.desired.blueprint.canaries
+    }
+    up -= {name for name in progress.desired.elastic if not progress.desired.fewest(progress.desired.groups[name])}
+    down = {*progress.short, *map(served_model, progress.unanswered)}
     if endpoint.status:
         (down if endpoint.unavailable else up).add(ENDPOINT)
     served = frozenset(up) if ready.holds else memory.served & (up | down)
     memory = replace(memory, was_complete=ready.holds, served=served)
-    return _conditions(ready, reconciling, problems_in(outputs), seen), memory
+    scaling = scaling_verdict(progress)
+    return _conditions(ready, reconciling, problems_in(outputs), seen, scaling and Verdict(*scaling)), memory
 
 
 def derive_without_a_spec(
@@ -59,19 +70,16 @@ def _ready(progress: Progress, endpoint: EndpointPlan, memory: Memory) -> Verdic
         return Verdict(False, stopped, "no pod is meant to run")
     if down := [name for name in progress.short if name in memory.served and not progress.ready[name]]:
         return Verdict(False, "Outage", f"outage: no cell of {', '.join(down)} is ready")
-    if down := [model for model in progress.unanswered if _model(model) in memory.served]:
+    if down := [model for model in progress.unanswered if served_model(model) in memory.served]:
         return Verdict(False, "Outage", f"outage: no engine can be given a request for model {', '.join(down)}")
     if endpoint.unavailable and ENDPOINT in memory.served:
         return Verdict(False, "Outage", f"outage: {endpoint.unavailable}")
-    still_serving = memory.was_complete and any(progress.ready.values())
+    still_serving = memory.was_complete and (progress.answering or any(progress.ready.values()))
     if not (progress.unanswered or endpoint.unavailable) and (still_serving or progress.complete):
+        if progress.desired.models and not progress.answering:
+            return Verdict(True, "ScaledToZero", "no model has the engines to answer a request, as the spec asks")
         return Verdict(True, "Serving")
     return Verdict(False, "Starting", _shortfall(progress) or endpoint.unavailable or "the routers are being filled")
-
-
-def _model(name: str) -> str:
-    """A model's entry in `status.served`, which no group's name can equal."""
-    return f"model/{name}"
 
 
 def _reconciling(progress: Progress, endpoint: EndpointPlan, outage: str, waits: Sequence[str]) -> Verdict:
@@ -96,12 +104,16 @@ def _shortfall(progress: Progress) -> str:
     )
 
 
-def _conditions(ready: Verdict, reconciling: Verdict, problems: Sequence[Problem], seen: Snapshot) -> list[Condition]:
+def _conditions(
+    ready: Verdict, reconciling: Verdict, problems: Sequence[Problem], seen: Snapshot, scaling: Verdict | None = None
+) -> list[Condition]:
     """The last conditions are consulted only to keep the report steady: its times, and which problem it names."""
     stalled = Verdict(False, "NotStalled")
     if problems:
         named = seen.status.condition("Stalled")
-        lasting = (p for p in problems if p.reason == "InvalidSpec" or (named and p.message == named.message))
+        lasting = (
+            p for p in problems if p.reason in ("InvalidSpec", "RolledBack") or (named and p.message == named.message)
+        )
         problem = next(lasting, problems[0])
         stalled = Verdict(True, problem.reason, problem.message[:MAX_MESSAGE])
         reconciling = stalled._replace(holds=False)  # kstatus reads the two as opposites
@@ -115,5 +127,11 @@ def _conditions(ready: Verdict, reconciling: Verdict, problems: Sequence[Problem
             last_transition_time=since.get((kind, verdict.holds)) or timestamp(seen.now),
             observed_generation=seen.pool_generation,
         )
-        for kind, verdict in {"Ready": ready, "Reconciling": reconciling, "Stalled": stalled}.items()
+        for kind, verdict in {
+            "Ready": ready,
+            "Reconciling": reconciling,
+            "Stalled": stalled,
+            "Scaling": scaling,
+        }.items()
+        if verdict is not None
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from workerpool.plan.memory import Memory
 from workerpool.plan.observed.cells import Cell, CellKey, Cells, every
 from workerpool.plan.rollout.groups import expects_requests
 from workerpool.plan.serving.routing import Routing, can_serve, out_of_routing
@@ -21,6 +22,7 @@ class Progress:
     routing_known: bool  # every router in service has said which engines it holds
     answering: Sequence[str]  # models that can answer a request
     unanswered: Sequence[str]  # models that are meant to and cannot
+    changing: Collection[str]  # groups that do not have exactly their cells, those that the autoscaler moves included
 
     @property
     def complete(self) -> bool:
@@ -31,25 +33,60 @@ class Progress:
         return self.complete and not (self.desired.stopped or self.rolling)
 
 
-def measure_progress(desired: Desired, cells: Cells, retired: Collection[CellKey], routing: Routing) -> Progress:
+def measure_progress(
+    desired: Desired, cells: Cells, retired: Collection[CellKey], routing: Routing, memory: Memory
+) -> Progress:
     groups = [(name, group, cells.get(name, {}).values()) for name, group in desired.groups.items()]
-    short = [name for name, group, its in groups if _is_short(group, its, desired)]
     going = (cell.first.group for cell in every(cells) if cell.leaving or cell.key in retired)
     removed = (name for name in cells if name not in desired.groups)
     surplus = (n for n, group, its in groups if sum(c.first.generation == group.generation for c in its) > group.cells)
-    ready = {name: sum(cell.ready for cell in its) for name, _, its in groups}
-    models = {m: _can_answer(m, desired, cells, routing) for m in desired.models if expects_requests(m, desired)}
+    shrinking = list(dict.fromkeys([*going, *removed, *surplus]))
+    lacking = [name for name, group, its in groups if _ready_in_place(group, its) < wanted_cells(group, desired)]
+
+    # What the autoscaler does shows only in the `Scaling` condition, unless the group is also being rolled out.
+    quiet = _moved_by_the_autoscaler(desired) - {
+        name for name, change in memory.changes.items() if change == "RollingOut"
+    }
+    may_sleep = [m for m in desired.models if _may_sleep(m, desired)]
+    short = [
+        name
+        for name, group, its in groups
+        if name in lacking and _is_short(group, its, name in quiet, may_sleep, desired)
+    ]
+    meant_to_answer = (
+        m for m in desired.models if expects_requests(m, desired) and m not in desired.blueprint.canaries
+    )
+    models = {m: _can_answer(m, desired, cells, routing) for m in meant_to_answer if m not in may_sleep}
     return Progress(
         desired=desired,
-        ready=ready,
+        ready={name: sum(cell.ready for cell in its) for name, _, its in groups},
         short=short,
         rolling=[name for name, group, its in groups if _is_rolling(group, its)],
-        shrinking=list(dict.fromkeys([*going, *removed, *surplus])),
-        registering=not short and any(routing.is_missing(cell) for cell in every(cells) if cell.serving),
+        shrinking=[name for name in shrinking if name not in quiet],
+        registering=not short
+        and any(routing.is_missing(c) for c in every(cells) if c.serving and c.first.group not in quiet),
         routing_known=all(map(routing.is_known, models)),
-        answering=[model for model, answers in models.items() if answers],
+        answering=[*(model for model, answers in models.items() if answers), *may_sleep],
         unanswered=[model for model, answers in models.items() if not answers],
+        changing={*lacking, *shrinking},
     )
+
+
+def wanted_cells(group: WorkerSpec, desired: Desired) -> int:
+    """A router is ready only once it has engines, so without them none is expected to be."""
+    return 0 if group.policy.is_router and not expects_requests(group.model, desired) else group.cells
+
+
+def _may_sleep(model: str, desired: Desired) -> bool:
+    """Whether the model counts as answering with no engine, because the endpoint holds a request while it wakes."""
+    engines = desired.engines(model)
+    elastic = any(group.name in desired.elastic for group in engines)
+    return elastic and not can_serve(group.role for group in engines if desired.fewest(group))
+
+
+def _moved_by_the_autoscaler(desired: Desired) -> set[str]:
+    models = {desired.groups[name].model for name in desired.elastic}
+    return {*desired.elastic, *(routers.name for model in models if (routers := desired.routers(model)))}
 
 
 def _can_answer(model: str, desired: Desired, cells: Cells, routing: Routing) -> bool:
@@ -64,15 +101,23 @@ def _can_answer(model: str, desired: Desired, cells: Cells, routing: Routing) ->
     )
 
 
-def _is_short(group: WorkerSpec, cells: Collection[Cell], desired: Desired) -> bool:
-    if group.policy.is_router and not expects_requests(group.model, desired):
-        return False  # A router is ready only once it has engines, so without them none is expected to be.
-    counted = (cell for cell in cells if group.policy.interchangeable or cell.first.cell < group.cells)
-    return sum(cell.ready for cell in counted) < group.cells
+def _ready_in_place(group: WorkerSpec, cells: Collection[Cell]) -> int:
+    indexes = group.indexes
+    return sum(cell.ready for cell in cells if group.policy.interchangeable or cell.first.cell in indexes)
+
+
+def _is_short(
+    group: WorkerSpec, cells: Collection[Cell], quiet: bool, may_sleep: Collection[str], desired: Desired
+) -> bool:
+    """For a group that lacks a ready cell: whether the pool has to wait for that."""
+    if group.policy.is_router:
+        return not (quiet and group.model in may_sleep)
+    placed = group.cells - sum(bool(cell.unplaced) for cell in cells)
+    return _ready_in_place(group, cells) < max(desired.fewest(group), 0 if quiet else placed)
 
 
 def _is_rolling(group: WorkerSpec, cells: Collection[Cell]) -> bool:
     """An older generation's routers are not waiting to be replaced: they last as long as its engines."""
     outdated = (cell.first for cell in cells if not cell.is_current(group))
     waiting = (first for first in outdated if not group.policy.is_router or first.generation == group.generation)
-    return group.settings.group.rollout.type == "Rolling" and any(waiting)
+    return any(first.restart_asked or group.settings.group.rollout.type == "Rolling" for first in waiting)

@@ -1,0 +1,107 @@
+"""Finds the engines that have work and make no progress, and asks one for a token."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from workerpool.api import names
+from workerpool.controller.clients.calls import CallFailed
+from workerpool.controller.clients.engines import EngineClient, SchedulerSilent
+from workerpool.controller.kube.client import ApiError
+from workerpool.controller.observers.base import Observer, PoolAccess
+from workerpool.plan.observed.snapshot import Unknown, Worker
+from workerpool.plan.requests import ProbeEngine, ProbeResult, WatchProgress
+
+USUAL_PAUSE_SECONDS, STALLED_PAUSE_SECONDS = 8, 2
+CONCURRENT_READINGS = 64
+LOG_LINES = 20
+
+
+@dataclass(frozen=True)
+class Reading:
+    has_work: bool
+    progress: tuple[float, ...] | None  # none from a scheduler that does not answer
+
+
+async def _read(engine: EngineClient) -> Reading:
+    try:
+        load = await engine.load()
+    except SchedulerSilent:
+        return Reading(True, None)
+    return Reading(load.pending > 0, load.progress)
+
+
+class ProgressWatch(Observer):
+    prompt = False
+
+    def __init__(self, access: PoolAccess) -> None:
+        super().__init__(access)
+        self._still: dict[str, tuple[Reading, float]] = {}  # by incarnation: a reading with work, and since when
+        self._turn = asyncio.Semaphore(CONCURRENT_READINGS)
+        self._begun = False
+
+    async def run(self, request: WatchProgress) -> Mapping[str, bool | None] | None:
+        """Reports nothing while all is well, so that a busy pool is not planned again for each reading."""
+        # The first round is left out: it would fall among the starts of the group's other cells.
+        leaders, self._begun = request.leaders if self._begun else (), True
+        self._still = {key: self._still[key] for leader in leaders if (key := leader.incarnation) in self._still}
+        stalled: dict[str, bool | None] = {}
+        await asyncio.gather(*(self._check(leader, request, stalled) for leader in leaders))
+        waiting = any(time.monotonic() - since > request.seconds / 2 for _, since in self._still.values())
+        self.pause = min(STALLED_PAUSE_SECONDS if waiting else USUAL_PAUSE_SECONDS, request.seconds / 4)
+        return stalled or None
+
+    async def _check(self, leader: Worker, request: WatchProgress, stalled: dict[str, bool | None]) -> None:
+        key = leader.incarnation
+        try:
+            async with self._turn:
+                asked, reading = time.monotonic(), await _read(self.access.metrics_of(leader, request.api))
+            last, since = self._still.pop(key, (reading, asked))
+            since = since if last.progress == reading.progress else asked
+            overdue = time.monotonic() - since >= request.seconds
+            if overdue and last.has_work:
+                stalled[key] = await (await self.access.engine(leader, request.api)).is_paused()
+            if stalled.get(key):  # When it is resumed, it gets its whole time again.
+                return
+            if reading.has_work:
+                self._still[key] = reading, since
+        except CallFailed:  # What it did meanwhile will show in its counters.
+            pass
+
+
+class Probe(Observer):
+    pause, prompt = 5, False
+
+    async def run(self, request: ProbeEngine) -> ProbeResult | Unknown:
+        engine = await self.access.engine(request.leader, request.api)
+        try:
+            before = await _read(engine)
+            try:
+                await engine.generate_one_token(request.leader.record.served_name or "", request.seconds)
+            except CallFailed as failure:
+                # An engine that refuses the request, as for a key, has shown nothing about its scheduler.
+                if failure.cause == "unreachable" or failure.status >= 500:
+                    return await self._after_failure(engine, before, request)
+            return ProbeResult(hung=False)
+        except CallFailed as failure:
+            return failure.as_unknown("when checked for a hang")
+
+    async def _after_failure(self, engine: EngineClient, before: Reading, request: ProbeEngine) -> ProbeResult:
+        moved, paused = (await _read(engine)).progress != before.progress, await engine.is_paused()
+        if moved or paused or (paused is None and request.under_job):
+            return ProbeResult(hung=False)
+        return ProbeResult(hung=True, log_end=await self._log_end(request.leader))
+
+    async def _log_end(self, leader: Worker) -> str:
+        """The operator's own questions are left out, or they would be all that there is."""
+        chunks, query = [], {"container": names.MAIN_CONTAINER, "tailLines": "500", "limitBytes": str(1 << 20)}
+        with contextlib.suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(5):
+                log = self.access.context.api.stream(
+                    "Pod", self.access.pool.namespace, f"{leader.name}/log", None, **query
+                )
+                chunks = [chunk async for chunk in log]
+        lines = b"".join(chunks).decode(errors="replace").splitlines()
+        return "\n".join([line for line in lines if '"GET /' not in line][-LOG_LINES:])

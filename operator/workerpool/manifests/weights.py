@@ -1,0 +1,184 @@
+"""The `weights` container: beside a worker, or in a pod of its own that resolves a path or prepares a node."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from workerpool.api import downloads, names
+from workerpool.api.record import Record
+from workerpool.api.schema import Json
+from workerpool.manifests.metadata import metadata
+from workerpool.specs import template, weights
+from workerpool.specs.blueprint import Blueprint
+from workerpool.specs.worker import CachedWeights, WorkerSpec, http_probe, verbatim
+
+DEFAULT_DIRECTORY, DEFAULT_SIZE = "/var/lib/workerpool", "500Gi"
+OWN_POD_PORT = 8000
+CACHE, SCRATCH = "weights-cache", "weights-scratch"
+# The variables of an engine that also say how to download: mirrors, proxies, certificates and credentials.
+DOWNLOAD_VARIABLE = re.compile(r"(HF|AWS|WORKERPOOL_WEIGHTS)_.*|(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)")
+LOCAL_ONLY = ("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE")  # These describe the engine's own container.
+# What a pod that only downloads takes from the group's templates.
+INHERITED = (
+    *("nodeSelector", "tolerations", "imagePullSecrets", "serviceAccountName", "automountServiceAccountToken"),
+    *("securityContext", "hostAliases", "dnsConfig", "priorityClassName"),
+)
+UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+
+
+@dataclass(frozen=True)
+class Downloader:
+    """What the operator was told about downloads."""
+
+    image: str = ""
+    directory: str = DEFAULT_DIRECTORY
+    max_bytes: int | None = None
+
+
+def pod_patch(blueprint: Blueprint, group: WorkerSpec, downloader: Downloader, port: int) -> Json:
+    """What a worker's pod gains. The sidecar stays, so that what the worker uses is not evicted."""
+    cached = group.weights
+    assert cached
+    sidecar = _container(blueprint, group, downloader, port) | {
+        "restartPolicy": "Always",
+        "startupProbe": http_probe(port, downloads.READY_PATH, period=1, failures=7 * 86400),
+    }
+    mounts: list[Json] = []
+
+    def mount(path: str, *folders: str, writable: bool = False) -> None:
+        inside = "/".join((blueprint.pool.namespace, *folders))
+        mounts.append({"name": CACHE, "mountPath": path, "subPath": inside, "readOnly": not writable})
+
+    if cached.path:
+        mount(weights.MODEL_MOUNT, downloads.MODELS, cached.source.entry)
+    if cached.adapters:
+        mount(weights.ADAPTERS_MOUNT, downloads.ADAPTERS)
+    if cached.cache_variables:
+        mount(weights.COMPILED_MOUNT, downloads.COMPILED, _compiled_key(blueprint, group), writable=True)
+    env = [
+        {"name": name, "value": f"{weights.COMPILED_MOUNT}/{folder}"}
+        for name, folder in cached.cache_variables.items()
+        if name not in group.settings.variable_names
+    ]
+    main = {"name": names.MAIN_CONTAINER, "volumeMounts": mounts, "env": env}
+    return {"spec": {"initContainers": [sidecar], "containers": [main], "volumes": _volumes(cached, downloader)}}
+
+
+def download_pod_name(blueprint: Blueprint, group: WorkerSpec, node: str | None) -> str:
+    """Groups share a pod if it would do the same for them, and any edit that could change its outcome makes another."""
+    cached = group.weights
+    assert cached
+    purpose = [node, blueprint.image(group), cached.source.entry] if node else [cached.path, cached.refresh_id]
+    given = [cached.settings.given(), _variables(group), _inherited(group)]
+    return names.owned(
+        blueprint.pool, names.WEIGHTS, f"{'fetch' if node else 'resolve'}{names.digest([purpose, given])}"
+    )
+
+
+def download_pod(blueprint: Blueprint, group: WorkerSpec, downloader: Downloader, node: str | None) -> Json:
+    """With a node, it fetches the group's weights and image there. Without, it resolves the path. It takes no GPU."""
+    cached = group.weights
+    assert cached
+    container = _container(blueprint, group, downloader, OWN_POD_PORT, compiles=False)
+    spec: Json = {"restartPolicy": "Never", "enableServiceLinks": False, "terminationGracePeriodSeconds": 5}
+    if node:
+        # Starting a container is the only way to have the kubelet pull an image.
+        own = {
+            key: value
+            for key, value in group.settings.main_container.items()
+            if key in ("securityContext", "imagePullPolicy")
+        }
+        puller = {"name": names.MAIN_CONTAINER, "image": blueprint.image(group), "command": ["true"], **own}
+        containers = [container, puller | {"resources": container["resources"]}]
+        spec |= {"nodeName": node, "containers": containers, "volumes": _volumes(cached, downloader)}
+    else:
+        container["command"].append("--resolve-only")
+        spec |= {"containers": [container], "volumes": [{"name": name, "emptyDir": {}} for name in (CACHE, SCRATCH)]}
+    meta = metadata(blueprint.pool, download_pod_name(blueprint, group, node))
+    meta["labels"] |= {names.COMPONENT: names.WEIGHTS}
+    meta["annotations"] = {
+        names.RECORD: Record(ports={names.WEIGHTS: OWN_POD_PORT}).model_dump_json(exclude_defaults=True)
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": template.merge(spec, _inherited(group))}
+
+
+def preferring(spec: Json, nodes: Sequence[str]) -> Json:
+    """Has a pod prefer these nodes, besides what the user's affinities prefer."""
+    preferred = "preferredDuringSchedulingIgnoredDuringExecution"
+    terms = [
+        *spec.get("affinity", {}).get("nodeAffinity", {}).get(preferred, ()),
+        *(
+            {"weight": 100, "preference": {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [n]}]}}
+            for n in nodes
+        ),
+    ]
+    return template.merge(spec, {"affinity": {"nodeAffinity": {preferred: terms}}}) if nodes else spec
+
+
+def _container(
+    blueprint: Blueprint, group: WorkerSpec, downloader: Downloader, port: int, compiles: bool = True
+) -> Json:
+    cached = group.weights
+    assert cached
+    own, token = cached.settings, weights.token(blueprint.pool)
+    flags = {
+        "cache": "/cache",
+        "namespace": blueprint.pool.namespace,
+        "port": port,
+        "max-bytes": None if own.claim else downloader.max_bytes,
+        "path": verbatim(cached.path),
+        "files": cached.files if cached.path else None,
+        "revision": cached.revision,
+        "compiled": _compiled_key(blueprint, group) if compiles and cached.cache_variables else None,
+    }
+    # The kubelet makes the node's directory, and only root may write to it.
+    user = {} if own.claim else {"runAsUser": 0, "runAsNonRoot": False}
+    # A pod keeps its QoS class, and passes a quota, only if every container states what the worker states.
+    amounts = {"cpu": "1", "memory": "1Gi"}
+    resources = {
+        side: {name: amount for name, amount in amounts.items() if name in stated}
+        for side, stated in group.settings.resources.items()
+    }
+    token_variable = {"secretKeyRef": {"name": token.name, "key": token.key}}
+    return {
+        "name": names.WEIGHTS,
+        "image": downloader.image,
+        "command": ["python", "-m", "workerpool.weights", *(f"--{k}={value}" for k, value in flags.items() if value)],
+        "env": [*_variables(group), {"name": downloads.TOKEN_VARIABLE, "valueFrom": token_variable}],
+        **({"envFrom": [{"secretRef": {"name": own.secret}}]} if own.secret else {}),
+        "resources": resources,
+        "volumeMounts": [{"name": CACHE, "mountPath": "/cache"}, {"name": SCRATCH, "mountPath": "/tmp"}],
+        "securityContext": UNPRIVILEGED | {"readOnlyRootFilesystem": True} | user,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+
+
+def _variables(group: WorkerSpec) -> list[Json]:
+    given = (variable.given() for variable in group.settings.env)
+    return [each for each in given if DOWNLOAD_VARIABLE.fullmatch(each["name"]) and each["name"] not in LOCAL_ONLY]
+
+
+def _inherited(group: WorkerSpec) -> Json:
+    """What the templates say about a pod's place and identity, and about the `weights` container and its volumes."""
+    written = group.settings.template_spec
+    spec = {field: written[field] for field in INHERITED if field in written}
+    if affinity := written.get("affinity", {}).get("nodeAffinity"):
+        spec["affinity"] = {"nodeAffinity": affinity}
+    for container in written.get("initContainers", ()):
+        if container["name"] == names.WEIGHTS:
+            mounted = {mount.get("name") for mount in container.get("volumeMounts", ())}
+            volumes = [volume for volume in written.get("volumes", ()) if volume["name"] in mounted]
+            spec |= {"containers": [container], "volumes": volumes}
+    return spec
+
+
+def _volumes(cached: CachedWeights, downloader: Downloader) -> list[Json]:
+    claim = cached.settings.claim
+    on_node = {"hostPath": {"path": downloader.directory, "type": "DirectoryOrCreate"}}
+    cache = {"persistentVolumeClaim": {"claimName": claim}} if claim else on_node
+    return [{"name": CACHE, **cache}, {"name": SCRATCH, "emptyDir": {}}]
+
+
+def _compiled_key(blueprint: Blueprint, group: WorkerSpec) -> str:
+    """The engines tell models and settings apart within their caches. A new image starts a new one."""
+    return names.digest([blueprint.image(group), group.weights and group.weights.path], 32)

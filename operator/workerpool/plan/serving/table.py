@@ -1,0 +1,52 @@
+"""The endpoint's routing table: each model, its adapters, and the share that goes to its canary."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from workerpool.api import names
+from workerpool.api.endpoint import EndpointSpec
+from workerpool.api.endpoint_table import FILE_NAME, CanaryRoute, Route, Table
+from workerpool.manifests import endpoint as manifests
+from workerpool.plan.memory import Memory
+from workerpool.plan.observed.snapshot import Snapshot
+from workerpool.plan.serving.adapters import names_to_send
+from workerpool.plan.sizing import Desired
+
+
+def routing_table(
+    desired: Desired,
+    spec: EndpointSpec,
+    canaries: Mapping[str, CanaryRoute],
+    memory: Memory,
+    newest: int,
+    seen: Snapshot,
+) -> Table:
+    """`newest` is the highest version that a replica is known to serve."""
+    table = manifests.table(desired.blueprint, spec, version=0)
+    routes, models = dict(table.routes), {model.name: model for model in desired.blueprint.spec.models}
+    for served, base in table.routes.items():
+        canary = canaries.get(base.model)
+        routes[served] = base.model_copy(update={"canary": canary})
+        tried = names_to_send(models[names.canary(base.model)], desired, memory.adapters) if canary else {}
+        for name, send_as in names_to_send(models[base.model], desired, memory.adapters).items():
+            share = (
+                canary.model_copy(update={"send_as": tried[name], "probe": False})
+                if canary and tried.get(name)
+                else None
+            )
+            routes[name] = Route(model=base.model, url=base.url, send_as=send_as, loaded=bool(send_as), canary=share)
+    table = table.model_copy(update={"routes": routes})
+
+    # The table changes without an edit, so its version counts on from that in the ConfigMap. A replica can be ahead of
+    # that if the operator was stopped between a push and a write.
+    stored = _stored(seen)
+    version = stored.version + (stored.model_copy(update={"version": 0}) != table) if stored else 0
+    return table.model_copy(update={"version": max(version, newest, seen.pool_generation)})
+
+
+def _stored(seen: Snapshot) -> Table | None:
+    for found in seen.objects:
+        if (found.kind, found.name) == ("ConfigMap", manifests.name(seen.pool)):
+            with suppress(KeyError, ValueError):  # Someone may have edited it.
+                return Table.model_validate_json(found.content["data"][FILE_NAME])
+    return None

@@ -1,0 +1,1 @@
+"""Weights that come from the cache: which revision, and which nodes to prepare."""

@@ -1,0 +1,148 @@
+"""Resolving each path once, fetching before a rollout, and reporting how downloads go."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+
+from workerpool.api import names
+from workerpool.api.downloads import Download
+from workerpool.api.status import WeightsStatus
+from workerpool.manifests.weights import download_pod_name
+from workerpool.plan.history import Revision
+from workerpool.plan.memory import Memory
+from workerpool.plan.observed.cells import Cell, Cells, staying
+from workerpool.plan.observed.snapshot import Problem, Snapshot, Worker
+from workerpool.plan.requests import ReadDownloads
+from workerpool.plan.result import DownloadPod, Output, Pending, Waiting
+from workerpool.plan.serving import unreachable
+from workerpool.specs import weights
+from workerpool.specs.blueprint import Blueprint
+from workerpool.specs.worker import WorkerSpec
+
+MAX_NODES = 32
+
+
+def follow_weights(
+    blueprint: Blueprint, groups: Iterable[WorkerSpec], cells: Cells, memory: Memory, seen: Snapshot
+) -> Iterator[Output]:
+    """Resolves the paths that have no revision yet, and follows the downloads of cells that are starting."""
+    for group in groups:
+        if not (cached := group.weights) or not cached.path:
+            continue
+        if cached.unresolved:
+            yield Pending("ResolvingWeights", f"looking up {cached.path}")
+            if (cached.path, cached.refresh_id) not in memory.resolved:  # Otherwise it only waits to be stored.
+                yield from _resolve(blueprint, group, seen)
+            continue
+        workers = [
+            w for cell in staying(cells, group.name) for w in cell.workers if w.record.weights == cached.revision
+        ]
+        yield _entry(group, nodes=[worker.node for worker in workers if worker.node and worker.started])
+        # The workers of a node share one download.
+        starting = {w.node: w for w in reversed(workers) if w.ip and w.down and not w.restarts and not w.ended}
+        for worker in starting.values():
+            yield from _follow(group, worker, seen)[1]
+
+
+def prefetch(blueprint: Blueprint, group: WorkerSpec, old: Iterable[Cell], seen: Snapshot) -> tuple[bool, list[Output]]:
+    """Fetches a group's weights and image on the nodes of these cells. Returns whether their nodes all have them."""
+    if not (cached := group.weights) or not cached.path:
+        return True, []
+    if cached.unresolved:
+        return False, []
+    has = cached.revision, names.digest(blueprint.image(group))
+    nodes = {
+        w.node
+        for cell in old
+        if cell.ready
+        for w in cell.workers
+        if w.node and (w.record.weights, w.record.image) != has
+    }
+    waiting, outputs = [], list[Output]()
+    for node in sorted(nodes):
+        outputs.append(DownloadPod(group, node))
+        pod = _find(download_pod_name(blueprint, group, node), seen)
+        if pod and pod.stopped:  # The node refused it or evicted it. The new cell will download for itself.
+            continue
+        download, more = _follow(group, pod, seen) if pod and pod.ip else (None, [])
+        outputs += more
+        if download and download.state == "Ready":
+            outputs.append(_entry(group, nodes=[node]))
+        # The container with the new image exits as soon as it has been pulled.
+        if not (pod and pod.ended and download and download.state == "Ready"):
+            waiting.append(node)
+    if waiting:
+        message = (
+            f"fetching the weights and the image of {group.name} on {', '.join(waiting[:3])} before any cell is drained"
+        )
+        outputs += [Waiting(message), Pending("FetchingWeights", message)]
+    return not waiting, outputs
+
+
+def to_remember(outputs: Iterable[Output], history: Sequence[Revision], memory: Memory) -> Sequence[WeightsStatus]:
+    """A path keeps its first revision for as long as a kept spec has it, so that an undo loads the same bytes."""
+    entries = {(e.path, e.refresh_id): e.model_copy(update={"progress": None}) for e in memory.weights}
+    for news in (output for output in outputs if isinstance(output, WeightsStatus)):
+        known = entries.setdefault((news.path, news.refresh_id), news)
+        nodes = list(dict.fromkeys([*known.nodes, *news.nodes]))
+        update = {
+            "nodes": nodes[:MAX_NODES] if len(news.nodes) >= MAX_NODES else nodes[-MAX_NODES:],
+            "progress": known.progress or news.progress,
+        }
+        entries[news.path, news.refresh_id] = known.model_copy(update=update)
+
+    def is_used(*texts: str) -> bool:
+        return any(all(json.dumps(text) in revision.source for text in texts if text) for revision in history)
+
+    return tuple(entry for key, entry in entries.items() if is_used(*key))
+
+
+def preferred_nodes(group: WorkerSpec, memory: Memory) -> Sequence[str]:
+    cached = group.weights
+    if not cached or cached.settings.claim:
+        return ()
+    return next((e.nodes for e in memory.weights if (e.path, e.revision) == (cached.path, cached.revision)), ())
+
+
+def describe(download: Download) -> str:
+    share = download.done_bytes * 100 // download.total_bytes if download.total_bytes else 0
+    size = download.total_bytes / 2**20
+    return f"{share}% of {f'{size / 1024:.1f} GiB' if size >= 1024 else f'{size:.0f} MiB'}"
+
+
+def _resolve(blueprint: Blueprint, group: WorkerSpec, seen: Snapshot) -> Iterator[Output]:
+    """A pod asks, so that the operator never calls an address that a pool's author chose."""
+    yield DownloadPod(group)
+    if (pod := _find(download_pod_name(blueprint, group, None), seen)) and pod.ip and not pod.stopped:
+        download, outputs = _follow(group, pod, seen)
+        yield from outputs
+        if download and download.revision:
+            yield _entry(group).model_copy(update={"revision": download.revision})
+
+
+def _follow(group: WorkerSpec, pod: Worker, seen: Snapshot) -> tuple[Download | None, list[Output]]:
+    """What a pod says about the model's own download."""
+    request = ReadDownloads(pod.uid, pod.url(names.WEIGHTS) or "", weights.token(seen.pool))
+    outputs: list[Output] = [request]
+    if pod.component == names.WEIGHTS:  # A worker goes on without the operator.
+        outputs += unreachable.report(pod, seen.unknown(request), seen.now)
+    download = next((each for each in seen.report(request) or () if each.source.files != "adapter"), None)
+    if download and download.state == "Failed":
+        cause = f"pod {pod.name} cannot get {download.source.path}: {download.message}"
+        outputs.append(Problem(download.reason, cause))
+    elif download and download.state == "Downloading":
+        progress = f"{describe(download)} on node {pod.node}"
+        outputs += [_entry(group, progress=progress), Waiting(f"downloading {download.source.path}: {progress}")]
+    return download, outputs
+
+
+def _find(name: str, seen: Snapshot) -> Worker | None:
+    return next((pod for pod in seen.download_pods if pod.name == name and not pod.deleted_since), None)
+
+
+def _entry(group: WorkerSpec, nodes: Sequence[str] = (), progress: str | None = None) -> WeightsStatus:
+    cached = group.weights
+    assert cached
+    own = [] if cached.settings.claim else list(dict.fromkeys(nodes))
+    return WeightsStatus(
+        path=cached.path, refresh_id=cached.refresh_id, revision=cached.revision, nodes=own, progress=progress
+    )

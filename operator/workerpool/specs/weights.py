@@ -1,0 +1,83 @@
+"""A group whose model comes from the cache, or takes adapters, gets a `weights` container beside each worker."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from workerpool.api import downloads, names
+from workerpool.api.downloads import Files
+from workerpool.api.model import Model
+from workerpool.api.pool import Pool
+from workerpool.specs import inputs
+from workerpool.specs.runtimes import RUNTIMES
+from workerpool.specs.worker import CachedWeights, PortSpec, SecretRef, WorkerSpec
+
+MODEL_MOUNT, ADAPTERS_MOUNT, COMPILED_MOUNT = (f"/mnt/workerpool/{name}" for name in ("model", "adapters", "compiled"))
+
+
+def token(pool: Pool) -> SecretRef:
+    """What the operator shows to the `weights` containers, whose port anyone on the node's network can reach."""
+    return SecretRef(names.owned(pool, names.WEIGHTS, "token"))
+
+
+def as_mounted(model: Model) -> Model:
+    """The model as its programs see it. Its path must have been checked."""
+    if not downloads.is_remote(model.path):
+        return model
+    return model.model_copy(update={"path": f"{MODEL_MOUNT}/{downloads.locate(model.path).file}".rstrip("/")})
+
+
+def with_cache(pool: Pool, model: Model, group: WorkerSpec, files: Files) -> WorkerSpec:
+    remote, is_engine = downloads.is_remote(model.path), group.policy.is_engine
+    if not remote and not (model.lora and is_engine):
+        return group
+    cached = CachedWeights(
+        settings=model.weights,
+        path=model.path if remote else "",
+        files=files,
+        adapters=model.lora and is_engine,
+        cache_variables=RUNTIMES[model.runtime].cache_variables if remote and is_engine else {},
+    )
+    own = group.program
+    group = replace(
+        group,
+        weights=cached,
+        program=replace(own, ports=[*own.ports, PortSpec(names.WEIGHTS)], secrets=[*own.secrets, token(pool)]),
+        inputs={
+            **group.inputs,
+            "weights.secret": inputs.exactly(model.weights.secret),
+            "weights.claim": inputs.exactly(model.weights.claim),
+            "adapters": inputs.exactly("on" if cached.adapters else None),
+            "maxAdapterRank": inputs.exactly(model.max_adapter_rank if cached.adapters else None),
+        },
+    )
+    return at_revision(group, commit) if (commit := pinned_commit(model.path)) else group
+
+
+def pinned_commit(path: str) -> str:
+    """The commit that a path names itself, if it does. It needs no look-up."""
+    return found[1] if (found := re.fullmatch(r"hf://.*@([0-9a-f]{40})", path)) else ""
+
+
+def at_revision(group: WorkerSpec, revision: str) -> WorkerSpec:
+    """The revision of the weights is part of the group's, so that all cells of one revision load the same bytes."""
+    assert group.weights
+    with_revision = {**group.inputs, "weights revision": inputs.exactly(revision)}
+    return replace(group, weights=replace(group.weights, revision=revision), inputs=with_revision)
+
+
+def problems(model: Model, path: str) -> Iterator[str]:
+    paths = {f"{path}.path": model.path}
+    paths |= {f"{path}.adapters[{i}].path": adapter.path for i, adapter in enumerate(model.adapters or ())}
+    for field, text in paths.items():
+        try:
+            location = downloads.locate(text) if downloads.is_remote(text) else None
+        except ValueError as error:
+            yield f"{field}: {error}"
+            continue
+        if location and text is model.path and RUNTIMES[model.runtime].weight_files == "gguf" and not location.file:
+            yield f"{field}: {model.runtime} loads one GGUF file; name it, as in hf://org/name/model.gguf"
+    if model.weights.given() and not downloads.is_remote(model.path) and not model.lora:
+        yield f"{path}.weights: nothing is downloaded; begin path with hf:// or s3://, or remove weights"
+    if "max_adapter_rank" in model.model_fields_set and not model.lora:
+        yield f"{path}.maxAdapterRank: LoRA is off; add adapters, or remove it"
