@@ -12,7 +12,7 @@ from workerpool.api.status import PoolStatus, timestamp
 from workerpool.controller.context import OperatorContext, Options
 from workerpool.controller.kube.cache import Cache
 from workerpool.controller.kube.store import identify
-from workerpool.plan.actions import Apply, Create, Delete, DeleteObject, RecordEvent, SetDraining
+from workerpool.plan.actions import Apply, Create, Delete, DeleteObject, RecordEvent, SetDraining, SetOutOfRouting
 from workerpool.plan.observed import parse
 from workerpool.plan.observed.snapshot import Node, Problem, Snapshot, Unknown
 from workerpool.plan.pool import plan_pool
@@ -206,6 +206,8 @@ class World:
             case Delete() | SetDraining():
                 for worker in action.workers:
                     self._touch(action, worker)
+            case SetOutOfRouting(worker):
+                self._touch(action, worker)
             case RecordEvent():
                 self.events.append(action.reason)
             case Apply(manifest):
@@ -224,9 +226,14 @@ class World:
         elif isinstance(action, Delete):
             self.cache.note(self.delete(worker.name))
             self.log.append(("delete", worker.name))
+        elif isinstance(action, SetOutOfRouting):
+            pod["metadata"]["annotations"][names.OUT_OF_ROUTING] = action.reason
+            pod["metadata"]["labels"][names.SERVING] = "false" if action.reason or worker.draining_since else "true"
+            self.cache.note(self.changed(pod))
+            self.log.append(("withhold" if action.reason else "admit", worker.name))
         else:
             pod["metadata"]["annotations"][names.DRAINING_SINCE] = action.since
-            pod["metadata"]["labels"][names.SERVING] = "false" if action.since else "true"
+            pod["metadata"]["labels"][names.SERVING] = "false" if action.since or worker.withheld else "true"
             self.cache.note(self.changed(pod))
             self.log.append(("drain" if action.since else "undrain", worker.name))
 
