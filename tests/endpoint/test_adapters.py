@@ -155,3 +155,11 @@ def test_an_internal_name_cannot_be_asked_for(replica, router, adapter, body, er
 def test_lora_path_still_reaches_a_model_whose_adapters_are_not_the_pools(replica, adapter):
     assert ask(replica, {"model": "plain", "lora_path": "from-args"}).status == 200
     assert ask(replica, {"model": "m", "lora_path": None}).status == 200
+
+
+def test_a_route_on_which_sglang_would_answer_with_the_base_model_is_refused(replica, router, adapter):
+    assert error_of(ask(replica, LORA, "/v1/responses")) == (400, "invalid_model")
+    assert not router.requests
+    assert ask(replica, {"model": "m"}, "/v1/responses").status == 200
+    adapter("lora-1")
+    assert ask(replica, LORA, "/v1/responses").status == 200

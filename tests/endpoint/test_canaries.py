@@ -27,10 +27,11 @@ def nowhere():
     return f"http://127.0.0.1:{free_port()}"
 
 
-def counts(replica):
+def counts(replica, probes=False):
     """The requests and errors of the stable revision, and those of the canary."""
     comparison = replica.traffic().comparisons["r"]
-    return tuple((results.requests, results.errors) for results in (comparison.stable, comparison.canary))
+    both = (comparison.stable_probes, comparison.canary_probes) if probes else (comparison.stable, comparison.canary)
+    return tuple((results.requests, results.errors) for results in both)
 
 
 @pytest.fixture
@@ -151,12 +152,12 @@ def test_probes_go_alike_to_both_revisions_and_are_no_demand_and_time_a_slow_can
     router.default, canary.default = takes(0.02), takes(0.3)
     probed = with_canary(router.url, canary.url, probe=True)
     replica.push(table({"lora": probed.model_copy(update={"send_as": "lora-1"}), "m": probed}, 2))
-    wait_for(lambda: len(seconds(replica.traffic().comparisons["r"].canary.between_tokens)) >= 3, "latencies")
+    wait_for(lambda: len(seconds(replica.traffic().comparisons["r"].canary_probes.between_tokens)) >= 3, "latencies")
     replica.push(table({"m": with_canary(router.url, canary.url)}, 3))
 
     traffic = replica.traffic()
-    stable, new = traffic.comparisons["r"].stable, traffic.comparisons["r"].canary
-    assert (stable.errors, new.errors, stable.probes, new.probes) == (0, 0, stable.requests, new.requests)
+    stable, new = traffic.comparisons["r"].stable_probes, traffic.comparisons["r"].canary_probes
+    assert (stable.errors, new.errors, counts(replica)) == (0, 0, ((0, 0), (0, 0)))
     assert min(seconds(new.first_token)) > 0.28
     assert min(seconds(stable.first_token)) < 0.28
     assert len(seconds(new.first_token)) <= new.requests - 3
@@ -174,8 +175,8 @@ def test_probes_use_what_the_stable_revision_answers_and_the_canary_must_too(rep
     router.default = lambda exchange: exchange.answer(200 if exchange.path == path else 400)
     canary.default = lambda exchange: exchange.answer(400)
     route({"m": with_canary(router.url, canary.url, probe=True)})
-    wait_for(lambda: min(counts(replica))[0] >= 2, "probes")
-    (_, stable_errors), (requests, errors) = counts(replica)
+    wait_for(lambda: min(counts(replica, probes=True))[0] >= 2, "probes")
+    (_, stable_errors), (requests, errors) = counts(replica, probes=True)
     assert (stable_errors, errors) == (0, requests)
     assert {request.path for request in canary.requests} == {path}
 
@@ -183,8 +184,8 @@ def test_probes_use_what_the_stable_revision_answers_and_the_canary_must_too(rep
 def test_a_canary_that_repairs_a_broken_revision_is_probed_too(replica, router, canary, route):
     router.default = lambda exchange: exchange.answer(500)
     route({"m": with_canary(router.url, canary.url, probe=True)})
-    wait_for(lambda: min(counts(replica))[0] >= 2, "probes")
-    (requests, errors), (_, canary_errors) = counts(replica)
+    wait_for(lambda: min(counts(replica, probes=True))[0] >= 2, "probes")
+    (requests, errors), (_, canary_errors) = counts(replica, probes=True)
     assert (errors, canary_errors) == (requests, 0)
 
 
@@ -201,5 +202,13 @@ def test_probes_of_a_hung_canary_do_not_pile_up_and_time_out_as_errors(start_rep
 
     wait_for(timed_out, "a probe to time out")
     assert 0 < most <= MAX_UNANSWERED
-    requests, errors = counts(replica)[1]
+    requests, errors = counts(replica, probes=True)[1]
     assert requests == errors > 0
+
+
+def test_a_revision_that_goes_on_having_no_engine_fails_its_probes(start_replica, router):
+    replica = start_replica("--probe-timeout-seconds=2")
+    replica.push(table({"m": with_canary(nowhere(), router.url, probe=True)}, 2))
+    wait_for(lambda: counts(replica, probes=True)[0][1], "a probe to fail")
+    (requests, errors), (answered, _) = counts(replica, probes=True)
+    assert requests == errors < answered

@@ -24,6 +24,7 @@ class CanaryRoute(_Lenient):
     """Results are counted under this name, for both revisions, for as long as the table has it."""
     url: str
     send_as: str | None = None
+    """Default: the route's own."""
     share: float
     """From 0 to 1."""
     probe: bool = False
@@ -42,6 +43,8 @@ class Route(_Lenient):
     loaded: bool = True
     """False for an adapter that some serving engine lacks. It is not listed, and its requests are held."""
     canary: CanaryRoute | None = None
+    hashes_request_id: bool = False
+    """Whether the routers would choose an engine by a request's id, in place of the session that its body names."""
 
 
 class Table(_Lenient):
@@ -82,7 +85,7 @@ class Results(_Lenient):
     """What one revision did with the requests that one replica gave it. Those of several replicas can be added up."""
 
     requests: int = 0
-    """Those that have ended, probes included. A client's own 4xx is left out."""
+    """Those that have ended, each counted once by its first outcome. A client's own 4xx is left out."""
     probes: int = 0
     errors: int = 0
     """Server errors, failed attempts and cut streams."""
@@ -98,6 +101,9 @@ BUCKETS_PER_DOUBLING = 8
 class Comparison(_Lenient):
     stable: Results = Results()
     canary: Results = Results()
+    stable_probes: Results = Results()
+    """The replica's own requests. They are shorter than clients', so they are compared only with each other."""
+    canary_probes: Results = Results()
 
 
 class Traffic(_Lenient):

@@ -3,7 +3,9 @@
 import json
 import re
 
+from workerpool.api.endpoint_table import Route
 from workerpool.endpoint import usage
+from workerpool.endpoint.errors import Refusal
 
 # How engines say that they lack an adapter: vLLM with 404, and SGLang with 400. A router may wrap either in an error of
 # its own, with another status.
@@ -13,6 +15,15 @@ NOT_LOADED = (
     "The following requested LoRA adapters are not loaded: {}",
     "LoRA adapter '{}' was requested, but LoRA is not enabled",
 )
+# SGLang accepts an adapter's name on these routes, and answers with the base model.
+SGLANG_IGNORES_ADAPTER = ("/responses", "/rerank", "/classify")
+
+
+def check_path(route: Route, path: str) -> None:
+    """Only SGLang is sent `base:adapter`, since an adapter's own name cannot have a colon."""
+    if ":" in (route.send_as or "") and path.endswith(SGLANG_IGNORES_ADAPTER):
+        message = f"SGLang applies no adapter at {path}. Use /v1/chat/completions, or ask for the base model."
+        raise Refusal(400, "invalid_model", message, "model")
 
 
 def is_unknown(send_as: str, status: int, beginning: bytes) -> bool:

@@ -19,16 +19,8 @@ from workerpool.endpoint.releases import Releases
 from workerpool.endpoint.routers import Failure, Routers
 
 # Tracing, and what the routers use to keep a session on one engine. No other header is passed on, so no key is.
-PASSED_HEADERS = (
-    "Accept",
-    "Anthropic-Version",
-    "Traceparent",
-    "Tracestate",
-    "X-Session-Id",
-    "X-SMG-Routing-Key",
-    "X-Tenant-Id",
-    "X-User-Id",
-)
+SESSION_HEADERS = ("X-Session-Id", "X-Tenant-Id", "X-User-Id")
+PASSED_HEADERS = ("Accept", "Anthropic-Version", "Traceparent", "Tracestate", "X-SMG-Routing-Key", *SESSION_HEADERS)
 # The pause before each further attempt after a broken one. The last gives a router time to lose a dead engine.
 RETRY_PAUSES = (0, 2)
 MAX_HOLD_PAUSE_SECONDS = 4
@@ -42,7 +34,9 @@ class Delivery:
     async def deliver(self, request: web.BaseRequest, model: str, body: bytearray, meter: Meter) -> Answer:
         deadline = time.monotonic() + self._config.table.hold_seconds
         headers = {name: value for name in PASSED_HEADERS if (value := request.headers.get(name)) and value.isascii()}
-        headers[request_log.HEADER] = meter.request_id
+        # Such a router goes by a session's header first, by the request's id next, and only then by the body.
+        if not self._config.route(model).hashes_request_id or headers.keys() & SESSION_HEADERS:
+            headers[request_log.HEADER] = meter.request_id
         inference = Inference(request.path, model, headers, body)
         attempts = Attempts(self._config, self._routers, self._releases, inference, meter)
         pauses, times_unavailable = iter(RETRY_PAUSES), 0

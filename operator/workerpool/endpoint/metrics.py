@@ -36,7 +36,7 @@ class Meter:
         self._pool = namespace, pool
         self.request_id, self.arrived = request_id, time.monotonic()
         self.model = self.key = self.error = ""
-        self.url = self.revision = self.engine = ""  # where its last attempt went
+        self.url = self.revision = ""  # where its last attempt went
         self.status, self.attempts = 500, 0
         self.held_seconds = self.first_byte_seconds = 0.0
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import secrets
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -64,13 +65,15 @@ class Probes:
     async def _probe(self, release: Release, stable: Target, canary: Target) -> None:
         path = await self._find_path(stable, canary)
         revisions: list[tuple[Target, Tally, set[asyncio.Task[bool]]]]
-        revisions = [(stable, release.stable, set()), (canary, release.canary, set())]
+        revisions = [(stable, release.stable_probes, set()), (canary, release.canary_probes, set())]
+        # A Service takes a moment to lead to its first router, which is no fault of the revision.
+        due = time.monotonic() + self._limits.probe_timeout_seconds
         async with asyncio.TaskGroup() as tasks:
             while True:
-                text = _text()
+                text, may_lack_engine = _text(), time.monotonic() < due
                 for target, tally, unanswered in revisions:
                     if len(unanswered) < MAX_UNANSWERED:
-                        task = tasks.create_task(self._send(target, path, text, Sample(tally, path, probe=True)))
+                        task = tasks.create_task(self._send(target, path, text, Sample(tally, path), may_lack_engine))
                         unanswered.add(task)
                         task.add_done_callback(unanswered.discard)
                 revisions.reverse()  # The one that is sent second waits a little longer.
@@ -88,7 +91,7 @@ class Probes:
             log.warning("neither revision of %s answers a probe at any of %s", stable.model, ", ".join(BODIES))
             await asyncio.sleep(pause := min(2 * pause, LONGEST_PAUSE_SECONDS))
 
-    async def _send(self, target: Target, path: str, text: str, sample: Sample) -> bool:
+    async def _send(self, target: Target, path: str, text: str, sample: Sample, may_lack_engine: bool = False) -> bool:
         """Whether it was answered. A 4xx counts as an error, since the request is known to be a good one."""
         body = json.dumps({"model": target.send_as, **BODIES[path](text)}).encode()
         headers = {**self._config.headers_for(target.model), request_log.HEADER: f"probe-{request_log.new_id()}"}
@@ -96,7 +99,7 @@ class Probes:
         try:
             async with asyncio.timeout(self._limits.probe_timeout_seconds):
                 reply = await self._routers.send(target.url + path, headers, body, fresh=False)
-                if reply is Failure.UNAVAILABLE:
+                if reply is Failure.UNAVAILABLE and may_lack_engine:
                     return False
                 if not isinstance(reply, Failure):
                     async with reply.response as source:

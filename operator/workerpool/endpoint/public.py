@@ -6,7 +6,7 @@ import time
 
 from aiohttp import web
 
-from workerpool.endpoint import request_log
+from workerpool.endpoint import adapters, request_log
 from workerpool.endpoint.body import Bodies, check_names_no_adapter, model_of
 from workerpool.endpoint.config import Config
 from workerpool.endpoint.delivery import Delivery
@@ -109,6 +109,7 @@ class PublicApi:
                 meter.model = model
                 if route.model in self._config.models_with_adapters:
                     check_names_no_adapter(body)
+                    adapters.check_path(route, request.path)
                 until_the_end.enter_context(self._demands.in_flight(route.model))
                 until_the_end.enter_context(meter.in_flight())
                 answer = await self._delivery.deliver(request, model, body, meter)

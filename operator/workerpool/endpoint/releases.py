@@ -28,6 +28,7 @@ class Split:
 class Release:
     def __init__(self) -> None:
         self.stable, self.canary = Tally(), Tally()
+        self.stable_probes, self.canary_probes = Tally(), Tally()
         self.splits: defaultdict[str, Split] = defaultdict(Split)  # by served name
 
 
@@ -44,6 +45,11 @@ class Releases:
 
     def report(self) -> dict[str, Comparison]:
         return {
-            name: Comparison(stable=release.stable.results(), canary=release.canary.results())
+            name: Comparison(
+                stable=release.stable.results(),
+                canary=release.canary.results(),
+                stable_probes=release.stable_probes.results(),
+                canary_probes=release.canary_probes.results(),
+            )
             for name, release in self._releases.items()
         }

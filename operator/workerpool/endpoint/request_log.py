@@ -39,7 +39,6 @@ def write(request: web.BaseRequest, meter: Meter) -> None:
         "error": meter.error,
         "to": meter.url,
         "revision": meter.revision,
-        "engine": meter.engine,
         "attempts": str(meter.attempts or ""),
         "held": _seconds(meter.held_seconds),
         "first_byte": _seconds(meter.first_byte_seconds),

@@ -20,7 +20,7 @@ class Tally:
     """The results of one revision in one release."""
 
     def __init__(self) -> None:
-        self.requests = self.probes = self.errors = 0
+        self.requests = self.errors = 0
         self.first_token: Counter[int] = Counter()
         self.between_tokens: Counter[int] = Counter()
         self._replies, self._first_replied = 0, math.inf
@@ -35,7 +35,6 @@ class Tally:
     def results(self) -> Results:
         return Results(
             requests=self.requests,
-            probes=self.probes,
             errors=self.errors,
             first_token=self.first_token,
             between_tokens=self.between_tokens,
@@ -45,8 +44,8 @@ class Tally:
 class Sample:
     """One request at one revision. Its first outcome counts, since the stable revision is tried more often."""
 
-    def __init__(self, tally: Tally, path: str, probe: bool = False) -> None:
-        self._tally, self._generates, self._probe = tally, path in GENERATING_PATHS, probe
+    def __init__(self, tally: Tally, path: str) -> None:
+        self._tally, self._generates = tally, path in GENERATING_PATHS
         self._counted = self._warm = self._streamed = False
         self._sent = self._began = self._last_chunk = 0.0
         self._events = 0
@@ -97,7 +96,6 @@ class Sample:
             return False
         self._counted = True
         self._tally.requests += 1
-        self._tally.probes += self._probe
         return True
 
 
