@@ -1,10 +1,15 @@
 """What the endpoint assumes of routers, checked against the real ones."""
 
 import contextlib
+import importlib
 import json
+import os
+import re
 import sys
 import threading
+import urllib.error
 import urllib.request
+from argparse import ArgumentParser
 from pathlib import Path
 
 import pytest
@@ -13,7 +18,11 @@ from testbed.cluster.control_plane import free_port
 from testbed.cluster.daemon import Daemon
 from testbed.drivers.replica import table
 from testbed.waiting import wait_for
-from tests.endpoint.servers import ask, connect, error_of, send
+from tests.endpoint.servers import CHAT, Router, ask, connect, error_of, send
+from tests.endpoint.test_adapters import sglang_lacks, vllm_lacks
+from tests.specs.launches import PAIR, blueprint, cell
+from workerpool.api.endpoint_table import Route
+from workerpool.specs.routers import sglang, vllm
 
 LAUNCHERS = {
     "sglang": [sys.executable, "-m", "sglang_router.launch_router"],
@@ -63,3 +72,97 @@ def test_a_router_passes_on_keys_hang_ups_and_errors_and_its_own_failure_is_trie
         engine_does(lambda exchange: exchange.hang_up())
         assert error_of(ask(replica, BODY, PATH)) in {(502, "engine_failed"), (503, "no_ready_engine")}
         assert replica.metric("retries_total") > retries
+
+
+@contextlib.contextmanager
+def as_in_a_pod(kind, folder, *flags, **model):
+    """The router's container's own command and variables, with engines as arguments. It yields the process and URL."""
+    [worker] = cell(blueprint(kind, **model), "m-router")
+    env = {name: value for name, value in worker.env.items() if name == "RUST_LOG"}
+    env["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    ports = ["--host=127.0.0.1", f"--port={(port := free_port())}", f"--prometheus-port={free_port()}"]
+    argv = [*worker.container["command"], *ports, "--worker-startup-check-interval=1", *flags]
+    with Daemon(argv, folder / "router.log", env) as process:
+        wait_for(lambda: status_of(f"http://127.0.0.1:{port}/liveness"), "the router", 90)
+        yield process, f"http://127.0.0.1:{port}"
+
+
+def status_of(url):
+    try:
+        return urllib.request.urlopen(url, timeout=10).status
+    except urllib.error.HTTPError as error:
+        return error.status
+
+
+def sent_to(engine):
+    return [request for request in engine.requests if request.path == CHAT]
+
+
+@pytest.mark.parametrize("paired", [False, True], ids=["regular", "prefill and decode"])
+@pytest.mark.parametrize("kind", LAUNCHERS)
+def test_an_adapters_name_and_the_requests_id_get_through_a_router_and_so_does_an_engines_lack_of_it(
+    replica, route, router, tmp_path, kind, paired
+):
+    send_as, lacks = ("m:lora-1", sglang_lacks("lora-1")) if kind == "sglang" else ("lora-1", vllm_lacks("lora-1"))
+    whole = json.dumps({"model": send_as, "kv_transfer_params": {}}).encode()
+    pairing = "--pd-disaggregation" if kind == "sglang" else "--vllm-pd-disaggregation"
+    with Router() as prefill:
+        flags = [pairing, "--prefill", prefill.url, "--decode", router.url] if paired else ["--worker-urls", router.url]
+        model = {"engines": PAIR} if paired else {}
+        with as_in_a_pod(kind, tmp_path, "--policy=round_robin", *flags, **model) as (process, url):
+            wait_for(lambda: status_of(f"{url}/readiness") == 200, "its engines", 60)
+            route({"lora": Route(model="m", url=url, send_as=send_as)})
+            prefill.default = router.default = lambda exchange: exchange.answer(200, whole)
+            for engine, stream in [(router, False), (router, True), *[(prefill, False), (prefill, True)] * paired]:
+                refusals = [lacks]
+                engine.default = lambda exchange, left=refusals: exchange.answer(
+                    *(left.pop() if left and exchange.path == CHAT else (200, whole))
+                )
+                body = {"model": "lora", "messages": [{"role": "user", "content": "private"}], "stream": stream}
+                response = ask(replica, body, X_Request_Id="followed")
+                assert (response.status, refusals) == (200, [])
+                assert json.loads(response.data)["model"] == "lora"
+            assert {json.loads(request.body)["model"] for request in sent_to(router)} == {send_as}
+            # vllm-router makes the id that pairs prefill with decode.
+            ids = {request.headers["X-Request-Id"] for request in sent_to(router)}
+            assert (ids == {"followed"}) == (kind == "sglang" or not paired)
+            if kind == "sglang":
+                wait_for(lambda: re.search(f'request_id="followed".*url={router.url}', process.log()), "its line")
+    assert "INFO" in process.log()
+    assert not re.search("\x1b|private", process.log())
+
+
+def test_sglang_routers_log_keeps_errors_and_loses_our_polls_and_it_still_gets_its_signal(tmp_path):
+    with as_in_a_pod("sglang", tmp_path, "--shutdown-grace-period-secs=1") as (process, url):
+        assert [status_of(url + path) for path in ("/liveness", "/readiness", "/workers")] == [200, 503, 200]
+        assert status_of(f"{url}/workers/nobody") >= 400
+        wait_for(lambda: re.search("WARN.*uri=/workers/nobody", process.log()), "the failed request's line")
+        assert not re.search("uri=/(liveness|readiness|workers) ", process.log())
+        assert process.stop(60) == 0
+
+
+def test_vllm_router_keeps_a_session_on_one_engine_only_if_the_id_is_kept_back(replica, route, router, tmp_path):
+    body = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "session_params": {"session_id": "one"}}
+    flags = ["--policy=consistent_hash", "--worker-urls", router.url]
+    with Router() as other, as_in_a_pod("vllm", tmp_path, *flags, other.url) as (_, url):
+        wait_for(lambda: status_of(f"{url}/readiness") == 200, "its engines", 60)
+
+        def spread(hashes_request_id, **headers):
+            """How many engines got the session's requests, and whether with their ids."""
+            route({"m": Route(model="m", url=url, hashes_request_id=hashes_request_id)})
+            router.requests.clear()
+            other.requests.clear()
+            assert {ask(replica, body, **headers).status for _ in range(40)} == {200}
+            used = [requests for requests in (sent_to(router), sent_to(other)) if requests]
+            return len(used), "X-Request-Id" in used[0][0].headers
+
+        assert spread(False) == (2, True)
+        assert spread(True) == (1, False)
+        assert spread(True, X_Session_Id="one") == (1, True)
+
+
+@pytest.mark.parametrize(("kind", "ours"), [("sglang", sglang.POLICIES), ("vllm", vllm.POLICIES)])
+def test_the_policies_that_we_know_are_the_routers_own(kind, ours):
+    importlib.import_module(f"{kind}_router.router_args").RouterArgs.add_cli_args(parser := ArgumentParser())
+    [theirs] = [action.choices for action in parser._actions if action.dest == "policy"]
+    assert set(theirs) == set(ours) - {"rendezvous_hash"}  # Only the binary in vllm-router's image takes that one.

@@ -65,6 +65,14 @@ def twin_routers_may_be_moved(manifest):
         manifest["metadata"]["annotations"].pop("cluster-autoscaler.kubernetes.io/safe-to-evict", None)
 
 
+def routers_logs_are_filtered(manifest):
+    """Most of a router's log was our own polls, in colour, and no line said which engine got a request."""
+    main = _main(manifest, "router")
+    if main.get("command", [])[:3] == ["python3", "-S", "-c"]:
+        del main["command"][:5]
+        main["env"] = [variable for variable in main["env"] if variable["name"] != "RUST_LOG"]
+
+
 # For each release, the corrections that have been made since.
 CORRECTIONS = {
     "613a72e": [
@@ -75,5 +83,6 @@ CORRECTIONS = {
         a_failed_warm_up_fails_the_startup_probe,
         bad_requests_open_no_circuit,
         twin_routers_may_be_moved,
+        routers_logs_are_filtered,
     ]
 }

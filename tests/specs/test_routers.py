@@ -120,3 +120,60 @@ def test_what_a_router_cannot_start_with_is_refused(settings, said):
 def test_a_managed_flag_is_refused(kind, flag):
     said = refusal("sglang", router={"kind": kind, "args": [f"{flag}=1"]})
     assert said.startswith(f"spec.models[0].router.args: {flag} is set by the operator; ")
+
+
+@pytest.mark.parametrize("image", ["engine:1", None])
+@pytest.mark.parametrize("kind", ["sglang", "vllm"])
+@pytest.mark.parametrize(
+    ("policy", "nearest"),
+    [
+        ("roundrobin", "round_robin"),
+        ("round_robbin", "round_robin"),
+        ("cahce_aware", "cache_aware"),
+        ("randon", "random"),
+    ],
+)
+def test_a_misspelt_policy_is_refused_with_the_nearest(kind, image, policy, nearest):
+    said = refusal(kind, image=image, engine={"gpus": 1}, router={"policy": policy})
+    assert f"spec.models[0].router.policy: this router has no policy {policy}; use {nearest}, the nearest" in said
+
+
+@pytest.mark.parametrize("policy", ["prefix_hash", "consistent_hashing", "cache_aware_v2", "power_of_n", "kv_aware"])
+def test_a_policy_that_another_version_may_have_is_refused_only_with_our_own_image(policy):
+    assert router("sglang", router={"policy": policy})[0].flag("--policy") == policy
+    assert "has no policy" in refusal("sglang", image=None, engine={"gpus": 1}, router={"policy": policy})
+
+
+def test_a_router_with_a_command_of_its_own_may_have_any_policy_and_keeps_its_log():
+    worker, _ = router("sglang", router={"policy": "roundrobin", "command": ["my-router"]})
+    assert (worker.flag("--policy"), worker.container["command"]) == ("roundrobin", ["my-router"])
+    assert "RUST_LOG" not in worker.env
+
+
+@pytest.mark.parametrize(
+    ("settings", "levels"),
+    [({"args": ["--log-level=debug"]}, None), ({"env": [{"name": "RUST_LOG", "value": "warn"}]}, "warn")],
+)
+def test_a_user_who_chooses_what_the_router_logs_loses_no_line(settings, levels):
+    worker, _ = router("sglang", router=settings)
+    assert worker.env.get("RUST_LOG") == levels
+    assert worker.container["command"][-4:] == ["", "python3", "-m", "sglang_router.launch_router"]
+
+
+def test_an_image_that_may_hold_only_vllm_routers_binary_is_not_asked_for_python():
+    assert router("vllm")[0].container["command"][0] == "python3"
+    assert router("vllm", router={"image": "binary:1"})[0].container["command"] == ["vllm-router"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "hashes"),
+    [
+        ("vllm", {}, False),
+        ("vllm", {"policy": "consistent_hash"}, True),
+        ("vllm", {"args": ["--prefill-policy", "sticky_least_loaded"]}, True),
+        ("sglang", {"policy": "manual"}, False),
+    ],
+)
+def test_the_policies_that_would_go_by_a_requests_id_are_known(kind, settings, hashes):
+    planned = blueprint(kind, router=settings)
+    assert ROUTERS[kind].hashes_request_id(planned.spec.models[0], planned.groups["m-router"].settings) == hashes

@@ -64,6 +64,8 @@ class RouterKind:
     managed: Managed
     """The flags and variables that the operator sets, and that users therefore may not."""
     admin_api: AdminApi
+    hashes_request_id: Callable[[Model, Settings], bool] = lambda _model, _settings: False
+    """Whether a request's id would decide its engine, and so undo the policy. The endpoint then keeps the id back."""
     pairs_runtimes: tuple[str, ...] = ()
     """The runtimes whose prefill engines it can pair with their decode engines."""
     image: str = ""

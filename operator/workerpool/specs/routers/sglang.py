@@ -7,7 +7,7 @@ from workerpool.api.model import Model
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json, refuse
 from workerpool.specs import flags
-from workerpool.specs.routers import sglang_family
+from workerpool.specs.routers import log_filter, sglang_family
 from workerpool.specs.routers.description import AdminApi, AdminCalls, Call, ListedEngine, RouterKind
 from workerpool.specs.settings import Settings
 from workerpool.specs.worker import (
@@ -37,10 +37,20 @@ MANAGED = Managed(
         "--control-plane-api-keys": "the key is in the Secret <pool>-<model>-router-key",
     }
 )
+POLICIES = ("cache_aware", "round_robin", "random", "manual", "power_of_two")
+# Only this target says which engine a request was sent to, and the line has the request's id.
+LOG_LEVELS = "info,smg::observability::events=debug"
+# Our probes and polls, unless they fail: /readiness is 503 whenever the router has no engine. Then two lines of each
+# request that say nothing more than its other two.
+NOISE = (
+    r"\S+ \S+ +(INFO|DEBUG) http_request\{method=GET uri=/(liveness|readiness|workers) "
+    r"|\S+ \S+ +ERROR http_request\{method=GET uri=/readiness [^}]*status_code=503"
+    r"|\S+ \S+ +(INFO|DEBUG) .*: (started processing request|Received concurrent requests)\n"
+)
 
 
 def program(pool: Pool, model: Model, settings: Settings) -> Program:
-    refuse([*sglang_family.policy_problems(model, settings), *flags.abbreviations(settings, MANAGED)])
+    refuse([*sglang_family.policy_problems(model, settings, POLICIES), *flags.abbreviations(settings, MANAGED)])
     # A trainer that registers engines itself sends no key, and must reach the router while it is still empty.
     ours = model.router.registration == "Operator"
     key = SecretRef(names.owned(pool, model.name, "router-key"))
@@ -58,7 +68,11 @@ def program(pool: Pool, model: Model, settings: Settings) -> Program:
                 # The launcher reads no variable for the key, so the kubelet expands one.
                 *(["--control-plane-api-keys", "operator:workerpool:admin:$(WORKERPOOL_ROUTER_KEY)"] if ours else []),
             ],
-            env={"WORKERPOOL_ROUTER_KEY": key} if ours else {},
+            env={
+                **({"WORKERPOOL_ROUTER_KEY": key} if ours else {}),
+                **({"RUST_LOG": LOG_LEVELS} if log_filter.is_ours(settings) else {}),
+            },
+            wrapper=log_filter.wrapper(settings, NOISE),
             startup=http_probe(port, "/liveness", period=1, failures=300),
             readiness=http_probe(port, "/readiness" if ours else "/liveness", period=1, failures=2),
             liveness=http_probe(port, "/liveness", period=10, failures=6),

@@ -7,7 +7,7 @@ from workerpool.api.pool import Pool
 from workerpool.api.record import STATIC
 from workerpool.api.schema import Json, refuse
 from workerpool.specs import flags
-from workerpool.specs.routers import sglang_family
+from workerpool.specs.routers import log_filter, sglang_family
 from workerpool.specs.routers.description import AdminApi, AdminCalls, ListedEngine, RouterKind
 from workerpool.specs.runtimes.vllm import DEFAULT_TRANSPORT
 from workerpool.specs.settings import Settings
@@ -36,11 +36,15 @@ MANAGED = Managed(
         **dict.fromkeys(ENGINE_FLAGS, "engines are registered for you"),
     }
 )
+# These choose an engine by a session's header, else by X-Request-Id, and only else by the session that the body names.
+HASHING_POLICIES = ("consistent_hash", "rendezvous_hash", "sticky_least_loaded")
+POLICIES = ("cache_aware", "round_robin", "random", "kv_aware", *HASHING_POLICIES, "power_of_two")
 
 
 def program(pool: Pool, model: Model, settings: Settings) -> Program:
     refuse(_problems(model, settings))
     ours = model.router.registration == "Operator"
+    has_python = model.runtime == "vllm" and not model.router.image  # Some images hold the router's binary alone.
 
     def launch(context: Context) -> Launch:
         port = context.ports["http"]
@@ -55,6 +59,7 @@ def program(pool: Pool, model: Model, settings: Settings) -> Program:
                 # One missed health check would otherwise hold up its start, or a registration, for 30 s.
                 *flags.unless_given(settings, "--worker-startup-check-interval", 1),
             ],
+            wrapper=log_filter.wrapper(settings) if has_python else (),
             startup=http_probe(port, "/liveness", period=1, failures=300),
             readiness=http_probe(port, "/readiness" if ours else "/liveness", period=1, failures=2),
             liveness=http_probe(port, "/liveness", period=10, failures=6),
@@ -71,6 +76,10 @@ def program(pool: Pool, model: Model, settings: Settings) -> Program:
     )
 
 
+def hashes_request_id(model: Model, settings: Settings) -> bool:
+    return any(policy in HASHING_POLICIES for _, policy in sglang_family.chosen_policies(model, settings))
+
+
 def _engine_flags(upstreams: Sequence[Upstream]) -> Iterator[object]:
     for engine in upstreams:
         yield from (f"--{engine.role}", engine.url)
@@ -79,7 +88,7 @@ def _engine_flags(upstreams: Sequence[Upstream]) -> Iterator[object]:
 
 
 def _problems(model: Model, settings: Settings) -> Iterator[str]:
-    yield from sglang_family.policy_problems(model, settings)
+    yield from sglang_family.policy_problems(model, settings, POLICIES)
     yield from flags.abbreviations(settings, MANAGED)
     if model.disaggregated and model.router.registration == "External":
         yield f"{settings.path}.registration: vllm-router cannot register prefill and decode over HTTP; use Operator"
@@ -97,6 +106,7 @@ ROUTER = RouterKind(
     program=program,
     managed=MANAGED,
     admin_api=AdminApi(AdminCalls(sglang_family.LIST_ENGINES, _read_list, sglang_family.add, sglang_family.remove)),
+    hashes_request_id=hashes_request_id,
     pairs_runtimes=("vllm",),
     image="docker.io/vllm/vllm-router:v0.1.17",
 )

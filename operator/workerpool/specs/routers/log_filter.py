@@ -1,0 +1,29 @@
+"""Takes the colour and our own polls out of the log of sglang-router or vllm-router, which have no setting for either.
+
+The router stays the container's first process, so it gets the signals and its exit code counts. Its launcher writes a
+bad flag and a traceback to stderr, which is not filtered.
+"""
+
+from workerpool.specs import flags
+from workerpool.specs.settings import Settings
+
+SCRIPT = r"""import os, re, sys
+source, sink = os.pipe()
+if os.fork():
+    os.dup2(sink, 1)
+    os.execvp(sys.argv[2], sys.argv[2:])
+os.close(sink)
+for line in open(source, "rb"):
+    line = re.sub(rb"\x1b\[[0-9;]*m", b"", line)
+    if not (sys.argv[1] and re.match(sys.argv[1].encode(), line)):
+        os.write(1, line)"""
+
+
+def wrapper(settings: Settings, noise: str = "") -> list[str]:
+    """Lines that begin with a match of `noise` are dropped. A user's `command` may be any program, so it is left."""
+    return [] if settings.group.command else ["python3", "-S", "-c", SCRIPT, noise if is_ours(settings) else ""]
+
+
+def is_ours(settings: Settings) -> bool:
+    """Whether the user has left it to us what the router logs."""
+    return not (settings.group.command or flags.last(settings, "--log-level") or "RUST_LOG" in settings.variable_names)
