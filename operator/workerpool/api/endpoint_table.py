@@ -86,7 +86,6 @@ class Results(_Lenient):
 
     requests: int = 0
     """Those that have ended, each counted once by its first outcome. A client's own 4xx is left out."""
-    probes: int = 0
     errors: int = 0
     """Server errors, failed attempts and cut streams."""
     first_token: dict[int, int] = {}

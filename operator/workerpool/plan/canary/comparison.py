@@ -2,7 +2,7 @@
 
 Each figure gets an interval that holds however often it is looked at. The canary is worse when its whole interval lies
 above the stable revision's and the tolerance. It can be promoted when its sample is large enough and every figure, as
-measured, is within the tolerance. Between the two, the comparison goes on.
+measured, is within the tolerance. Between the two the comparison goes on, and in the end doubt counts against it.
 """
 
 import math
@@ -13,16 +13,19 @@ from dataclasses import dataclass
 from workerpool.api.endpoint_table import BUCKETS_PER_DOUBLING, Comparison, Results
 from workerpool.api.serving import Canary, fraction
 
-# The chance that one interval ever misses the truth. There are ten, which makes 1% for a release.
-RISK = 0.001
-# Below this many requests of a revision, its figures are not compared.
+# The chance that one interval ever misses the truth. There are twenty, which makes 1% for a release.
+RISK = 0.0005
 MIN_SAMPLE = 20
 # Requests that run together share a queue and a batch, so a thousand of them in one second say little more than one.
 INDEPENDENT_LATENCIES_PER_SECOND = 2
-# Quantiles, because one very long prompt moves a mean.
-QUANTILES = {"median": 0.5, "90th percentile": 0.9}
+# Quantiles, because one very long prompt moves a mean. Each is compared once MIN_SAMPLE requests lie above it.
+MEDIAN, TAIL = 0.5, 0.9
+# At the same load for each cell, the longest waits are longer at one cell than at many among which a router can choose.
+QUEUE_ALLOWANCE = 2
 # How long clients' traffic is watched before it is found to be too little.
 WATCH_SECONDS = 10
+# How long after the duration a figure may stay beyond the tolerance without being shown to be so.
+OVERTIME_SECONDS = 1800
 
 
 @dataclass(frozen=True)
@@ -44,31 +47,46 @@ class _Estimate:
 @dataclass(frozen=True)
 class _Finding:
     text: str
+    sample: int
     beyond_tolerance: bool
     certain: bool
+    main: bool = True
+    """Whether status gives it even when it is within the tolerance."""
 
 
 def add(comparisons: Iterable[Comparison]) -> Comparison:
     parts = list(comparisons)
-    return Comparison(stable=_sum([part.stable for part in parts]), canary=_sum([part.canary for part in parts]))
+    return Comparison(**{name: _sum(*(getattr(part, name) for part in parts)) for name in Comparison.model_fields})
 
 
-def judge(comparison: Comparison, settings: Canary, elapsed_seconds: float = math.inf) -> Verdict:
-    """Without `elapsed_seconds`, the time over which the requests were counted, their latencies pass as independent."""
-    stable, canary = comparison.stable, comparison.canary
-    findings = [*_errors(comparison, settings), *_latencies(comparison, settings, elapsed_seconds)]
+def judge(comparison: Comparison, settings: Canary, elapsed_seconds: float) -> Verdict:
+    """`elapsed_seconds` is the time over which the requests were counted."""
+    counts, findings = [], list[_Finding]()
+    # Probes are shorter than clients' requests, and make up more of the canary's sample than of the other.
+    for kind, stable, canary in (
+        ("requests", comparison.stable, comparison.canary),
+        ("probes", comparison.stable_probes, comparison.canary_probes),
+    ):
+        if kind == "requests" or stable.requests or canary.requests:
+            counts.append(f"{canary.requests} {kind} against {stable.requests}")
+        findings += _errors(kind, stable, canary, settings)
+        findings += _latencies(kind, stable, canary, settings, elapsed_seconds)
+    sample = " and ".join(counts)
     doubts = [finding for finding in findings if finding.beyond_tolerance]
-    sampled = _progress(comparison, settings) >= 1
-    figures = [
-        f"{canary.requests} requests ({canary.probes} probes) against {stable.requests} ({stable.probes} probes)",
-        *(finding.text for finding in findings if finding.beyond_tolerance or "percentile" not in finding.text),
-    ]
-    if not sampled:
-        figures.append(f"promotion needs {answers_needed(settings)} answers from the canary")
-    elif doubts:
-        figures.append("beyond the tolerance, which may still be chance")
-    worse = "; ".join(finding.text for finding in doubts if finding.certain)
-    return Verdict(worse, sampled and not doubts, "; ".join(figures[:-1] if worse else figures))
+    figures = "; ".join([sample, *(finding.text for finding in findings if finding.main or finding in doubts)])
+    if shown := [finding.text for finding in doubts if finding.certain]:
+        return Verdict("; ".join(shown), False, figures)
+    if _progress(comparison, settings) < 1:
+        return Verdict("", False, f"{figures}; promotion needs {answers_needed(settings)} answers from the canary")
+    if overtime := elapsed_seconds >= settings.duration_seconds + OVERTIME_SECONDS:
+        # Clients may never send enough to settle a doubt about a handful of their requests.
+        doubts = [finding for finding in doubts if finding.sample >= answers_needed(settings)]
+    if not doubts:
+        return Verdict("", True, figures)
+    doubted = "; ".join(finding.text for finding in doubts)
+    if overtime:
+        return Verdict(f"{doubted}, still beyond the tolerance after {elapsed_seconds / 60:.0f} min", False, figures)
+    return Verdict("", False, f"{sample}; {doubted}, which is beyond the tolerance but may be chance")
 
 
 def needs_probes(comparison: Comparison, settings: Canary, elapsed_seconds: float) -> bool:
@@ -85,52 +103,63 @@ def answers_needed(settings: Canary) -> int:
 
 def _progress(comparison: Comparison, settings: Canary) -> float:
     """The share that has been counted of the sample that promotion needs."""
-    stable, canary = comparison.stable, comparison.canary
+    stable, canary = (
+        _sum(comparison.stable, comparison.stable_probes),
+        _sum(comparison.canary, comparison.canary_probes),
+    )
     # The stable revision need not succeed, or nothing could replace a broken one. The canary must.
     return min(
         stable.requests / MIN_SAMPLE,
         (canary.requests - canary.errors) / answers_needed(settings),
-        sum(canary.first_token.values()) / MIN_SAMPLE,
+        # A reply that is not streamed has only one of the two times.
+        max(sum(canary.first_token.values()), sum(canary.between_tokens.values())) / (2 * MIN_SAMPLE),
     )
 
 
-def _sum(parts: list[Results]) -> Results:
+def _sum(*parts: Results) -> Results:
     return Results(
         requests=sum(part.requests for part in parts),
-        probes=sum(part.probes for part in parts),
         errors=sum(part.errors for part in parts),
         first_token=sum((Counter(part.first_token) for part in parts), Counter[int]()),
         between_tokens=sum((Counter(part.between_tokens) for part in parts), Counter[int]()),
     )
 
 
-def _errors(comparison: Comparison, settings: Canary) -> Iterator[_Finding]:
-    if min(comparison.stable.requests, comparison.canary.requests) < MIN_SAMPLE:
+def _errors(kind: str, stable: Results, canary: Results, settings: Canary) -> Iterator[_Finding]:
+    if not (stable.requests and canary.requests):
         return
-    old, new = _error_rate(comparison.stable), _error_rate(comparison.canary)
+    old, new = _error_rate(stable), _error_rate(canary)
     tolerance = fraction(settings.error_tolerance)
     yield _Finding(
-        f"{new.measured:.1%} of requests failed against {old.measured:.1%}",
-        beyond_tolerance=new.measured > old.measured + tolerance,
+        f"{new.measured:.1%} of {kind} failed against {old.measured:.1%}",
+        min(stable.requests, canary.requests),
+        # One error among a handful of requests would otherwise hold a good release back for long.
+        beyond_tolerance=canary.errors > 1 and new.measured > old.measured + tolerance,
         certain=new.low > old.high + tolerance,
     )
 
 
-def _latencies(comparison: Comparison, settings: Canary, elapsed_seconds: float) -> Iterator[_Finding]:
-    factor = 1 + fraction(settings.latency_tolerance)
-    for name, stable, canary in (
-        ("time to first token", comparison.stable.first_token, comparison.canary.first_token),
-        ("time between tokens", comparison.stable.between_tokens, comparison.canary.between_tokens),
+def _latencies(
+    kind: str, stable: Results, canary: Results, settings: Canary, elapsed_seconds: float
+) -> Iterator[_Finding]:
+    for name, before, after, quantile, allowance in (
+        ("median time to first token", stable.first_token, canary.first_token, MEDIAN, 1),
+        ("median time between tokens", stable.between_tokens, canary.between_tokens, MEDIAN, 1),
+        ("90th percentile time to first token", stable.first_token, canary.first_token, TAIL, QUEUE_ALLOWANCE),
+        ("90th percentile time between tokens", stable.between_tokens, canary.between_tokens, TAIL, 1),
     ):
-        if min(sum(stable.values()), sum(canary.values())) < MIN_SAMPLE:
+        sample = min(sum(before.values()), sum(after.values()))
+        if sample < round(MIN_SAMPLE / (1 - quantile)):
             continue
-        for label, quantile in QUANTILES.items():
-            old, new = _quantile(stable, quantile, elapsed_seconds), _quantile(canary, quantile, elapsed_seconds)
-            yield _Finding(
-                f"{label} {name} {_duration(new.measured)} against {_duration(old.measured)}",
-                beyond_tolerance=new.measured > old.measured * factor,
-                certain=new.low > old.high * factor,
-            )
+        old, new = _quantile(before, quantile, elapsed_seconds), _quantile(after, quantile, elapsed_seconds)
+        factor = (1 + fraction(settings.latency_tolerance)) * allowance
+        yield _Finding(
+            f"{kind}' {name} was {_duration(new.measured)} against {_duration(old.measured)}",
+            sample,
+            beyond_tolerance=new.measured > old.measured * factor,
+            certain=new.low > old.high * factor,
+            main=quantile == MEDIAN,
+        )
 
 
 def _error_rate(results: Results) -> _Estimate:
