@@ -1,50 +1,41 @@
-"""The commands and their options. Each imports what it needs only when it runs."""
+"""The commands and their arguments. Each imports what it needs only when it runs."""
 
 import json
-import re
-from collections.abc import Callable
+import os
 from enum import StrEnum
 from importlib.metadata import version
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
-from workerpool.api.schema import SpecError
-from workerpool.cli import documents, reference
+from workerpool.api.quantity import amount
+from workerpool.cli import documents, options, reference
+from workerpool.cli.options import (
+    AsOutput,
+    CacheDirectory,
+    CacheSize,
+    Context,
+    File,
+    Format,
+    Image,
+    ImageMirror,
+    ModelName,
+    Namespace,
+    PoolName,
+    PortRanges,
+    Target,
+)
 from workerpool.cli.output import fail, print_yaml
 from workerpool.manifests import crd as definition
+from workerpool.manifests import weights
 from workerpool.plan.preview import preview
-from workerpool.ports import ranges
 from workerpool.specs.blueprint import Blueprint
 
-T = TypeVar("T")
 Level = StrEnum("Level", ["debug", "info", "warning", "error"])
-Format = StrEnum("Format", ["text", "json"])
+Goal = StrEnum("Goal", ["rollout", "job"])
+Shell = StrEnum("Shell", ["bash", "zsh", "fish", "powershell"])
 
-
-def _registry(text: str) -> str:
-    if not re.fullmatch(r"([\w.-]+(:[0-9]+)?(/[a-z0-9._-]+)*/?)?", text):
-        raise typer.BadParameter("must be a registry with an optional path, such as registry.example.com/mirror")
-    return text
-
-
-Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Default: the context's.")]
-Context = Annotated[str | None, typer.Option(help="The kubeconfig context to use.")]
-AsOutput = Annotated[Format, typer.Option("--output", "-o")]
-File = Annotated[str, typer.Argument(help="A YAML file, or - for standard input.", show_default=False)]
-Image = Annotated[
-    str | None, typer.Option(metavar="REF", help="The operator's own image, for preflights and endpoints.")
-]
-ImageMirror = Annotated[
-    str,
-    typer.Option(metavar="REGISTRY", callback=_registry, help="Pull engines' and routers' default images here."),
-]
-PortRanges = Annotated[
-    list[str] | None,
-    typer.Option(metavar="FIRST-LAST", help="Where blocks come from. May be repeated.", show_default=ranges.DEFAULT),
-]
-
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 def _version(asked: bool) -> None:
@@ -72,12 +63,14 @@ def run(
         str | None, typer.Option(metavar="REF", help="The same, for endpoints only.", show_default="--image")
     ] = None,
     image_mirror: ImageMirror = "",
+    weights_cache_directory: CacheDirectory = weights.DEFAULT_DIRECTORY,
+    weights_cache_size: CacheSize = weights.DEFAULT_SIZE,
     leader_elect: Annotated[bool, typer.Option("--leader-elect", help="Work only while holding the Lease.")] = False,
     log_level: Level = Level.info,
     log_format: Format = Format.json,
 ) -> None:
     """Run the operator, in a cluster or against KUBECONFIG."""
-    port_ranges = _ranges(port_range)
+    port_ranges = options.port_ranges(port_range)
     import uvloop
 
     from workerpool.controller import main
@@ -86,9 +79,12 @@ def run(
     from workerpool.controller.telemetry import logs
 
     logs.configure(log_level, log_format == Format.json)
-    options = Options(port_ranges, namespace or (), image, metrics_port, leader_elect, image_mirror, endpoint_image)
+    cache = weights_cache_directory, int(amount(weights_cache_size))
+    settings = Options(
+        port_ranges, namespace or (), image, metrics_port, leader_elect, image_mirror, endpoint_image, *cache
+    )
     try:
-        uvloop.run(main.run(options))
+        uvloop.run(main.run(settings))
     except (ApiError, OSError) as error:
         fail([str(error)])
 
@@ -102,14 +98,16 @@ def render(
     image_mirror: ImageMirror = "",
 ) -> None:
     """Print the objects that the pools in a file would create. Needs no cluster."""
-    port_ranges = _ranges(port_range)
-    rendered = _for_each_pool(file, namespace, lambda blueprint: preview(blueprint, port_ranges, image), image_mirror)
+    port_ranges = options.port_ranges(port_range)
+    rendered = documents.for_each_pool(
+        file, namespace, lambda blueprint: preview(blueprint, port_ranges, image), image_mirror
+    )
     print_yaml(manifest for manifests in rendered for manifest in manifests)
 
 
 @app.command()
 def status(
-    pool: Annotated[str, typer.Argument(help="The pool's name.", show_default=False)],
+    pool: PoolName,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Show it again whenever it changes.")] = False,
     namespace: Namespace = None,
     context: Context = None,
@@ -119,6 +117,131 @@ def status(
     from workerpool.cli import cluster, status
 
     cluster.with_api(context, lambda api: status.show(api, namespace or api.namespace, pool, output == "json", watch))
+
+
+@app.command()
+def wait(
+    pool: PoolName,
+    goal: Annotated[
+        Goal, typer.Option("--for", help="The rollout of the present spec, or its Ray job.")
+    ] = Goal.rollout,
+    timeout: Annotated[
+        float | None, options.duration("Give up after this long, such as 90s, 10m or 1h30m. Default: never.")
+    ] = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: AsOutput = Format.text,
+) -> None:
+    """Wait for a rollout or a job. Exits with 1 if it fails, and with 3 if time runs out."""
+    from workerpool.cli import cluster, wait
+
+    cluster.with_api(
+        context, lambda api: wait.wait(api, namespace or api.namespace, pool, goal == "job", timeout, output == "json")
+    )
+
+
+@app.command()
+def logs(
+    pool: PoolName,
+    target: Target = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on, also through restarts and new pods.")] = False,
+    previous: Annotated[bool, typer.Option("--previous", "-p", help="From before each container's restart.")] = False,
+    job: Annotated[bool, typer.Option("--job", help="The Ray job's output instead.")] = False,
+    container: Annotated[str | None, typer.Option("--container", "-c", help="Only containers of this name.")] = None,
+    tail: Annotated[int | None, typer.Option(min=0, metavar="LINES", help="Only the end of each log.")] = None,
+    since: Annotated[float | None, options.duration("Only lines newer than this, such as 5m.")] = None,
+    timestamps: Annotated[bool, typer.Option("--timestamps", help="Show when each line was written.")] = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: AsOutput = Format.text,
+) -> None:
+    """Print the logs of a pool's pods, merged by time, or its Ray job's output."""
+    for_pods = {"TARGET": target, "--previous": previous, "-c": container, "--since": since, "--timestamps": timestamps}
+    options.refuse_with("--job", job, for_pods)
+    options.refuse_with("--previous", previous, {"--follow": follow})
+    from workerpool.cli import cluster, job_logs, logs
+
+    as_json = output == "json"
+    if job:
+        cluster.with_pool(context, namespace, pool, lambda api, live: job_logs.show(api, live, follow, tail, as_json))
+    else:
+        wanted = logs.Wanted(target, container, follow, previous, tail, since, timestamps, as_json)
+        cluster.with_pool(context, namespace, pool, lambda api, live: logs.show(api, live, wanted))
+
+
+@app.command()
+def history(
+    pool: PoolName,
+    revision: Annotated[int | None, typer.Option(min=1, metavar="N", help="Print this revision's whole spec.")] = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: AsOutput = Format.text,
+) -> None:
+    """List a pool's kept revisions, and what changed in each."""
+    from workerpool.cli import cluster, history
+
+    cluster.with_pool(context, namespace, pool, lambda api, live: history.show(api, live, revision, output == "json"))
+
+
+@app.command()
+def undo(
+    pool: PoolName,
+    to_revision: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Default: the one before the current one.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would happen.")] = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: AsOutput = Format.text,
+) -> None:
+    """Return a pool to an earlier revision."""
+    from workerpool.cli import cluster, undo
+
+    cluster.with_pool(
+        context, namespace, pool, lambda api, live: undo.undo(api, live, to_revision, dry_run, output == "json")
+    )
+
+
+@app.command()
+def restart(
+    pool: PoolName,
+    target: Target = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: AsOutput = Format.text,
+) -> None:
+    """Replace cells as a rollout would, with draining."""
+    from workerpool.cli import cluster, restart
+
+    cluster.with_pool(context, namespace, pool, lambda api, live: restart.restart(api, live, target, output == "json"))
+
+
+@app.command()
+def promote(
+    pool: PoolName,
+    model: ModelName = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: AsOutput = Format.text,
+) -> None:
+    """Roll a canary's release out now, whatever its figures."""
+    from workerpool.cli import canaries, cluster
+
+    cluster.with_pool(context, namespace, pool, lambda api, live: canaries.promote(api, live, model, output == "json"))
+
+
+@app.command()
+def abort(
+    pool: PoolName,
+    model: ModelName = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: AsOutput = Format.text,
+) -> None:
+    """Roll a canary back now, whatever its figures."""
+    from workerpool.cli import canaries, cluster
+
+    cluster.with_pool(context, namespace, pool, lambda api, live: canaries.abort(api, live, model, output == "json"))
 
 
 @app.command()
@@ -140,7 +263,7 @@ def diff(file: File, namespace: Namespace = None, context: Context = None, outpu
     from workerpool.cli import cluster, diff
 
     def edited(default_namespace: str) -> list[Blueprint]:
-        return _for_each_pool(file, namespace or default_namespace, lambda blueprint: blueprint)
+        return documents.for_each_pool(file, namespace or default_namespace, lambda blueprint: blueprint)
 
     cluster.with_api(context, lambda api: diff.show(api, edited(api.namespace), output == "json"))
 
@@ -158,28 +281,13 @@ def schema(markdown: Annotated[bool, typer.Option("--markdown", help="Print the 
 
 
 @app.command()
+def completion(shell: Annotated[Shell, typer.Argument(show_default=False)]) -> None:
+    """Print the script that completes commands, pools and groups in a shell."""
+    os.environ["_WORKERPOOL_COMPLETE"] = f"source_{shell}"  # This is how Typer is asked for it.
+    app(prog_name="workerpool")
+
+
+@app.command()
 def preflight() -> None:
     """Check that nothing listens on some ports. Each pod runs this first."""
     # Listed here for --help. `main` runs it without loading this module.
-
-
-def _ranges(texts: list[str] | None) -> tuple[range, ...]:
-    try:
-        return ranges.parse(texts or [ranges.DEFAULT])
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--port-range") from None
-
-
-def _for_each_pool(file: str, namespace: str, use: Callable[[Blueprint], T], image_mirror: str = "") -> list[T]:
-    """Ends the command with every problem of every pool, if there is any."""
-    name, results, problems = "standard input" if file == "-" else file, [], list[str]()
-    try:
-        pools = documents.read(file)
-    except SpecError as error:
-        fail([f"{name}: {error}"])
-    for document in pools:
-        try:
-            results.append(use(documents.blueprint(document, namespace, image_mirror)))
-        except SpecError as error:
-            problems += (f"{name}: {documents.label(document)}: {problem}" for problem in error.problems)
-    return fail(problems) if problems else results

@@ -3,17 +3,19 @@
 import json
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
 from workerpool.api.pool import Pool, parse_spec
 from workerpool.api.schema import API_VERSION, KIND, Json, SpecError, refuse
+from workerpool.cli.output import fail
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.pool import worker_specs
 
+T = TypeVar("T")
 MAX_BYTES = 8 << 20
 MAX_DEPTH = 64
 NAME = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -41,6 +43,21 @@ class Loader(yaml.CSafeLoader):
 
 for tag in ("timestamp", "value"):
     Loader.add_constructor(f"tag:yaml.org,2002:{tag}", lambda _, node: node.value)
+
+
+def for_each_pool(file: str, namespace: str, use: Callable[[Blueprint], T], image_mirror: str = "") -> list[T]:
+    """Ends the command with every problem of every pool, if there is any."""
+    name, results, problems = "standard input" if file == "-" else file, [], list[str]()
+    try:
+        pools = read(file)
+    except SpecError as error:
+        fail([f"{name}: {error}"])
+    for document in pools:
+        try:
+            results.append(use(blueprint(document, namespace, image_mirror)))
+        except SpecError as error:
+            problems += (f"{name}: {label(document)}: {problem}" for problem in error.problems)
+    return fail(problems) if problems else results
 
 
 def read(file: str) -> list[Json]:

@@ -1,5 +1,7 @@
 """What every command prints with."""
 
+import json
+import re
 import sys
 from collections.abc import Iterable
 from typing import NoReturn
@@ -8,6 +10,8 @@ import typer
 import yaml
 
 from workerpool.api.schema import Json
+
+COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 class Dumper(yaml.CSafeDumper):
@@ -19,12 +23,25 @@ def print_yaml(documents: Iterable[Json]) -> None:
     yaml.dump_all(documents, sys.stdout, Dumper, sort_keys=False, explicit_start=True, width=120, allow_unicode=True)
 
 
-def fail(problems: Iterable[str]) -> NoReturn:
+def print_json(value: object, *, one_line: bool = False) -> None:
+    print(json.dumps(value, indent=None if one_line else 2), flush=True)
+
+
+def say(text: str) -> None:
+    print(printable(text), flush=True)
+
+
+def warn(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def fail(problems: Iterable[str], code: int = 1) -> NoReturn:
     for problem in problems:
-        print(printable(problem), file=sys.stderr)
-    raise typer.Exit(1)
+        warn(problem)
+    raise typer.Exit(code)
 
 
 def printable(text: str) -> str:
-    """Users' text and pods' logs may hold a terminal's control codes."""
-    return "".join(character if character.isprintable() or character == "\n" else "?" for character in text)
+    """Users' text and pods' logs may hold a terminal's control codes. Colours are dropped, and the rest become `?`."""
+    text = COLOUR.sub("", text)
+    return text if text.isprintable() else "".join(c if c.isprintable() or c in "\n\t" else "?" for c in text)

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Iterator
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -28,6 +30,7 @@ PAGE_SIZE = 200
 CALL_SECONDS = 35  # longer than an admission webhook may take, so that its failure is heard
 WATCH_SECONDS = 60  # A watch is renewed this often, so that a connection that died silently is noticed.
 LONGEST_RETRY_AFTER = 300
+STREAM_TIMEOUT = aiohttp.ClientTimeout(sock_connect=CALL_SECONDS, sock_read=WATCH_SECONDS)
 
 
 class ApiError(Exception):
@@ -41,6 +44,11 @@ class ApiError(Exception):
         super().__init__(f"{message} ({code})" if code else message)
         self.code, self.message, self.retry_after, self.object_missing = code, message, retry_after, object_missing
 
+    @property
+    def transient(self) -> bool:
+        """Whether the same call may well succeed in a moment."""
+        return self.code in (0, 410, 429) or self.code >= 500 or (self.code == 404 and not self.object_missing)
+
 
 class Api:
     def __init__(self, configuration: Configuration, namespace: str) -> None:
@@ -48,6 +56,12 @@ class Api:
         self._rest = RESTClientObject(configuration)
         # Pods are created by the thousand, so they queue apart from all other calls.
         self._pod_creations, self._other_calls = Limiter(CONCURRENT_CALLS), Limiter(CONCURRENT_CALLS)
+        self._date: str | None = None
+
+    @property
+    def server_time(self) -> float:
+        """The time of the last answer by the API server's clock, which a laptop's may be minutes away from."""
+        return parsedate_to_datetime(self._date).timestamp() if self._date else time.time()
 
     async def get(self, kind: str, namespace: str | None, name: str) -> Json:
         return await self.call("GET", kind, namespace, name)
@@ -108,6 +122,35 @@ class Api:
                         raise ApiError(event["object"].get("code", 0), event["object"].get("message", ""))
                     yield event
 
+    async def stream(
+        self, kind: str, namespace: str, path: str, headers: Mapping[str, str] | None = None, **query: str
+    ) -> AsyncIterator[bytes]:
+        """Yields a subresource, such as `NAME/log`, as it arrives. A minute of silence is an error."""
+        url, sent = self._url(kind, namespace, path, query), await self._headers("*/*") | dict(headers or {})
+        with self._connection_errors():
+            answer = await self._rest.request("GET", url, sent, _request_timeout=STREAM_TIMEOUT)
+            async with answer.response as response:
+                if response.status != 200:
+                    raise _failure(response.status, await response.read(), response.headers.get("Retry-After", ""))
+                async for chunk in response.content.iter_any():
+                    yield chunk
+
+    async def messages(self, kind: str, namespace: str, path: str, headers: Mapping[str, str]) -> AsyncIterator[str]:
+        """Yields the text that a WebSocket sends, until it is closed. Some other call must have been made before."""
+        assert self._rest.pool_manager
+        with self._connection_errors():
+            async with self._rest.pool_manager.ws_connect(
+                self._url(kind, namespace, path, {}),
+                headers=await self._headers() | dict(headers),
+                proxy=self._rest.proxy,
+                server_hostname=self.configuration.tls_server_name,
+                heartbeat=WATCH_SECONDS / 2,
+                max_msg_size=0,
+            ) as socket:
+                async for message in socket:
+                    if message.type == aiohttp.WSMsgType.TEXT:
+                        yield message.data
+
     async def call(
         self,
         method: str,
@@ -128,7 +171,7 @@ class Api:
             try:
                 with self._connection_errors():
                     response = await self._rest.request(method, url, headers, body, _request_timeout=CALL_SECONDS)
-                    data, code = await response.read(), response.status
+                    data, code, self._date = await response.read(), response.status, response.headers.get("Date")
             finally:
                 metrics.API_REQUESTS.labels(method, KINDS[kind].plural, code).inc()
         if code >= 300:

@@ -1,0 +1,48 @@
+"""`workerpool undo`: returns a pool's spec to one of its kept revisions."""
+
+from workerpool.api.pool import parse_spec
+from workerpool.api.schema import Json, SpecError
+from workerpool.cli import diff, history, spec_changes, spec_writer
+from workerpool.cli.cluster import LivePool
+from workerpool.cli.output import fail, print_json, say, warn
+from workerpool.controller.kube.client import Api
+from workerpool.specs.pool import worker_specs
+
+
+async def undo(api: Api, live: LivePool, number: int | None, dry_run: bool, as_json: bool) -> None:
+    revisions = await history.read(api, live)
+    if not number and len(revisions) < 2:
+        fail([f"{live.title} has no earlier revision to return to"])
+    wanted = history.numbered(live, revisions, number) if number else revisions[-2]
+    try:
+        blueprint = worker_specs(live.pool, parse_spec(spec_writer.with_size_of(live.spec, wanted.spec)))
+    except SpecError as error:
+        fail([f"revision {wanted.number} cannot run: {problem}" for problem in error.problems])
+    edits, effects = list(spec_changes.between(revisions[-1].spec, wanted.spec)), diff.compare(live, blueprint)
+
+    if wanted is not revisions[-1]:
+        await spec_writer.replace(api, live, wanted.spec, dry_run)
+        if warning := owner_warning(live.body["metadata"]):
+            warn(f"warning: {warning}")
+    if as_json:
+        report = {"name": live.pool.name, "namespace": live.pool.namespace, "revision": wanted.number}
+        print_json(report | {"dryRun": dry_run, "edits": edits, "changes": [effect._asdict() for effect in effects]})
+    elif wanted is revisions[-1]:
+        say(f"{live.title} is at revision {wanted.number} already")
+    else:
+        title = f"{live.title} {'would return' if dry_run else 'returns'} to revision {wanted.number}"
+        say("\n".join([title, *(f"  {edit}" for edit in edits), *diff.lines(effects)]))
+
+
+def owner_warning(meta: Json) -> str | None:
+    """What will put the undone spec back. Flux comes first, since what its HelmRelease makes is also Helm's."""
+    marks = meta.get("labels", {}) | meta.get("annotations", {})
+    managers = {entry.get("manager") for entry in meta.get("managedFields", ())}
+    for kind, group in (("Kustomization", "kustomize"), ("HelmRelease", "helm")):
+        if name := marks.get(f"{group}.toolkit.fluxcd.io/name"):
+            return f"Flux's {kind} {name} owns this pool, and its next sync can undo the undo; revert the edit in Git"
+    if "argocd-controller" in managers or {"argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance"} & {*marks}:
+        return "Argo CD owns this pool, and its next sync will undo the undo; revert the edit in Git"
+    if name := marks.get("meta.helm.sh/release-name"):
+        return f"the Helm release {name} owns this pool, and does not know of the undo; use `helm rollback {name}`"
+    return None
