@@ -1,7 +1,7 @@
 """Usage: python -m benchmarks.canaries [--releases N] [--seed N]
 
 Runs the operator's comparison once a simulated second on made-up traffic, with the default settings, and prints how
-often it rolls back identical releases and faulty ones. Nothing here is timed, so a seed gives the same figures anywhere.
+often it rolls back identical releases and faulty ones. Nothing is timed, so a seed fixes the figures.
 """
 
 import argparse
