@@ -9,10 +9,6 @@ CRASH = ("Stalled", "CrashLoop", f"pod {ENGINE} exited with code 2")
 ROLLED_BACK = {"model": "m", "stableSpec": "s", "release": "r1", "state": "RolledBack"}
 
 
-def adapter(state):
-    return lambda pool: pool.status.update(adapters=[{"model": "m", "name": "a", "state": state}])
-
-
 def promoted_after_a_rollback(pool):
     pool.condition("Stalled", "RolledBack").status["canaries"] = [ROLLED_BACK]
     pool.meta["annotations"] = {names.PROMOTE: "r0,r1"}
@@ -38,8 +34,6 @@ ROLLOUTS = {
     "one mistake for another": (lambda pool: pool.edited(1).condition("Stalled", "InvalidSpec"), "Failed InvalidSpec"),
     "a rollback": (lambda pool: pool.edited(1).condition("Stalled", "RolledBack"), "Failed RolledBack"),
     "which was just overruled": (promoted_after_a_rollback, "Waiting Recovering"),
-    "an adapter loads": (adapter("Loading"), "Waiting Loading"),
-    "an adapter is bad": (adapter("Failed"), "Failed AdapterFailed"),
     "an outage": (lambda pool: pool.condition("Ready", "Outage", status="False"), "Waiting Outage"),
     "suspended": (lambda pool: pool.condition("Ready", "Suspended", status="False"), "Succeeded Suspended"),
     "deleted": (lambda pool: pool.meta.update(deletionTimestamp=ago(0)), "Failed Deleted"),

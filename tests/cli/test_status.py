@@ -32,14 +32,14 @@ def test_it_shows_what_the_operator_has_decided_and_why():
         avoidedNodes=[{"group": "m-e", "revision": "r", "node": "n3", "until": ago(0)}],
         job={"state": "Failed", "attempt": 1, "submissionId": "p-1", "logTail": "step 7\n\x1b[31mloss is NaN\x1b[0m\n"},
     )
-    text = drawn(pool.annotate("p-m-e-1-0", names.OUT_OF_ROUTING, "it makes no progress"))
+    text = drawn(pool.annotate("p-m-e-1-0", names.OUT_OF_ROUTING, "Hung"))
     for line in (
         "weights hf://o/n  at cccccccccccc  on 2 nodes  3 of 9 GiB",
         "adapter a Failed  [red]rank 128?]0;title?",
         "canary Comparing  release r1  with probes  0 of 9",
         "autoscaled to 2 cells  40 requests",
         f"avoids node n3 until {ago(0)}",
-        "out of routing: it makes no progress",
+        "out of routing: Hung",
         "job Failed  attempt 1  submission id p-1",
         " loss is NaN\n",
     ):

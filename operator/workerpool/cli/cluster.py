@@ -74,11 +74,6 @@ class LivePool:
         running = {name: cell.first.model for name, cells in self.cells.items() for cell in cells.values()}
         return {name: model for name, model in (written | running).items() if model}
 
-    def annotated(self, key: str) -> dict[str, str]:
-        """The pods that have an annotation, with its value."""
-        annotations = ((pod["metadata"]["name"], pod["metadata"].get("annotations", {})) for pod in self.pods)
-        return {name: its[key] for name, its in annotations if key in its}
-
     def releases(self, annotation: str) -> list[str]:
         """The canaries' releases that are listed in one of the pool's annotations."""
         listed = self.body["metadata"].get("annotations", {}).get(annotation, "")

@@ -80,9 +80,9 @@ def _may_be_over(live: LivePool, stalled: Condition) -> bool:
         return bool(rejected) and rejected <= set(live.releases(names.PROMOTE))
     if stalled.reason in FROM_THE_SPEC:
         return False
-    staying = {pod["metadata"]["uid"] for pod in live.pods if "deletionTimestamp" not in pod["metadata"]}
+    staying = {w.uid for c in every(live.cells) if not c.leaving and not c.first.restart_asked for w in c.workers}
     named = [entry for entry in live.status.allocations if stalled.message.startswith(f"pod {entry.worker} ")]
-    if any(entry.uid not in staying or entry.worker in live.annotated(names.RESTART) for entry in named):
+    if any(entry.uid not in staying for entry in named):
         return True
     writers = live.body["metadata"].get("managedFields", ())
     edited = max((seconds(w["time"]) for w in writers if "time" in w and "f:spec" in w.get("fieldsV1", ())), default=0)
@@ -97,16 +97,10 @@ def _with_log_end(live: LivePool, message: str) -> str:
 def _unfinished(live: LivePool) -> Iterator[Outcome]:
     """What the status says is left to do, and then what only the pods show."""
     status = live.status
-    for adapter in status.adapters or ():
-        if adapter.state == "Failed":
-            yield Outcome("Failed", "AdapterFailed", f"adapter {adapter.name} of {adapter.model}: {adapter.message}")
     if under_way := status.condition("Reconciling"):
         yield Outcome("Waiting", under_way.reason, under_way.message)
-    for adapter in status.adapters or ():
-        if adapter.state == "Loading" and _has_engines(live, adapter.model):
-            yield Outcome("Waiting", "Loading", f"adapter {adapter.name} of {adapter.model}: {adapter.message}")
-    if marked := live.annotated(names.RESTART):
-        yield Outcome("Waiting", "Restarting", f"pod {min(marked)} is still to be restarted")
+    if marked := [cell.first.name for cell in every(live.cells) if cell.first.restart_asked]:
+        yield Outcome("Waiting", "Restarting", f"pod {marked[0]} is still to be restarted")
 
     reported = {entry.uid for entry in status.allocations}
     workers = {worker.uid for cell in every(live.cells) for worker in cell.workers}
@@ -121,10 +115,6 @@ def _unfinished(live: LivePool) -> Iterator[Outcome]:
             yield Outcome("Waiting", "Starting", f"{group.name} has {ready} of {group.desired_replicas} cells ready")
         elif sum(_is_steady(live, cell) for cell in cells) < needed:
             yield Outcome("Waiting", "Settling", "the new cells are ready, and must stay so for a few seconds")
-
-
-def _has_engines(live: LivePool, model: str) -> bool:
-    return any(cell.first.model == model and cell.first.policy.is_engine for cell in every(live.cells))
 
 
 def _is_steady(live: LivePool, cell: Cell) -> bool:

@@ -4,7 +4,6 @@ import asyncio
 
 from rich.console import Console
 
-from workerpool.api import names
 from workerpool.api.schema import Json
 from workerpool.cli.cluster import POLL_SECONDS, LivePool, persistently, read_pool
 from workerpool.cli.output import print_json
@@ -34,12 +33,9 @@ async def show(api: Api, namespace: str, name: str, as_json: bool, watch: bool) 
 
 def report(live: LivePool) -> Json:
     found = live.status.model_dump(mode="json", exclude_none=True, exclude={"allocations", "previous_spec"})
-    out_of_routing, to_restart = live.annotated(names.OUT_OF_ROUTING), live.annotated(names.RESTART)
     for group in found["groups"]:
-        group |= {"model": live.model_of.get(group["name"], ""), "cells": []}
-        for cell in live.cells.get(group["name"], {}).values():
-            marks = {"outOfRouting": out_of_routing.get(cell.first.name), "toRestart": cell.first.name in to_restart}
-            group["cells"].append(_cell(live, cell) | marks)
+        cells = [_cell(live, cell) for cell in live.cells.get(group["name"], {}).values()]
+        group |= {"model": live.model_of.get(group["name"], ""), "cells": cells}
     return {"name": live.pool.name, "namespace": live.pool.namespace, "generation": live.generation, **found}
 
 
@@ -49,7 +45,8 @@ def _cell(live: LivePool, cell: Cell) -> Json:
         for w in cell.workers
     ]
     state = "idle" if cell.state == "starting" and _is_idle_router(live, cell) else cell.state
-    return {"index": cell.first.cell, "state": state, "revision": cell.first.revision, "workers": workers}
+    marks = {"outOfRouting": cell.withheld, "toRestart": cell.first.restart_asked}
+    return {"index": cell.first.cell, "state": state, "revision": cell.first.revision, **marks, "workers": workers}
 
 
 def _is_idle_router(live: LivePool, cell: Cell) -> bool:

@@ -8,6 +8,7 @@ import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from workerpool.api import names
 from workerpool.api.pool import Pool, parse_spec
@@ -60,10 +61,10 @@ def kept_revisions(objects: Iterable[Owned], status: PoolStatus, spec: Json) -> 
 
 
 def recall_history(spec: EffectiveSpec, memory: Memory, seen: Snapshot) -> tuple[list[Revision], Memory]:
-    """Also moves the last valid spec aside at the first edit, so that it lasts until a ControllerRevision holds it."""
+    """Also moves the last valid spec aside at an edit, so that it lasts until a ControllerRevision holds it."""
     stored = {revision.source for revision in _revisions(seen.objects, ())}
     previous = memory.previous_spec
-    if not stored and not previous and memory.last_valid_spec != spec.source:
+    if not previous and memory.last_valid_spec != spec.source:
         previous = _last_valid(memory.last_valid_spec)
     if previous in stored or previous == spec.without_size:
         previous = None
@@ -87,25 +88,27 @@ def keep_history(
                 yield apply
     if all(revision.stored for revision in kept):
         wanted = {revision.name for revision in kept}
-        yield from (DeleteObject(o) for o in seen.objects if o.kind == manifests.KIND and o.name not in wanted)
+        yield from (DeleteObject(found) for found in _ours(seen.objects) if found.name not in wanted)
+
+
+def _ours(objects: Iterable[Owned]) -> Iterator[Owned]:
+    """A StatefulSet's ControllerRevisions have its pods' labels, which may include a pool's."""
+    return (found for found in objects if found.kind == manifests.KIND and (found.owner or found.orphaned))
 
 
 def _revisions(objects: Iterable[Owned], newer: Sequence[str | None]) -> list[Revision]:
     """A spec that comes back moves to the end, under a new number, as a Deployment's revision does."""
-    found = (_read(owned) for owned in objects if owned.kind == manifests.KIND)
-    by_source = {each.source: each for each in sorted(filter(None, found), key=lambda each: (each.number, each.name))}
-    history = sorted(by_source.values(), key=lambda each: (each.number, each.name))
-    *earlier, current = newer or [None]
-    for source in dict.fromkeys(earlier):
-        if source and source != current and source not in by_source:
-            # If the spec that followed it was stored first, it goes before that one.
-            taken = [each.number for each in history]
-            history.append(Revision(1 if 1 not in taken and taken == [2] else max(taken, default=0) + 1, source))
-            history.sort(key=lambda each: each.number)
-    if current and (not history or history[-1].source != current):
-        number = history[-1].number + 1 if history else 1
-        history = [*(each for each in history if each.source != current), Revision(number, current)]
-    return history
+    stored = sorted(filter(None, map(_read, _ours(objects))), key=lambda each: (each.number, each.name))
+    history = {each.source: each for each in stored}
+    sources = list(filter(None, newer))
+    for source, following in pairwise([*sources, ""]):
+        numbers, known = {each.number for each in history.values()}, history.get(source)
+        if known and (following or known.number == max(numbers)):
+            continue
+        # Two are written at the first edit, and the later one may have been stored first.
+        gap = history[following].number - 1 if following in history else 0
+        history[source] = Revision(gap if gap and gap not in numbers else max(numbers, default=0) + 1, source)
+    return sorted(history.values(), key=lambda each: each.number)
 
 
 def _read(found: Owned) -> Revision | None:

@@ -24,11 +24,12 @@ def follow_changes(
     """Returns the changes that are under way, and an event for each one that has begun or ended since the last pass."""
     desired, changes, events = progress.desired, dict[str, Change](), list[RecordEvent]()
     canaries = tuple(f"{names.canary(model)}-" for model in memory.canaries)  # They have events of their own.
-    for name, before in ((name, size) for name, size in memory.sizes.items() if not name.startswith(canaries)):
+    sizes = dict.fromkeys(desired.groups, 0) | dict(memory.sizes) if memory.sizes else {}  # A new pool has no events.
+    for name, before in ((name, size) for name, size in sizes.items() if not name.startswith(canaries)):
         group, change = desired.groups.get(name), memory.changes.get(name)
         size = group.cells if group else 0
         if size != before:
-            cause = _why_scaled(name, desired, memory, seen)
+            cause = _why_scaled(name, desired, history, memory, seen)
             events.append(_event("ScalingStarted", f"{name} is scaled from {before} to {_cells(size)}: {cause}"))
             change = change or "Scaling"
         if group and name in progress.rolling and change != "RollingOut":
@@ -52,14 +53,20 @@ def _cells(count: int) -> str:
     return f"{count} cell{'' if count == 1 else 's'}"
 
 
-def _why_scaled(name: str, desired: Desired, memory: Memory, seen: Snapshot) -> str:
+def _why_scaled(name: str, desired: Desired, history: Sequence[Revision], memory: Memory, seen: Snapshot) -> str:
     if desired.stopped:
         return "the pool is suspended" if desired.stopped == "Suspended" else "its job has finished"
     if name in memory.autoscaling:
         return memory.autoscaling[name].reason
-    if seen.pool_generation == seen.status.observed_generation and memory.canaries:
-        return "a canary begins or ends"
-    return "the spec asks for that" if name in desired.groups else "it has left the spec"
+    if not (group := desired.groups.get(name)):
+        return "it has left the spec"
+    if group.model in memory.canaries:
+        written = history[-1].blueprint(desired.blueprint)
+        if written and name in written.groups and group.cells < written.groups[name].cells:
+            return "it makes room for the canary"
+        if seen.pool_generation == seen.status.observed_generation:
+            return "the canary has given its room back"
+    return "the spec asks for that"
 
 
 def _why_rolled(
