@@ -37,7 +37,7 @@ test: setup ## Run the unit, control-plane and end-to-end tests
 	$(PYTEST) --numprocesses=$(PROCESSES) -m "not slow and (e2e or control_plane) and not ray"
 
 test-unit: setup ## Run only the quick tests, which need no cluster and no download
-	$(BIN)/pytest tests/api tests/specs tests/ports tests/manifests tests/plan tests/controller tests/cli \
+	$(BIN)/pytest tests/api tests/specs tests/ports tests/manifests tests/plan tests/controller tests/cli tests/trainer \
 	  --ignore=tests/cli/test_install.py --numprocesses=2
 
 test-slow: setup ## Run the end-to-end tests that take too long for `make test`
