@@ -15,6 +15,7 @@ ORACLE = "Oracle"
 TARGETS = (1, 2, 4, 6, 8, 11, 16, 23, 32, 45, 64, 90, 128, 256)
 BLOCK_SECONDS = (5, 20, 60, 600)
 UTILIZATIONS = (0.2, 0.4, 0.55, 0.7, 0.8, 0.9, 1.0, 1.25)
+ENOUGH, HOPELESS = 0.999, 0.5  # Beyond these attainments, a sweep goes no further.
 REFINEMENTS = 2
 
 Curve = dict[float, Outcome]
@@ -37,9 +38,18 @@ class Runs:
                     print(json.dumps([key, outcome.gpu_hours, outcome.attainment]), file=file)
         return self.known[key]
 
-    def curve(self, label: str, make: Callable[[float], Autoscaler], grid: Iterable[float], near: float) -> Curve:
-        """Tries each setting of the grid, and then more between the two at which attainment last falls below `near`."""
-        curve = {setting: self.outcome(f"{label} {setting:g}", make(setting)) for setting in grid}
+    def curve(self, label: str, make: Callable[[float], Autoscaler], grid: Sequence[float], near: float) -> Curve:
+        """Walks the grid both ways from its middle, and then halves the step at which attainment falls below `near`."""
+        curve: Curve = {}
+        middle = len(grid) // 2
+        for setting in reversed(grid[:middle]):
+            curve[setting] = self.outcome(f"{label} {setting:g}", make(setting))
+            if curve[setting].attainment > max(near, ENOUGH):
+                break
+        for setting in grid[middle:]:
+            curve[setting] = self.outcome(f"{label} {setting:g}", make(setting))
+            if curve[setting].attainment < min(near, HOPELESS):
+                break
         for _ in range(REFINEMENTS):
             falls = [(a, b) for a, b in pairwise(sorted(curve)) if curve[a].attainment >= near > curve[b].attainment]
             for low, high in falls[-1:]:

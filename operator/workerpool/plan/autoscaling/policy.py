@@ -1,47 +1,46 @@
 """How many cells a group should have, as a function of samples of its load. The simulator runs the same `step`."""
 
-from dataclasses import dataclass, replace
-from math import ceil
-from typing import Literal
+from dataclasses import dataclass, field
+from math import ceil, inf, sqrt
+from typing import NamedTuple
 
-UTILIZATION = 0.8
+from workerpool.plan.autoscaling.capacity import Point, Queue, Slowdown, busy_cells, learn_capacity, learn_slowdown
+from workerpool.plan.autoscaling.demand import NONE, Demand, Usage, next_demand
+from workerpool.plan.autoscaling.load import CellLoad, Sample, Settings
+
+__all__ = ["CellLoad", "Sample", "Settings", "State", "step"]
+
+UTILIZATION = 0.9
+SWINGS = 1.5  # The headroom, in standard deviations of demand,
+MOST_HEADROOM = 0.5  # up to this share of its level.
+HOLD_SECONDS = 180.0
+BURST_COLD_STARTS = 15
+SMALL_BATCH = 4
 LONGEST_INTERVAL = 10.0  # Samples further apart than this leave a gap, in which anything may have happened.
-QUEUE_SECONDS = 3.0  # A shorter queue is only requests waiting for the engine's next batch.
 
 
-@dataclass(frozen=True)
-class CellLoad:
-    """One serving cell."""
+class Hold(NamedTuple):
+    """The group does not shrink below `cells` before `until`."""
 
-    running: float
-    waiting: float
-    tokens: float
-    """Since the last sample: prompt tokens for prefill, and generated tokens otherwise."""
+    until: float
+    cells: int
 
 
-@dataclass(frozen=True)
-class Sample:
-    time: float
-    cells: tuple[CellLoad, ...]
-    starting: int
-    outside: float
-    """Requests held at the endpoint, or in flight and on no engine."""
-    arrivals: float
-    """Requests that reached the endpoint since the last sample."""
-    complete: bool = True
-    """False when a source did not answer, so that the figures are only a lower bound."""
+class Learned(NamedTuple):
+    queue: Queue = Queue()
+    point: Point = Point()
+    slowdown: Slowdown = Slowdown()
 
 
-@dataclass(frozen=True)
-class Settings:
-    min: int
-    max: int
-    role: Literal["regular", "prefill", "decode"]
-    max_running: int
-    """The engine's own limit, which stands in until a capacity is learned."""
-    cold_start: float
-    target: int | None = None
-    idle_seconds: int | None = None
+class History(NamedTuple):
+    """What is kept between steps, and found out again after a restart."""
+
+    time: float = -inf
+    cells: int = 0
+    active: float = -inf
+    holds: tuple[Hold, ...] = ()
+    learned: Learned = Learned()
+    demand: Demand | None = None
 
 
 @dataclass(frozen=True)
@@ -52,47 +51,104 @@ class State:
     reason: str = ""
     capacity: float | None = None
     """What one cell achieves while it has a queue: prompt tokens a second for prefill, else running requests."""
-    time: float | None = None
-    active: float = 0.0
-    queued: float = 0.0
-    peaks: tuple[tuple[float, int], ...] = ()
+    history: History = field(default=History(), repr=False)
 
 
 def step(state: State, sample: Sample, settings: Settings) -> State:
-    now = sample.time
-    elapsed = 0.0 if state.time is None else now - state.time
-    known = sample.complete and 0 < elapsed <= LONGEST_INTERVAL
-    full = [cell for cell in sample.cells if cell.waiting and cell.running]
-    queued = state.queued + elapsed if full and known else 0.0
-    capacity = state.capacity
-    if queued >= QUEUE_SECONDS:
-        achieved = [cell.tokens / elapsed if settings.role == "prefill" else cell.running for cell in full]
-        seen = sum(achieved) / len(achieved)
-        if seen and (capacity is None or abs(seen - capacity) > capacity / 4):
-            capacity = seen
+    past, now = state.history, sample.time
+    elapsed = max(0.0, now - past.time)
+    known = sample.complete and elapsed <= LONGEST_INTERVAL
+    capacity, learned = state.capacity, past.learned
+    if known and elapsed and not settings.target:
+        capacity, learned = _learn(capacity, learned, sample, elapsed, settings)
+    usage = _usage(sample, elapsed, capacity, learned.slowdown.doubling, settings)
+    demand = next_demand(past.demand, usage, min(elapsed, LONGEST_INTERVAL), sample.complete, settings.cold_start)
 
-    requests = sum(cell.running + cell.waiting for cell in sample.cells)
-    if settings.role == "regular" or not sample.cells:
-        requests += sample.outside
-    if settings.role == "prefill" and capacity and not settings.target and elapsed > 0:
-        need = sum(cell.tokens for cell in sample.cells) / elapsed / capacity
-    else:
-        learned = None if settings.role == "prefill" else capacity
-        need = requests / (settings.target or learned or settings.max_running)
-    busy = bool(requests or sample.outside or sample.arrivals or any(cell.tokens for cell in sample.cells))
-    wanted = max(ceil(need / UTILIZATION), int(busy))
+    requests = usage.running + usage.queued
+    asked = bool(requests or sample.outside or sample.arrivals or any(cell.tokens for cell in sample.cells))
+    wanted = max(int(asked), min(_enough(demand), settings.max))
+    if not _by_tokens(sample, capacity, settings):  # A cell that would get no request is of no use.
+        wanted = min(wanted, max(1, state.cells, ceil(requests)))
 
+    # After a restart, a gap or a count that the operator raised, the cells stay until a whole window says otherwise.
     window = max(60.0, 3 * settings.cold_start)
-    idle_seconds = window if settings.idle_seconds is None else settings.idle_seconds
-    active = now if busy or sample.starting or not known else state.active
-    held = wanted if known else max(wanted, state.cells)
-    peaks = (*((time, cells) for time, cells in state.peaks if cells > held and now - time < window), (now, held))
-    if busy or now - active < idle_seconds:
-        cells = max(wanted, min(state.cells, max(1, peaks[0][1])))
+    unsure = not known or state.cells > past.cells
+    holds = _with(past.holds, Hold(now + window, state.cells), now) if unsure else past.holds
+    holds = _with(holds, Hold(now + _patience(demand, settings), wanted), now)
+    cells = max(wanted, min(state.cells, max(1, holds[0].cells)))
+    if cells < state.cells and learned.slowdown.doubling is None and _may_slow_down(usage, cells, settings):
+        cells = state.cells - 1
+        holds = _with(holds, Hold(now + window, cells), now)
+
+    active = now if asked or unsure or sample.starting else past.active
+    if settings.idle_seconds is None:
+        idle = now - active >= window and cells <= 1
     else:
-        cells = 0 if known and not sample.starting else state.cells
-    cells = min(settings.max, max(settings.min, cells))
-    reason = state.reason if cells == state.cells else f"{requests:.0f} requests in flight"
-    return replace(
-        state, cells=cells, reason=reason, capacity=capacity, time=now, active=active, queued=queued, peaks=peaks
-    )
+        idle = active < now and now - active >= settings.idle_seconds
+    cells = min(settings.max, max(settings.min, 0 if idle else cells))
+
+    reason = state.reason
+    if cells != state.cells:
+        reason = _reason(cells, usage, demand, now - active if idle else None, settings)
+    return State(cells, reason, capacity, History(now, cells, active, holds, learned, demand))
+
+
+def _learn(
+    capacity: float | None, learned: Learned, sample: Sample, elapsed: float, settings: Settings
+) -> tuple[float | None, Learned]:
+    capacity, queue = learn_capacity(capacity, learned.queue, sample.cells, elapsed, settings)
+    if settings.role == "prefill":
+        return capacity, Learned(queue)
+    return capacity, Learned(queue, *learn_slowdown(learned.point, learned.slowdown, sample.cells, elapsed))
+
+
+def _by_tokens(sample: Sample, capacity: float | None, settings: Settings) -> bool:
+    """A prefill engine's gauges can miss requests that it finishes within one step, so its counter is the signal."""
+    return settings.role == "prefill" and bool(capacity and sample.cells) and not settings.target
+
+
+def _usage(sample: Sample, elapsed: float, capacity: float | None, doubling: float | None, settings: Settings) -> Usage:
+    cells, prefill = sample.cells, settings.role == "prefill"
+    running, queued = sum([cell.running for cell in cells]), sum([cell.waiting for cell in cells])
+    if settings.role == "regular" or not cells:  # Else they may be waiting for the other role.
+        queued += sample.outside
+    limit = settings.target or (None if prefill else capacity) or settings.max_running
+    if capacity and elapsed and _by_tokens(sample, capacity, settings):
+        busy = sum([cell.tokens for cell in cells]) / elapsed / capacity
+    else:
+        busy = busy_cells(cells, limit, None if settings.target else doubling)
+    return Usage(busy, running, queued, sample.arrivals / elapsed if elapsed else 0.0, limit)
+
+
+def _enough(demand: Demand) -> int:
+    """The level with room for its usual swings, or the present demand or queue if either takes more."""
+    steady = (demand.level + min(SWINGS * sqrt(demand.variance), MOST_HEADROOM * demand.level)) / UTILIZATION
+    return ceil(max(steady, demand.now, demand.with_queue) - 1e-6)
+
+
+def _patience(demand: Demand, settings: Settings) -> float:
+    """How long a count is kept. Bursts are over before a new cell serves, so only cells left from the last can help."""
+    burstiness = min(1.0, demand.variance / demand.usual**2) if demand.usual > NONE else 0.0
+    return min(HOLD_SECONDS, 10 * settings.cold_start) + BURST_COLD_STARTS * burstiness * settings.cold_start
+
+
+def _may_slow_down(usage: Usage, cells: int, settings: Settings) -> bool:
+    """Whether fewer cells would run batches of a speed that is not known yet. Then they go one at a time."""
+    return not settings.target and settings.role != "prefill" and usage.running > SMALL_BATCH * cells
+
+
+def _with(holds: tuple[Hold, ...], new: Hold, now: float) -> tuple[Hold, ...]:
+    """Drops those that are over or that another covers, which leaves one at most for each count, highest first."""
+    higher = [hold for hold in holds if hold.until > now and hold.cells > new.cells]
+    until = max([hold.until for hold in holds if hold.cells == new.cells] + [new.until])
+    return (*higher, Hold(until, new.cells), *[hold for hold in holds if hold.cells < new.cells and hold.until > until])
+
+
+def _reason(cells: int, usage: Usage, demand: Demand, idle: float | None, settings: Settings) -> str:
+    if idle is not None:
+        return f"no request for {idle:.0f} s"
+    work = max(demand.now, demand.level, demand.with_queue)
+    figures = f"{usage.running:.0f} running and {usage.queued:.0f} waiting, work for {work:.1f} cells"
+    if cells == settings.max and _enough(demand) > cells:
+        return f"at the maximum, with {figures}"
+    return f"at the minimum, with {figures}" if cells == settings.min and _enough(demand) < cells else figures
