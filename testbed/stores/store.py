@@ -13,6 +13,7 @@ CHUNK_BYTES = 64 * 1024
 class Outflow:
     def __init__(self) -> None:
         self.sent = 0
+        self.last_sent_at = 0.0  # on the clock of time.monotonic()
         self.bytes_per_second: float | None = None  # for each connection
         self.stop_at: int | None = None  # Nothing more is sent once `sent` has reached this.
         self.corrupt = False  # Changes the last byte of each large chunk.
@@ -28,6 +29,7 @@ class Outflow:
             time.sleep(0.02)
         if rate := self.bytes_per_second:
             time.sleep(len(chunk) / rate)
+        self.last_sent_at = time.monotonic()
         return chunk[:-1] + bytes([chunk[-1] ^ 1]) if self.corrupt and len(chunk) > 16384 else chunk
 
 

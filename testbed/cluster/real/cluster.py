@@ -45,6 +45,13 @@ class RealCluster(Cluster):
         self._started.callback(process.kill)
         return process
 
+    def kill_container(self, pod: str, name: str) -> None:
+        """Send SIGKILL to a running container's first process, which nothing inside the container can do."""
+        body = self.get("pods", pod)
+        statuses = body["status"].get("initContainerStatuses", []) + body["status"]["containerStatuses"]
+        (container,) = (status["containerID"].rpartition("/")[2] for status in statuses if status["name"] == name)
+        self._ctr(body["spec"]["nodeName"], "tasks", "kill", "--signal=SIGKILL", container)
+
     def cut_off(self) -> contextlib.AbstractContextManager[None]:
         """Within the block, the operator and the test reach no pod at its own address. Services still work."""
         return network.pods_cut_off(self._plane.port)

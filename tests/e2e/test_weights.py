@@ -1,0 +1,263 @@
+"""Weights on real nodes, from a local hub and a real S3 server that count what they send."""
+
+import contextlib
+import hashlib
+import time
+
+import pytest
+
+from testbed.artifacts import images, operator_image
+from testbed.artifacts import model as small_model
+from testbed.cluster.client import condition, is_true
+from testbed.cluster.real.network import GATEWAY, NODES
+from testbed.drivers.pools import Pool
+from testbed.standins import IDENTITY
+from testbed.stores.hub import TOKEN, Hub
+from testbed.stores.s3 import S3
+from testbed.stores.store import secret
+from testbed.waiting import wait_for
+from tests.e2e.standin_pools import call, chat, model, served_by, service_url
+from tests.weights.containers import MIB, size
+from tests.weights.containers import model as made_up
+
+PATIENCE = 400
+pytestmark = pytest.mark.timeout(4 * PATIENCE)
+FILE = "/mnt/workerpool/model/model.safetensors"
+RESTRICTED = {
+    "securityContext": {"runAsNonRoot": True, "runAsUser": 1234, "seccompProfile": {"type": "RuntimeDefault"}},
+    "containers": [
+        {"name": "worker", "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}}
+    ],
+}
+
+
+@pytest.fixture
+def hub(real):
+    with Hub(GATEWAY) as hub:
+        real.create(secret("hub", hub.variables()))
+        yield hub
+
+
+def start_operator(real, *flags):
+    real.operator(f"--endpoint-image={images.IMAGE}", *flags)
+
+
+def apply(real, path, replicas=1, *, name="p", namespace=None, node=None, engine=None, runtime="sglang", **fields):
+    placed = {"podTemplate": {"spec": {"nodeSelector": {"kubernetes.io/hostname": node}}}} if node else {}
+    group = {"name": "engine", "replicas": replicas, **placed, **(engine or {})}
+    fields = {"path": path, "weights": {"secret": "hub"}, "router": {"kind": "none"}} | fields
+    return Pool(real, name, namespace, env=IDENTITY, models=[model("m", runtime, group, **fields)])
+
+
+def engines(pool):
+    return pool.pods(component="engine")
+
+
+def run_in(real, pod, script, container="worker", check=True):
+    return real.kubectl("exec", pod, "-c", container, "--", "sh", "-c", script, check=check)
+
+
+def assert_all_see(real, pool, files):
+    seen = {run_in(real, pod, f"sha256sum {FILE}").stdout.split()[0] for pod in engines(pool)}
+    assert seen == {hashlib.sha256(files["model.safetensors"]).hexdigest()}
+
+
+def restart(real, pool):
+    before = set(pool.uids(component="engine").values())
+    for pod in engines(pool):
+        real.delete("pods", pod, grace=1)
+    wait_for(lambda: not before & set(pool.uids().values()), "the engines to go", PATIENCE)
+    pool.settled(PATIENCE)
+
+
+def progress(pool):
+    return pool.status()["weights"][0]["progress"]
+
+
+def test_eight_engines_on_two_nodes_make_two_downloads_and_a_restart_makes_none(real, hub):
+    files = made_up(size=8 * MIB)
+    commit = hub.publish("acme/m", files | {"pytorch_model.bin": bytes(MIB)}, access="private")
+    real.apply(secret("hub", hub.variables(TOKEN)))
+    hub.outflow.stop_at = 4 * MIB
+    start_operator(real)
+    pool = apply(real, "hf://acme/m", 8, engine={"gpus": 2})
+    wait_for(lambda: not progress(pool).startswith("0%") and "% of 8 MiB" in progress(pool), "progress", PATIENCE)
+    hub.outflow.stop_at = None
+    (recorded,) = pool.settled(PATIENCE)["weights"]
+    assert (recorded["revision"], sorted(recorded["nodes"])) == (commit, list(NODES))
+    assert hub.outflow.sent == 2 * size(files)
+    served_by(service_url(real, "p-m"), "m")
+
+    pod = next(iter(engines(pool)))
+    assert "Read-only file system" in run_in(real, pod, f"echo >> {FILE}", check=False).stderr
+    assert TOKEN not in run_in(real, pod, "env").stdout
+    run_in(real, pod, "echo kernel > /mnt/workerpool/compiled/kept")
+
+    hub.publish("acme/m", made_up(1), access="private")
+    hub.requests.clear()
+    restart(real, pool)
+    assert hub.requests == []
+    assert_all_see(real, pool, files)
+    kept = [run_in(real, pod, "ls /mnt/workerpool/compiled").stdout.split() for pod in engines(pool)]
+    assert kept.count(["kept"]) == 4  # those of one node
+
+
+@pytest.mark.slow
+def test_a_killed_download_never_serves_and_resumes_and_a_corrupted_file_is_replaced(real, hub):
+    """It runs the operator's own image, and an engine that is not root."""
+    real.import_image(operator_image.archive())
+    real.operator(f"--endpoint-image={operator_image.REFERENCE}")
+    files = made_up(size=32 * MIB)
+    hub.publish("acme/m", files)
+    hub.outflow.stop_at = 16 * MIB
+    pods = real.watch()
+    pool = apply(real, "hf://acme/m", node="node1", podTemplate={"spec": RESTRICTED})
+    wait_for(lambda: progress(pool).startswith(("49%", "50%")), "half of the download", PATIENCE)
+    (pod,) = engines(pool)
+    hub.requests.clear()
+    real.kill_container(pod, "weights")
+    wait_for(lambda: any(request.startswith("GET /cdn") for request in hub.requests), "a second attempt", PATIENCE)
+    statuses = [s for change in pods.events for s in change.object["status"].get("containerStatuses", ())]
+    assert {state for status in statuses if status["name"] == "worker" for state in status["state"]} == {"waiting"}
+    hub.outflow.stop_at = None
+    pool.settled(PATIENCE)
+    assert_all_see(real, pool, files)
+    print(f"sent {hub.outflow.sent} bytes for {size(files)}")
+    assert hub.outflow.sent < 33 * MIB
+
+    sent = hub.outflow.sent
+    run_in(real, pod, f"echo x 1<> $(ls /cache/{real.namespace}/models/*/model.safetensors)", "weights")
+    restart(real, pool)
+    assert hub.outflow.sent - sent == 32 * MIB
+    assert "model.safetensors is corrupted" in real.kubectl("logs", pod, "-c", "weights").stdout
+    assert_all_see(real, pool, files)
+
+
+@pytest.mark.slow
+def test_a_rollout_downloads_before_it_drains_and_holds_no_gpu_meanwhile(real, hub):
+    hub.publish("acme/m", made_up())
+    start_operator(real)
+    pool = apply(real, "hf://acme/m", 2, engine={"gpus": 8, "rollout": {"maxSurge": 0, "maxUnavailable": 1}})
+    pool.settled(PATIENCE)
+    files = made_up(1, 60 * MIB)
+    commit = hub.publish("acme/m", files)
+    hub.outflow.sent, hub.outflow.bytes_per_second = 0, MIB
+    pods, began = real.watch(), time.monotonic()
+    pool.spec["models"][0]["weights"]["refreshId"] = "2"
+    pool.apply()
+    wait_for(lambda: hub.outflow.sent == 2 * size(files), "both downloads", PATIENCE)
+    downloaded = time.monotonic()
+    assert pool.settled(PATIENCE)["weights"][-1]["revision"] == commit
+    assert_all_see(real, pool, files)
+    assert hub.outflow.sent == 2 * size(files)
+
+    of_engines = [c for c in pods.events if c.object["metadata"]["labels"]["workerpool.dev/component"] == "engine"]
+    first_touched, last_ready = of_engines[0].time, max(c.time for c in of_engines if is_true(c.object))
+    print(f"{downloaded - began:.0f} s until both nodes had it; {last_ready - first_touched:.0f} s below full capacity")
+    fetching = [pod for pod in pods.created() if "-fetch" in pod["metadata"]["name"]]
+    assert sorted(pod["spec"]["nodeName"] for pod in fetching) == list(NODES)
+    assert not any("nvidia.com/gpu" in str(pod["spec"]) for pod in fetching)
+    assert hub.outflow.last_sent_at < first_touched
+    wait_for(lambda: not pool.pods(component="weights"), "the pods that fetched to go", PATIENCE)
+
+
+@pytest.mark.slow
+def test_each_failure_is_a_stalled_reason_that_goes_with_its_fix(real, hub):
+    hub.publish("acme/gated", made_up(), access="gated")
+    hub.publish("acme/private", made_up(), access="private")
+    hub.publish("acme/large", made_up(size=9 * MIB))
+    real.create(secret("expired", hub.variables("hf_expired")))
+    start_operator(real, "--weights-cache-size=8Mi")
+    pools = {
+        "WeightsNotFound": apply(real, "hf://acme/mistyped", name="a"),
+        "WeightsGated": apply(real, "hf://acme/gated", name="b"),
+        "WeightsUnauthorized": apply(real, "hf://acme/private", name="c", weights={"secret": "expired"}),
+        "WeightsDiskFull": apply(real, "hf://acme/large", name="d"),
+    }
+    for (reason, pool), fix in zip(pools.items(), ("correct path", "HF_TOKEN", "HF_TOKEN", "weightsCache.size")):
+        print(message := pool.stalled(reason, PATIENCE))
+        assert fix in message
+        assert not engines(pool)
+
+    real.apply(secret("expired", hub.variables(TOKEN)))
+    hub.publish("acme/mistyped", made_up())
+    for reason in ("WeightsUnauthorized", "WeightsNotFound"):
+        pools[reason].settled(PATIENCE)
+
+
+@pytest.mark.slow
+def test_one_namespaces_weights_are_not_given_to_another(real, hub):
+    commit = hub.publish("acme/m", made_up(), access="private")
+    real.apply(secret("hub", hub.variables(TOKEN)))
+    start_operator(real)
+    apply(real, f"hf://acme/m@{commit}", node="node1").settled(PATIENCE)
+    other = real.create_namespace()
+    real.create(secret("hub", hub.variables()), namespace=other)
+    pool = apply(real, f"hf://acme/m@{commit}", node="node1", namespace=other)
+    pool.stalled("WeightsNotFound", PATIENCE)
+    assert not any(map(is_true, engines(pool).values()))
+
+
+@pytest.mark.slow
+def test_a_new_cell_prefers_the_node_that_has_the_weights(real, hub):
+    hub.publish("acme/m", made_up())
+    start_operator(real)
+    pool = apply(real, "hf://acme/m")
+    pool.settled(PATIENCE)
+    pool.spec["models"][0]["engines"][0]["replicas"] = 2
+    pool.apply()
+    pool.settled(PATIENCE)
+    assert (len(engines(pool)), hub.outflow.sent) == (2, size(made_up()))
+
+
+@contextlib.contextmanager
+def shared_claim(real, folder):
+    """Both nodes see the machine's temporary folder, as they would a network file system."""
+    folder.mkdir()
+    folder.chmod(0o777)
+    spec = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+    volume = spec | {"capacity": {"storage": "1Gi"}, "hostPath": {"path": str(folder)}}
+    claim = spec | {"resources": {"requests": {"storage": "1Gi"}}, "volumeName": "weights"}
+    head = {"apiVersion": "v1", "metadata": {"name": "weights"}}
+    real.create(head | {"kind": "PersistentVolume", "spec": volume})
+    real.create(head | {"kind": "PersistentVolumeClaim", "spec": claim})
+    try:
+        yield "weights"
+    finally:
+        real.delete("persistentvolumes", "weights")
+
+
+@pytest.mark.slow
+def test_a_bucket_is_downloaded_once_to_a_claim_under_restricted_pod_security(real, tmp_path):
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    real.patch("namespaces", real.namespace, {"metadata": {"labels": labels}})
+    real.import_image(operator_image.archive())
+    real.operator(f"--image={operator_image.REFERENCE}")
+    with S3(GATEWAY) as s3, shared_claim(real, tmp_path / "volume") as claim:
+        files = made_up(size=16 * MIB)
+        real.create(secret("bucket", s3.variables()))
+        fields = {"network": "Pod", "podTemplate": {"spec": RESTRICTED}, "engine": {"gpus": 8}}
+        pool = apply(real, s3.publish("llm", files), 2, weights={"secret": "bucket", "claim": claim}, **fields)
+        pool.settled(PATIENCE)
+        assert_all_see(real, pool, files)
+        assert {pod["spec"]["nodeName"] for pod in engines(pool).values()} == set(NODES)
+        assert 16 * MIB < s3.outflow.sent < 17 * MIB
+
+        s3.publish("llm", files := made_up(1))
+        pool.spec["models"][0]["weights"]["refreshId"] = "2"
+        pool.apply()
+        pool.settled(PATIENCE)
+        assert_all_see(real, pool, files)
+        assert 17 * MIB < s3.outflow.sent < 18 * MIB
+
+
+@pytest.mark.slow
+def test_llama_cpp_serves_a_gguf_file_from_the_hub(real, hub):
+    hub.publish("acme/m", {"gguf/f16.gguf": small_model.gguf_file(), "gguf/q4.gguf": b"another"})
+    start_operator(real)
+    pool = apply(real, "hf://acme/m/gguf/f16.gguf", runtime="llamacpp")
+    pool.settled(PATIENCE)
+    question = chat("m", "What is the capital of France?", max_tokens=10, temperature=0)
+    reply = wait_for(lambda: call(f"{service_url(real, 'p-m')}/v1/chat/completions", question, timeout=120), "a reply")
+    assert ("Paris" if small_model.is_trained() else "?") in reply["choices"][0]["message"]["content"]
+    assert hub.outflow.sent == small_model.gguf_file().stat().st_size
