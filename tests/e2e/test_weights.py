@@ -8,7 +8,7 @@ import pytest
 
 from testbed.artifacts import images, operator_image
 from testbed.artifacts import model as small_model
-from testbed.cluster.client import condition, is_true
+from testbed.cluster.client import is_true
 from testbed.cluster.real.network import GATEWAY, NODES
 from testbed.drivers.pools import Pool
 from testbed.standins import IDENTITY
@@ -174,7 +174,9 @@ def test_each_failure_is_a_stalled_reason_that_goes_with_its_fix(real, hub):
         "WeightsUnauthorized": apply(real, "hf://acme/private", name="c", weights={"secret": "expired"}),
         "WeightsDiskFull": apply(real, "hf://acme/large", name="d"),
     }
-    for (reason, pool), fix in zip(pools.items(), ("correct path", "HF_TOKEN", "HF_TOKEN", "weightsCache.size")):
+    for (reason, pool), fix in zip(
+        pools.items(), ("correct path", "HF_TOKEN", "HF_TOKEN", "weightsCache.size"), strict=True
+    ):
         print(message := pool.stalled(reason, PATIENCE))
         assert fix in message
         assert not engines(pool)
@@ -196,6 +198,10 @@ def test_one_namespaces_weights_are_not_given_to_another(real, hub):
     pool = apply(real, f"hf://acme/m@{commit}", node="node1", namespace=other)
     pool.stalled("WeightsNotFound", PATIENCE)
     assert not any(map(is_true, engines(pool).values()))
+    hub.publish("acme/public", made_up(1))
+    pool.spec["models"][0]["path"] = "hf://acme/public"
+    pool.apply()
+    pool.settled(PATIENCE)  # The pod that could not download does not hold up the edit that mends it.
 
 
 @pytest.mark.slow

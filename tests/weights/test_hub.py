@@ -7,6 +7,7 @@ import pytest
 from testbed.stores.hub import STRANGER_TOKEN, TOKEN
 from testbed.waiting import wait_for
 from tests.weights.containers import MIB, PATIENCE, contents, model, size
+from workerpool.api.downloads import SECRET_VARIABLE
 
 
 def test_four_containers_share_one_download_and_its_progress_and_a_restart_needs_no_network(hub, start):
@@ -160,10 +161,13 @@ def test_a_refusal_is_explained_as_early_as_the_revision_is_looked_up(hub, start
     assert not token or token not in container.log()
 
 
-def test_retries_back_off_and_succeed_once_the_repository_is_there(hub, start):
-    container = start("hf://acme/late")
+def test_retries_back_off_and_read_the_secret_anew(hub, start, tmp_path):
+    hub.publish("acme/m", model(), access="private")
+    (mounted := tmp_path / "secret").mkdir()
+    container = start("hf://acme/m", env={SECRET_VARIABLE: str(mounted), "HF_TOKEN": "hf_of_the_engines"})
+    assert "does not exist or sets no variable" in container.until("Failed").message
     wait_for(lambda: "Next attempt in about 2 s" in container.log(), "a second attempt", PATIENCE)
-    hub.publish("acme/late", model())
+    (mounted / "HF_TOKEN").write_text(f"{TOKEN}\n")
     assert contents(container.folder()) == model()
 
 

@@ -12,6 +12,7 @@ import msgspec
 STATE_PATH = "/downloads"  # GET answers with a list of Download. PUT takes the Source of every adapter, and does too.
 READY_PATH = "/ready"  # It answers 200 once the model's weights are in the cache, and 503 until then.
 TOKEN_VARIABLE = "WORKERPOOL_WEIGHTS_TOKEN"  # Both calls to STATE_PATH need it as a bearer token.
+SECRET_VARIABLE = "WORKERPOOL_WEIGHTS_SECRET"  # It names the folder where `weights.secret` is mounted.
 MODELS, ADAPTERS, COMPILED = "models", "adapters", "compiled"  # the folders under <cache>/<namespace>
 SCHEMES = ("hf://", "s3://")
 
@@ -42,9 +43,8 @@ class Source(msgspec.Struct, frozen=True):
     def entry(self) -> str:
         """The name of its folder, which two paths share if they lead to the same files."""
         scheme, repository, inside, _ = locate(self.path)
-        return hashlib.sha256("\n".join((scheme, repository, inside, self.revision, self.files)).encode()).hexdigest()[
-            :32
-        ]
+        identity = "\n".join((scheme, repository, inside, self.revision, self.files))
+        return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
 
 class Download(msgspec.Struct, frozen=True):

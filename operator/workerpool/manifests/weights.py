@@ -14,16 +14,19 @@ from workerpool.specs.worker import CachedWeights, WorkerSpec, http_probe, verba
 
 DEFAULT_DIRECTORY, DEFAULT_SIZE = "/var/lib/workerpool", "500Gi"
 OWN_POD_PORT = 8000
-CACHE, SCRATCH = "weights-cache", "weights-scratch"
-# The variables of an engine that also say how to download: mirrors, proxies, certificates and credentials.
-DOWNLOAD_VARIABLE = re.compile(r"(HF|AWS|WORKERPOOL_WEIGHTS)_.*|(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)")
-LOCAL_ONLY = ("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE")  # These describe the engine's own container.
+CACHE, SCRATCH, SECRET = "weights-cache", "weights-scratch", "weights-secret"
+SECRET_MOUNT = "/etc/workerpool/weights"
+# The variables of an engine that also say how to download: mirrors, proxies and credentials.
+DOWNLOAD_VARIABLE = re.compile(r"(HF|AWS|WORKERPOOL_WEIGHTS)_.*|(?i:(https?|all|no)_proxy)")
+# These describe the engine's own container and its files.
+LOCAL_ONLY = re.compile(r"HF_HOME|.*_(CACHE|OFFLINE|PATH|FILE|BUNDLE)|AWS_PROFILE")
 # What a pod that only downloads takes from the group's templates.
 INHERITED = (
     *("nodeSelector", "tolerations", "imagePullSecrets", "serviceAccountName", "automountServiceAccountToken"),
     *("securityContext", "hostAliases", "dnsConfig", "priorityClassName"),
 )
-UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}, "readOnlyRootFilesystem": True}
+USUAL, MOST = {"cpu": "100m", "memory": "128Mi"}, {"cpu": "1", "memory": "1Gi"}
 
 
 @dataclass(frozen=True)
@@ -61,15 +64,17 @@ def pod_patch(blueprint: Blueprint, group: WorkerSpec, downloader: Downloader, p
         if name not in group.settings.variable_names
     ]
     main = {"name": names.MAIN_CONTAINER, "volumeMounts": mounts, "env": env}
-    return {"spec": {"initContainers": [sidecar], "containers": [main], "volumes": _volumes(cached, downloader)}}
+    return {
+        "spec": {"initContainers": [sidecar], "containers": [main], "volumes": _volumes(cached, downloader.directory)}
+    }
 
 
-def download_pod_name(blueprint: Blueprint, group: WorkerSpec, node: str | None) -> str:
+def download_pod_name(blueprint: Blueprint, group: WorkerSpec, downloader: Downloader, node: str | None) -> str:
     """Groups share a pod if it would do the same for them, and any edit that could change its outcome makes another."""
     cached = group.weights
     assert cached
     purpose = [node, blueprint.image(group), cached.source.entry] if node else [cached.path, cached.refresh_id]
-    given = [cached.settings.given(), _variables(group), _inherited(group)]
+    given = [cached.settings.given(), _variables(group), _inherited(group), vars(downloader)]
     return names.owned(
         blueprint.pool, names.WEIGHTS, f"{'fetch' if node else 'resolve'}{names.digest([purpose, given])}"
     )
@@ -90,11 +95,12 @@ def download_pod(blueprint: Blueprint, group: WorkerSpec, downloader: Downloader
         }
         puller = {"name": names.MAIN_CONTAINER, "image": blueprint.image(group), "command": ["true"], **own}
         containers = [container, puller | {"resources": container["resources"]}]
-        spec |= {"nodeName": node, "containers": containers, "volumes": _volumes(cached, downloader)}
+        spec |= {"nodeName": node, "containers": containers, "volumes": _volumes(cached, downloader.directory)}
     else:
         container["command"].append("--resolve-only")
-        spec |= {"containers": [container], "volumes": [{"name": name, "emptyDir": {}} for name in (CACHE, SCRATCH)]}
-    meta = metadata(blueprint.pool, download_pod_name(blueprint, group, node))
+        container["securityContext"] = _security(group, as_root=False)
+        spec |= {"containers": [container], "volumes": _volumes(cached, None)}
+    meta = metadata(blueprint.pool, download_pod_name(blueprint, group, downloader, node))
     meta["labels"] |= {names.COMPONENT: names.WEIGHTS}
     meta["annotations"] = {
         names.RECORD: Record(ports={names.WEIGHTS: OWN_POD_PORT}).model_dump_json(exclude_defaults=True)
@@ -131,31 +137,51 @@ def _container(
         "revision": cached.revision,
         "compiled": _compiled_key(blueprint, group) if compiles and cached.cache_variables else None,
     }
-    # The kubelet makes the node's directory, and only root may write to it.
-    user = {} if own.claim else {"runAsUser": 0, "runAsNonRoot": False}
-    # A pod keeps its QoS class, and passes a quota, only if every container states what the worker states.
-    amounts = {"cpu": "1", "memory": "1Gi"}
-    resources = {
-        side: {name: amount for name, amount in amounts.items() if name in stated}
-        for side, stated in group.settings.resources.items()
-    }
-    token_variable = {"secretKeyRef": {"name": token.name, "key": token.key}}
+    env = _variables(group)
+    env.append(
+        {"name": downloads.TOKEN_VARIABLE, "valueFrom": {"secretKeyRef": {"name": token.name, "key": token.key}}}
+    )
+    mounts: list[Json] = [{"name": CACHE, "mountPath": "/cache"}, {"name": SCRATCH, "mountPath": "/tmp"}]
+    if own.secret:
+        env.append({"name": downloads.SECRET_VARIABLE, "value": SECRET_MOUNT})
+        mounts.append({"name": SECRET, "mountPath": SECRET_MOUNT, "readOnly": True})
     return {
         "name": names.WEIGHTS,
         "image": downloader.image,
         "command": ["python", "-m", "workerpool.weights", *(f"--{k}={value}" for k, value in flags.items() if value)],
-        "env": [*_variables(group), {"name": downloads.TOKEN_VARIABLE, "valueFrom": token_variable}],
-        **({"envFrom": [{"secretRef": {"name": own.secret}}]} if own.secret else {}),
-        "resources": resources,
-        "volumeMounts": [{"name": CACHE, "mountPath": "/cache"}, {"name": SCRATCH, "mountPath": "/tmp"}],
-        "securityContext": UNPRIVILEGED | {"readOnlyRootFilesystem": True} | user,
+        "env": env,
+        "resources": _resources(group),
+        "volumeMounts": mounts,
+        # The kubelet makes the node's directory, and only root may write to it.
+        "securityContext": _security(group, as_root=not own.claim),
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
 
 
+def _security(group: WorkerSpec, *, as_root: bool) -> Json:
+    """Unless it is root, it passes whatever level of Pod Security the worker passes."""
+    if as_root:
+        return UNPRIVILEGED | {"runAsUser": 0, "runAsNonRoot": False}
+    of_worker = group.settings.main_container.get("securityContext") or {}
+    return UNPRIVILEGED | {key: of_worker[key] for key in ("runAsNonRoot", "seccompProfile") if key in of_worker}
+
+
+def _resources(group: WorkerSpec) -> Json:
+    """A pod keeps its QoS class, and passes a quota, only if every container states what the worker states."""
+    requests, limits = (group.settings.resources.get(side, {}) for side in ("requests", "limits"))
+    guaranteed = all(name in limits and requests.get(name, limits[name]) == limits[name] for name in MOST)
+    resources = {
+        "requests": {name: (MOST if guaranteed else USUAL)[name] for name in MOST if name in requests | limits},
+        "limits": {name: MOST[name] for name in MOST if name in limits},
+    }
+    return {side: amounts for side, amounts in resources.items() if amounts}
+
+
 def _variables(group: WorkerSpec) -> list[Json]:
     given = (variable.given() for variable in group.settings.env)
-    return [each for each in given if DOWNLOAD_VARIABLE.fullmatch(each["name"]) and each["name"] not in LOCAL_ONLY]
+    return [
+        each for each in given if DOWNLOAD_VARIABLE.fullmatch(each["name"]) and not LOCAL_ONLY.fullmatch(each["name"])
+    ]
 
 
 def _inherited(group: WorkerSpec) -> Json:
@@ -172,11 +198,17 @@ def _inherited(group: WorkerSpec) -> Json:
     return spec
 
 
-def _volumes(cached: CachedWeights, downloader: Downloader) -> list[Json]:
-    claim = cached.settings.claim
-    on_node = {"hostPath": {"path": downloader.directory, "type": "DirectoryOrCreate"}}
+def _volumes(cached: CachedWeights, directory: str | None) -> list[Json]:
+    """Without a directory the pod stores nothing."""
+    claim, secret = cached.settings.claim, cached.settings.secret
+    on_node = {"hostPath": {"path": directory, "type": "DirectoryOrCreate"}}
     cache = {"persistentVolumeClaim": {"claimName": claim}} if claim else on_node
-    return [{"name": CACHE, **cache}, {"name": SCRATCH, "emptyDir": {}}]
+    volumes: list[Json] = [
+        {"name": CACHE, **(cache if directory else {"emptyDir": {}})},
+        {"name": SCRATCH, "emptyDir": {}},
+    ]
+    # A pod that waits for a Secret to mount says nothing in its status, so the container reports that it is missing.
+    return [*volumes, {"name": SECRET, "secret": {"secretName": secret, "optional": True}}] if secret else volumes
 
 
 def _compiled_key(blueprint: Blueprint, group: WorkerSpec) -> str:

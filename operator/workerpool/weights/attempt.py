@@ -1,5 +1,6 @@
 """One run of the process that downloads: what it is told, what it reports, and its end if it stalls."""
 
+import os
 import select
 import subprocess
 import sys
@@ -11,7 +12,8 @@ from typing import BinaryIO
 import msgspec
 
 from workerpool.api.downloads import Source
-from workerpool.weights.failure import CHECK_NETWORK, DOWNLOAD_FAILED, Failure
+from workerpool.weights import secret
+from workerpool.weights.failure import CHECK_NETWORK, DOWNLOAD_FAILED, SECRET, UNAUTHORIZED, Failure
 
 POLL_SECONDS = 0.1
 IMPORT_SECONDS = 60
@@ -47,14 +49,22 @@ class Released(Exception):
 
 def run(task: Task, locks: Sequence[BinaryIO], released: threading.Event, tell: Callable[[Report], None]) -> Report:
     """Returns the last report, or raises Failure. The process shares the locks, so they last as long as it writes."""
+    if (variables := secret.variables()) is None:
+        raise Failure(UNAUTHORIZED, f"{SECRET} does not exist or sets no variable; create it in the pool's namespace")
     command = [sys.executable, "-m", "workerpool.weights.fetch", msgspec.json.encode(task).decode()]
-    descriptors = [lock.fileno() for lock in locks]
-    with subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=descriptors) as p:
+    with subprocess.Popen(
+        command,
+        bufsize=0,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        pass_fds=[lock.fileno() for lock in locks],
+        env=os.environ | variables,
+    ) as process:
         try:
-            last = _follow(p, task.settings.stall_seconds, released, tell)
-            code = p.wait()
+            last = _follow(process, task.settings.stall_seconds, released, tell)
+            code = process.wait()
         finally:
-            p.kill()
+            process.kill()
     if code:
         cause = f"the download's process ended with {code}"
         raise Failure(DOWNLOAD_FAILED, f"{cause}; see the log of the weights container, and its memory limit")

@@ -15,7 +15,7 @@ from workerpool.weights.failure import DISK_FULL, MORE_DISK, Failure, amount
 
 LOCK = ".eviction.lock"  # No namespace has such a name.
 SPARE_BYTES = 2**20  # for folders, locks and records
-RAISE_LIMIT = "raise weightsCache.size in the chart's values, or set weights.claim"
+RAISE_LIMIT = "set weights.claim, or raise weightsCache.size in the chart's values and delete this pod"
 log = logging.getLogger(__name__)
 
 

@@ -14,13 +14,14 @@ from typing import BinaryIO
 import msgspec
 
 from workerpool.api.downloads import Download, Source, locate
-from workerpool.weights import attempt, cache, eviction, record
+from workerpool.weights import attempt, cache, eviction, record, secret
 from workerpool.weights.attempt import POLL_SECONDS, Released, Report, Settings, Task
 from workerpool.weights.cache import Entry
 from workerpool.weights.failure import DOWNLOAD_FAILED, Failure, amount, explain
 
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 1.0, 300.0
 TOUCH_SECONDS = 60
+SECRET_SECONDS = 2  # A change of the Secret ends the wait for the next attempt.
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _processes = threading.Semaphore(3)  # A pod may ask for 64 adapters at once, and each process takes memory.
 log = logging.getLogger(__name__)
@@ -127,10 +128,14 @@ class Holder:
             self._set(state="Downloading", reason="", message="")
 
     def _fail(self, failure: Failure) -> None:
-        self._set(state="Failed", reason=failure.reason, message=f"{self._source.path}: {failure.message}")
+        self._set(state="Failed", reason=failure.reason, message=failure.message)
         self.looked.set()
-        log.error("%s: %s. Next attempt in about %g s", failure.reason, self.download.message, self._retry_seconds)
-        self._released.wait(self._retry_seconds * random.uniform(0.8, 1.2))
+        path, seconds = self._source.path, self._retry_seconds
+        log.error("%s: cannot get %s: %s. Next attempt in about %g s", failure.reason, path, failure.message, seconds)
+        due, tried = time.monotonic() + seconds * random.uniform(0.8, 1.2), secret.variables()
+        while (left := due - time.monotonic()) > 0 and secret.variables() == tried:
+            if self._released.wait(min(left, SECRET_SECONDS)):
+                break
         self._retry_seconds = min(self._retry_seconds * 2, LAST_RETRY_SECONDS)
 
     def _entry(self, revision: str) -> Entry:

@@ -57,8 +57,7 @@ class Holdings:
             failure = explain(error)
             log.error("%s: %s", failure.reason, failure.message)
             if source := self._source:
-                message = f"{source.path}: {failure.message}"
-                self._unprepared = [Download(source, "Failed", source.revision, reason=failure.reason, message=message)]
+                self._unprepared = [Download(source, "Failed", reason=failure.reason, message=failure.message)]
             return False
         if self._source:
             self._model = Holder(self._settings, MODELS, self._source, resolve_only=self._resolve_only)

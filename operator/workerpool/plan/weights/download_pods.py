@@ -21,7 +21,7 @@ def keep_download_pods(outputs: Iterable[Output], desired: Desired, seen: Snapsh
         yield Problem("NoEndpointImage", f"{group.settings.path}: {cause}")
         return
     asked = (output for output in outputs if isinstance(output, DownloadPod) and not desired.stopped)
-    wanted = {manifests.download_pod_name(blueprint, each.group, each.node): each for each in asked}
+    wanted = {manifests.download_pod_name(blueprint, each.group, downloader, each.node): each for each in asked}
     for pod in seen.download_pods:
         if each := wanted.pop(pod.name, None):
             yield from _check(pod, each, seen.now)

@@ -14,9 +14,10 @@ from workerpool.plan.observed.snapshot import Problem, Snapshot, Worker
 from workerpool.plan.requests import ReadDownloads
 from workerpool.plan.result import DownloadPod, Output, Pending, Waiting
 from workerpool.plan.serving import unreachable
+from workerpool.plan.weights.download_pods import BATCH
 from workerpool.specs import weights
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.worker import WorkerSpec
+from workerpool.specs.worker import CachedWeights, WorkerSpec
 
 MAX_NODES = 32
 
@@ -49,6 +50,8 @@ def prefetch(blueprint: Blueprint, group: WorkerSpec, old: Iterable[Cell], seen:
         return True, []
     if cached.unresolved:
         return False, []
+    if seen.quota_problem(BATCH) or seen.quota_problem(group.name):  # Draining a cell is then the only way to get room.
+        return True, []
     has = cached.revision, names.digest(blueprint.image(group))
     nodes = {
         w.node
@@ -60,7 +63,7 @@ def prefetch(blueprint: Blueprint, group: WorkerSpec, old: Iterable[Cell], seen:
     waiting, outputs = [], list[Output]()
     for node in sorted(nodes):
         outputs.append(DownloadPod(group, node))
-        pod = _find(download_pod_name(blueprint, group, node), seen)
+        pod = _find(blueprint, group, node, seen)
         if pod and pod.stopped:  # The node refused it or evicted it. The new cell will download for itself.
             continue
         download, more = _follow(group, pod, seen) if pod and pod.ip else (None, [])
@@ -98,7 +101,7 @@ def to_remember(outputs: Iterable[Output], history: Sequence[Revision], memory: 
 
 def preferred_nodes(group: WorkerSpec, memory: Memory) -> Sequence[str]:
     cached = group.weights
-    if not cached or cached.settings.claim:
+    if not cached or not _warms_its_node(cached):
         return ()
     return next((e.nodes for e in memory.weights if (e.path, e.revision) == (cached.path, cached.revision)), ())
 
@@ -112,7 +115,7 @@ def describe(download: Download) -> str:
 def _resolve(blueprint: Blueprint, group: WorkerSpec, seen: Snapshot) -> Iterator[Output]:
     """A pod asks, so that the operator never calls an address that a pool's author chose."""
     yield DownloadPod(group)
-    if (pod := _find(download_pod_name(blueprint, group, None), seen)) and pod.ip and not pod.stopped:
+    if (pod := _find(blueprint, group, None, seen)) and pod.ip and not pod.stopped:
         download, outputs = _follow(group, pod, seen)
         yield from outputs
         if download and download.revision:
@@ -135,14 +138,19 @@ def _follow(group: WorkerSpec, pod: Worker, seen: Snapshot) -> tuple[Download | 
     return download, outputs
 
 
-def _find(name: str, seen: Snapshot) -> Worker | None:
+def _warms_its_node(cached: CachedWeights) -> bool:
+    return not cached.settings.claim and cached.files != "tokenizer"
+
+
+def _find(blueprint: Blueprint, group: WorkerSpec, node: str | None, seen: Snapshot) -> Worker | None:
+    name = download_pod_name(blueprint, group, seen.cluster.downloader, node)
     return next((pod for pod in seen.download_pods if pod.name == name and not pod.deleted_since), None)
 
 
 def _entry(group: WorkerSpec, nodes: Sequence[str] = (), progress: str | None = None) -> WeightsStatus:
     cached = group.weights
     assert cached
-    own = [] if cached.settings.claim else list(dict.fromkeys(nodes))
+    own = list(dict.fromkeys(nodes)) if _warms_its_node(cached) else []
     return WeightsStatus(
         path=cached.path, refresh_id=cached.refresh_id, revision=cached.revision, nodes=own, progress=progress
     )

@@ -1,0 +1,120 @@
+"""Resolving a path once, and fetching before a rollout, in the toy world."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.plan.world import World
+from workerpool.api.downloads import Download, Source
+from workerpool.controller.context import OperatorContext, Options
+from workerpool.plan.observed.snapshot import Problem, Refusal, Unknown
+from workerpool.plan.requests import ReadDownloads
+from workerpool.plan.weights.download_pods import BATCH
+
+PATH = "hf://acme/m"
+
+
+class WorldWithHub(World):
+    def __init__(self):
+        self.commit, self.fetches, self.pulls, self.refusals = "a" * 40, {"state": "Ready"}, True, {}
+        super().__init__(nodes=2)
+
+    def restart(self):
+        super().restart()
+        options = Options([self.ports], endpoint_image="operator:1")
+        self.shared = OperatorContext(options, None, self.shared.cache, None)
+        for uid, status in self.stored.items():
+            self.shared.set_status(uid, status)
+
+    def serve(self, replicas=2, image="engine:1", **weights):
+        engines = [{"name": "e", "gpus": 8, "replicas": replicas}]
+        model = {"name": "m", "path": PATH, "runtime": "sglang", "image": image, "router": {"kind": "none"}}
+        self.apply(models=[model | {"engines": engines, "weights": weights}])
+
+    def revisions(self):
+        return [worker.record.weights for worker in self.workers(component="engine") if not worker.draining_since]
+
+    def run_nodes(self):
+        super().run_nodes()
+        for name, pod in self.pods.items():
+            if "-fetch" in name and self.pulls and "containerStatuses" not in pod["status"]:
+                pod["status"]["containerStatuses"] = [{"name": "worker", "state": {"terminated": {"exitCode": 0}}}]
+                self.changed(pod)
+
+    def _plan(self, wanted, seen):
+        return super()._plan(wanted, replace(seen, refusals=self.refusals))
+
+    def _answer(self, request):
+        if not isinstance(request, ReadDownloads):
+            return super()._answer(request)
+        (pod,), source = self.workers(uid=request.uid), Source(PATH, "safetensors")
+        if "-resolve" in pod.name:
+            return (Download(source, "Resolved", self.commit),)
+        return (Download(source, **self.fetches),) if self.fetches else Unknown("does not answer", pod.created)
+
+
+@pytest.fixture
+def world():
+    world = WorldWithHub()
+    world.serve()
+    world.settle()
+    world.commit = "b" * 40
+    return world
+
+
+def test_no_engine_is_created_before_the_revision_is_stored():
+    world = WorldWithHub()
+    world.serve()
+    for _ in range(10):
+        world.run_nodes()
+        world.deliver()
+        world.reconcile(store=False)
+    assert ([entry.revision for entry in world.status().weights], world.revisions()) == (["a" * 40], [])
+    world.settle()
+    assert world.revisions() == ["a" * 40] * 2
+
+
+def test_a_moved_branch_reaches_no_cell_until_a_refresh_and_an_undo_goes_back(world):
+    world.restart()
+    world.delete("p-m-e-0-0")
+    world.run(5)
+    world.settle()
+    assert world.revisions() == ["a" * 40] * 2
+    for weights, commit in (({"refreshId": "2"}, "b"), ({}, "a")):
+        world.serve(**weights)
+        world.settle()
+        assert world.revisions() == [commit * 40] * 2
+    assert not world.workers(component="weights")
+
+
+def test_a_refresh_that_finds_the_same_commit_restarts_nothing(world):
+    world.commit, before = "a" * 40, world.workers(component="engine")
+    world.serve(refreshId="2")
+    world.settle()
+    assert world.workers(component="engine") == before
+
+
+@pytest.mark.parametrize(
+    ("fetches", "pulls", "condition", "words"),
+    [
+        ({"state": "Downloading", "done_bytes": 2**30, "total_bytes": 2**32}, True, "Reconciling", "25% of 4.0 GiB"),
+        ({"state": "Failed", "reason": "WeightsDiskFull", "message": "free it"}, True, "Stalled", "free it"),
+        ({"state": "Ready"}, False, "Reconciling", "fetching the weights and the image"),
+        (None, True, "Reconciling", "does not answer"),
+    ],
+)
+def test_no_cell_is_drained_until_its_node_has_the_weights_and_the_image(world, fetches, pulls, condition, words):
+    world.fetches, world.pulls = fetches, pulls
+    world.serve(image="engine:2", refreshId="2")
+    world.run(60, lambda: world.revisions() == ["a" * 40] * 2)
+    assert words in world.status().condition(condition).message
+    world.fetches, world.pulls = {"state": "Ready"}, True
+    world.settle()
+    assert world.revisions() == ["b" * 40] * 2
+
+
+def test_a_quota_with_no_room_for_the_pods_that_fetch_does_not_stop_a_rollout(world):
+    world.refusals = {BATCH: Refusal(Problem("QuotaExceeded", "exceeded quota"), world.now + 1000)}
+    world.serve(image="engine:2")
+    world.settle()
+    assert {pod["spec"]["containers"][0]["image"] for pod in world.pods.values()} == {"engine:2"}
