@@ -73,6 +73,12 @@ def routers_logs_are_filtered(manifest):
         main["env"] = [variable for variable in main["env"] if variable["name"] != "RUST_LOG"]
 
 
+def vllm_reports_its_requests(manifest):
+    """Without these, requests to a scheduler that hung while idle are not counted, and no log has a request's id."""
+    if args := _main(manifest, "engine").get("args"):
+        args[:] = [word for word in args if word not in ("--enable-server-load-tracking", "--enable-log-requests")]
+
+
 # For each release, the corrections that have been made since.
 CORRECTIONS = {
     "613a72e": [
@@ -83,6 +89,7 @@ CORRECTIONS = {
         a_failed_warm_up_fails_the_startup_probe,
         bad_requests_open_no_circuit,
         twin_routers_may_be_moved,
+        vllm_reports_its_requests,
         routers_logs_are_filtered,
     ]
 }

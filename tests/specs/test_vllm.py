@@ -14,9 +14,14 @@ def test_one_engine_reads_like_the_documented_command_line():
     [engine] = cell(blueprint("vllm", {"gpus": 2}, servedName="Org/Chat"))
     assert " ".join(engine.container["command"] + engine.args) == (
         "vllm serve org/weights --served-model-name Org/Chat --host 0.0.0.0 --port 20000 --tensor-parallel-size 2 "
-        "--shutdown-timeout 120"
+        "--shutdown-timeout 120 --enable-server-load-tracking --enable-log-requests"
     )
     assert engine.env["VLLM_HOST_IP"] == "$(WORKERPOOL_HOST)"
+
+
+def test_requests_are_not_logged_where_the_log_level_could_add_their_prompts():
+    [engine] = cell(blueprint("vllm", env=[{"name": "VLLM_LOGGING_LEVEL", "value": "DEBUG"}]))
+    assert "--enable-log-requests" not in engine.args
 
 
 def test_prefill_and_decode_on_one_node_get_disjoint_windows_and_side_channels():

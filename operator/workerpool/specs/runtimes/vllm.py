@@ -88,6 +88,7 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
                 *(_lora_flags(model, settings) if model.lora else []),
                 # Without it SIGTERM aborts the requests in flight.
                 *flags.unless_given(settings, "--shutdown-timeout", settings.group.rollout.drain_seconds),
+                *(_reporting_flags(settings) if leads else []),
             ],
             env={
                 "VLLM_HOST_IP": context.host,
@@ -153,6 +154,15 @@ def _transfer_flags(model: Model, engine: Engine, settings: Settings) -> list[ob
     if any(flag.name.startswith(f"{TRANSFER}.") for flag in flags.given(settings)):
         return [f"{TRANSFER}.{key}={value}" for key, value in config.items()]
     return [TRANSFER, json.dumps(config)]
+
+
+def _reporting_flags(settings: Settings) -> list[object]:
+    """The first shows requests that a hung scheduler has not taken. The second logs each request's id."""
+    may_log_prompts = {"VLLM_LOGGING_LEVEL", "VLLM_LOGGING_CONFIG_PATH"} & settings.variable_names  # at DEBUG
+    return [
+        *flags.unless_given(settings, "--enable-server-load-tracking"),
+        *([] if may_log_prompts else flags.unless_given(settings, "--enable-log-requests")),
+    ]
 
 
 def _lora_flags(model: Model, settings: Settings) -> list[object]:
