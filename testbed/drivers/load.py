@@ -27,10 +27,10 @@ class Stream:
 class Load:
     """A context manager. Each client sends its next request when the last has ended, and never tries one again."""
 
-    def __init__(self, url: str, model: str, clients: int, seconds: Sequence[int]) -> None:
-        """`seconds` are the lengths of the streams, of which each request picks one."""
+    def __init__(self, url: str, model: str, clients: int, seconds: Sequence[int], prompt: str = "pace=1") -> None:
+        """`seconds` are the streams' lengths, of which each request picks one. At another pace they are tokens."""
         self.streams: list[Stream] = []
-        self._address, self._model = urlsplit(url).netloc, model
+        self._address, self._model, self._prompt = urlsplit(url).netloc, model, prompt
         self._stopping = threading.Event()
         self._clients = [
             threading.Thread(target=self._repeat, args=(seconds, random.Random(seed)), daemon=True)
@@ -73,7 +73,7 @@ class Load:
                 self._stopping.wait(0.5)  # Or an outage would turn the load into a flood.
 
     def _stream(self, tokens: int) -> Stream:
-        message = {"role": "user", "content": "pace=1"}
+        message = {"role": "user", "content": self._prompt}
         body = {"model": self._model, "messages": [message], "max_tokens": tokens, "stream": True}
         began, data = time.monotonic(), list[str]()
         connection = http.client.HTTPConnection(self._address, timeout=SILENCE_SECONDS)

@@ -3,11 +3,13 @@
 from workerpool.api import names
 from workerpool.api.endpoint import EndpointSpec
 from workerpool.api.endpoint_table import FILE_NAME, Route, Table
+from workerpool.api.model import Model
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json
 from workerpool.manifests.metadata import metadata, with_spec
 from workerpool.specs import template
 from workerpool.specs.blueprint import Blueprint
+from workerpool.specs.routers import router_of
 from workerpool.specs.worker import SecretRef
 
 ADMIN_PORT = 8001
@@ -53,7 +55,9 @@ def selector(pool: Pool) -> dict[str, str]:
 def table(blueprint: Blueprint, endpoint: EndpointSpec, version: int) -> Table:
     pool = blueprint.pool
     routes = {
-        model.served_name or model.name: Route(model=model.name, url=names.model_url(pool, model.name))
+        model.served_name or model.name: Route(
+            model=model.name, url=names.model_url(pool, model.name), hashes_request_id=_hashes_id(model, blueprint)
+        )
         for model in blueprint.spec.models
         if model.name not in blueprint.canaries
     }
@@ -65,6 +69,11 @@ def table(blueprint: Blueprint, endpoint: EndpointSpec, version: int) -> Table:
         hold_seconds=endpoint.hold_seconds,
         routes=routes,
     )
+
+
+def _hashes_id(model: Model, blueprint: Blueprint) -> bool:
+    routers = blueprint.groups.get(f"{model.name}-router")
+    return bool(model.has_router and routers and router_of(model).hashes_request_id(model, routers.settings))
 
 
 def objects(pool: Pool, endpoint: EndpointSpec, routing: Table, image: str, replicas: int) -> dict[str, Json]:
