@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from math import log, sqrt
@@ -88,3 +89,16 @@ def cost(best: Sequence[Outcome], attainment: float) -> float | None:
             share = (nines(attainment) - nines(low.attainment)) / span if span else 0
             return low.gpu_hours + share * (high.gpu_hours - low.gpu_hours)
     return None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    workload: str
+    cold_start: int
+    ours: Outcome
+    frontiers: dict[str, list[Outcome]]
+
+    def costs(self) -> dict[str, float]:
+        """What each other autoscaler pays for our attainment, if it reaches it."""
+        paid = {name: cost(best, self.ours.attainment) for name, best in self.frontiers.items()}
+        return {name: hours for name, hours in paid.items() if hours}

@@ -1,5 +1,6 @@
 """Turns the public traces into requests. docs/autoscaling-benchmark.md says where to get them, and whose they are."""
 
+import argparse
 import csv
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,6 +27,13 @@ class Workload:
     seconds: float
     warm_up: float = 0.0
     """What happens before this time is not scored."""
+
+
+def traces_folder(argument: str) -> Path:
+    for name in (AZURE.format("conv"), AZURE.format("code"), RATES):
+        if not Path(argument, name).is_file():
+            raise argparse.ArgumentTypeError(f"{argument} has no {name}; see docs/autoscaling-benchmark.md")
+    return Path(argument)
 
 
 def warmed(requests: Requests, seconds: float) -> Workload:
