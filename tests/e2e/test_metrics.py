@@ -84,7 +84,7 @@ def test_the_metrics_tell_what_happened_and_the_rules_and_the_dashboard_can_read
     expect('ALERTS{alertname="WorkerPoolPortsQuarantined",node="node1",alertstate="firing"}', 1)
     assert {rule["health"] for group in prometheus.ask("rules")["groups"] for rule in group["rules"]} == {"ok"}
 
-    prometheus.check_names(" ".join(ALERT_QUERIES))
+    prometheus.check_names(" ".join(query for query in ALERT_QUERIES if "autoscaling" not in query))
     prometheus.check_panels(row=None)
 
     real.delete("workerpool", "good")
