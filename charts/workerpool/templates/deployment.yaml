@@ -42,6 +42,11 @@ spec:
             {{- with .Values.imageMirror }}
             - --image-mirror={{ . }}
             {{- end }}
+            {{- /* With `helm upgrade --reuse-values` from a release that had no such value, it is missing. */}}
+            {{- with .Values.weightsCache }}
+            - --weights-cache-directory={{ .directory }}
+            - --weights-cache-size={{ .size }}
+            {{- end }}
             {{- if .Values.preflight }}
             - --image={{ include "workerpool.image" . }}
             {{- else }}

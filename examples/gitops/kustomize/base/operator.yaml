@@ -265,6 +265,8 @@ spec:
             - --log-level=info
             - --log-format=json
             - --port-range=20000-21999
+            - --weights-cache-directory=/var/lib/workerpool
+            - --weights-cache-size=500Gi
           ports:
             - name: metrics
               containerPort: 8080
