@@ -123,6 +123,8 @@ class Server:
             case "/metrics" if self.args.enable_metrics:
                 return self._metrics()
             case "/server_info" | "/model_info":
+                if request.path == "/server_info":
+                    self.engine.scheduler.wait_while_frozen()
                 names = {"model_path": self.engine.who["path"], "served_model_name": self.engine.name}
                 sizes = {"tp_size": self.args.tp_size, "dp_size": self.args.attn_dp_size}
                 return Reply(

@@ -58,6 +58,7 @@ def parse() -> argparse.Namespace:
     }.items():
         parser.add_argument(*spellings.split(), type=int, default=default)
     parser.add_argument("--enable-lora", action="store_true")
+    parser.add_argument("--enable-server-load-tracking", action="store_true")
     parser.add_argument("--headless", action="store_true")
     parser.add_argument("--disable-log-stats", action="store_true")
     parser.add_argument("--kv-transfer-config", type=json.loads, default={})
@@ -94,6 +95,8 @@ class Server:
             return self._complete(request)
         if request.path == "/metrics" and not self.args.disable_log_stats:
             return self._metrics()
+        if request.path == "/load":
+            return Reply(body={"server_load": self.engine.open.total() if self.args.enable_server_load_tracking else 0})
         if request.path == "/v1/models":
             return self.engine.models()
         if request.path in ADAPTER_ROUTES and os.environ.get("VLLM_ALLOW_RUNTIME_LORA_UPDATING") == "1":
@@ -140,7 +143,7 @@ class Server:
         try:
             adapters.load(name, path)
         except FileNotFoundError:
-            return self.engine.error(404, f"Loading lora {name} failed: No adapter found for {path}")
+            return self.engine.error(404, f"Loading lora {name} failed: No adapter found for <path>")
         except ValueError as failure:
             return self.engine.error(500, f"Call to add_lora method failed: {failure}")
         return Reply(body=b"Success")

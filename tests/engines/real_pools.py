@@ -29,13 +29,19 @@ VARIABLES = {
     },
     "sglang": {"SGLANG_USE_CPU_ENGINE": "1"},
 }
+LORA_ARGS = {"vllm": [], "sglang": ["--lora-backend", "torch_native"]}
+LORA_SITES = {"vllm": None, "sglang": Path(__file__).with_name("unpinned")}
+SCHEDULER_TITLES = ("VLLM::EngineCor", "sglang::schedul")  # as far as the kernel keeps them
 MOONCAKE_PORTS = range(15000, 17001)
 
 
-def serve(real, runtime, *engines, weights=real_engines.model, args=(), env=None, site=None, **fields):
+def serve(
+    real, runtime, *engines, weights=real_engines.model, args=(), env=None, site=None, adapter_folder=None, **fields
+):
     """Returns the pool `cpu`, with one model, once its Service answers. `site` is a folder for the PYTHONPATH."""
     folders = {"engine": ENVIRONMENTS[runtime](), "weights": weights(), "transfer": real_engines.transfer()}
     folders |= {"site": site} if site else {}
+    folders |= {"adapters": adapter_folder} if adapter_folder else {}
     places = folders | {"weights": "/weights"}
     mounts = [{"name": name, "mountPath": str(path), "readOnly": True} for name, path in places.items()]
     volumes = [{"name": name, "hostPath": {"path": str(path)}} for name, path in folders.items()]
@@ -85,6 +91,16 @@ def service(real):
 
 def leaders(pool, **labels):
     return list(pool.pods(component="engine", worker=0, **labels).values())
+
+
+def signal_scheduler(real, engine, signal):
+    """The process is both found and signalled inside the engine's container, which has process ids of its own."""
+    inside = ["exec", engine["metadata"]["name"], "-c", "worker", "--", "bash", "-c"]
+    listed = real.kubectl(
+        *inside, 'for p in /proc/[0-9]*; do read -r title <$p/comm && echo "${p#/proc/} $title"; done; :'
+    )
+    [pid] = [line.split()[0] for line in listed.stdout.splitlines() if line.endswith(SCHEDULER_TITLES)]
+    real.kubectl(*inside, f"kill -{signal} {pid}")
 
 
 def answer(real):

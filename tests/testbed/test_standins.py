@@ -1,5 +1,6 @@
 """The stand-in engines, run as plain processes, against what the real engines answered."""
 
+import contextlib
 import http.client
 import json
 import os
@@ -14,7 +15,7 @@ from testbed.artifacts.images import STANDINS
 from testbed.paths import CHECKOUT
 from testbed.standins import web
 from testbed.waiting import wait_for
-from tests.engines import recording
+from tests.engines import recording, reports
 from tests.engines.recording import CHAT, CONTEXT_TOKENS, GENERATED, LOAD, MODEL, RUNNING
 
 COMMANDS = {
@@ -31,17 +32,43 @@ def runtime(request):
     return request.param
 
 
-@pytest.fixture(scope="module")
-def url(runtime):
+@contextlib.contextmanager
+def running(runtime, *args, **variables):
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
-    argv = [sys.executable, *map(str, COMMANDS[runtime]), "--host", "127.0.0.1", "--port", str(port)]
-    with subprocess.Popen(argv, env=os.environ | {"PYTHONPATH": str(CHECKOUT)}) as process:
+    argv = [sys.executable, *map(str, COMMANDS[runtime]), "--host", "127.0.0.1", "--port", str(port), *args]
+    with subprocess.Popen(argv, env=os.environ | {"PYTHONPATH": str(CHECKOUT)} | variables) as process:
         try:
             wait_for(lambda: web.call("GET", f"http://127.0.0.1:{port}/health"), "the stand-in")
             yield f"http://127.0.0.1:{port}"
         finally:
             process.kill()
+
+
+@pytest.fixture(scope="module")
+def url(runtime):
+    with running(runtime) as address:
+        yield address
+
+
+@pytest.fixture(scope="module")
+def subject(runtime, tmp_path_factory):
+    @contextlib.contextmanager
+    def frozen():
+        web.call("POST", f"{address}/standin/freeze")
+        try:
+            yield
+        finally:
+            web.call("POST", f"{address}/standin/thaw")
+
+    with running(
+        runtime, *reports.ARGS[runtime].split(), **reports.VARIABLES, STANDIN_PREFILL_SECONDS="0.005"
+    ) as address:
+        yield reports.Subject(runtime, address, tmp_path_factory.mktemp("adapters"), frozen)
+
+
+class TestStandIn(reports.Checks):
+    pass
 
 
 def total(url, metric):

@@ -34,6 +34,8 @@ class Metrics:
     """The part of `waiting` that more engines of this group would not help."""
     accepted: Sum = ()
     """Unanswered requests as the HTTP server counts them, which goes on when the scheduler has stopped."""
+    accepted_path: str = ""
+    """Where it gives that number as `server_load`, if not at /metrics."""
     from_scheduler: bool = False
     """Whether the scheduler itself answers /metrics, so that a hang blocks it."""
 
@@ -61,6 +63,10 @@ class Pausing:
     """Above 0 while it sleeps, or while a trainer's call occupies it."""
     pauses: Sum = ()
     """Counts the calls that pause it. Before the first, a 503 has another cause."""
+    sleeps: Sum = ()
+    """Counts the calls that put it to sleep, if it has no way to say whether it has been woken since."""
+    scheduler_path: str = ""
+    """For such an engine, a path that its scheduler answers asleep or awake, but not when it hangs."""
 
 
 @dataclass(frozen=True)

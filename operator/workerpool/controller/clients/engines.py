@@ -1,6 +1,7 @@
 """Asks an engine about its work, its weights and its adapters, in the way that its `EngineApi` describes."""
 
 import asyncio
+import contextlib
 import json
 import math
 import re
@@ -13,7 +14,7 @@ import aiohttp
 from workerpool.controller.clients.calls import CallFailed, call
 from workerpool.plan.observed.snapshot import Unknown
 from workerpool.plan.requests import AwaitIdle
-from workerpool.specs.engine_api import EngineApi, Series, series
+from workerpool.specs.engine_api import EngineApi, Pausing, Series, series
 
 # An engine reads the adapter from disk between two steps. SGLang unloads one only after its last request.
 ADAPTER_SECONDS = 300
@@ -90,33 +91,50 @@ class EngineClient:
         samples = Samples(text, (*requests, *metrics.accepted, *tokens))
         if not samples.has(metrics.unfinished):
             raise CallFailed("unreadable", "/metrics has no gauge of unfinished requests")
+        pending = max(samples.total(metrics.unfinished), samples.total(metrics.accepted))
+        if metrics.accepted_path and not pending:
+            with contextlib.suppress(CallFailed):  # It only adds to what the gauges have told.
+                pending = max(_field(await self._call(metrics.accepted_path), "server_load", int), 0)
         return Load(
             running=samples.total(metrics.running),
             waiting=max(samples.total(metrics.waiting) - samples.total(metrics.waiting_for_prefill), 0),
-            pending=max(samples.total(metrics.unfinished), samples.total(metrics.accepted)),
+            pending=pending,
             progress=tuple(samples.total([each]) for each in metrics.progress),
             prompt_tokens=samples.total(metrics.prompt_tokens),
             generated_tokens=samples.total(metrics.generated_tokens),
         )
 
     async def is_paused(self) -> bool | None:
-        """Whether a trainer has paused it or put it to sleep. None if it could be, and has no way to say."""
+        """Whether a trainer has paused it or put it to sleep. None if it could be, and its scheduler does not answer."""
         if not (pausing := self._api.pausing):
             return False
-        samples = Samples(await self._call("/metrics"), (*pausing.stopped, *pausing.pauses))
+        samples = Samples(await self._call("/metrics"), (*pausing.stopped, *pausing.pauses, *pausing.sleeps))
         if samples.total(pausing.stopped):
             return True
         try:
             text = await self._call(pausing.path)
+            if pausing.key:
+                return bool(_field(text, pausing.key, bool))
         except CallFailed as failure:
+            if pausing.key and failure.cause == "unreachable":
+                return None
             if failure.status == 404:
-                return False if pausing.optional else None
-            if failure.status == 503 and not pausing.key:
-                return samples.total(pausing.pauses) > 0 or not samples.has(pausing.pauses)
-            if failure.cause == "unreachable":  # The question goes to the scheduler, which a hang blocks too.
+                return False if pausing.optional else await self._doubt(pausing)
+            if pausing.key or failure.status != 503:
+                raise
+            if samples.total(pausing.pauses) or not samples.has(pausing.pauses):
+                return True
+        return await self._doubt(pausing) if samples.total(pausing.sleeps) else False
+
+    async def _doubt(self, pausing: Pausing) -> bool | None:
+        """For an engine that cannot say. A scheduler that answers and does no work may well have been told to."""
+        try:
+            await self._call(pausing.scheduler_path)
+        except CallFailed as failure:
+            if failure.cause == "unreachable":
                 return None
             raise
-        return bool(pausing.key and _field(text, pausing.key, bool))
+        raise CallFailed("unreadable", "it may be asleep or paused, and has no way to say")
 
     async def generate_one_token(self, model: str, seconds: float) -> None:
         """A failure with a status below 500, as for a missing key, says nothing about the scheduler."""

@@ -21,6 +21,8 @@ PAUSING = Pausing(
     "/ready",  # It also fails after a failed /health_generate.
     stopped=_calls(OPEN_CALLS, "/update_weights_", "/init_weights_", "/release_memory_", "/resume_memory_"),
     pauses=_calls("sglang:http_requests_total", "/pause_generation", "/checkpoint/prepare"),
+    sleeps=_calls("sglang:http_requests_total", "/release_memory_occupation"),
+    scheduler_path="/server_info",
 )
 
 

@@ -10,7 +10,10 @@ PAUSING = Pausing(
     "/is_paused",
     "is_paused",
     optional=True,
-    stopped=tuple(Series("vllm:engine_sleep_state", f'"{state}"') for state in ("weights_offloaded", "discard_all")),
+    stopped=(
+        *(Series("vllm:engine_sleep_state", f'"{state}"') for state in ("weights_offloaded", "discard_all")),
+        *series("vllm:rl_weight_update_operations_in_flight", "vllm:sleep_mode_operations_in_flight"),
+    ),
 )
 WEIGHT_VERSION = WeightVersion("/weight_info")
 
@@ -22,6 +25,7 @@ def describe(model: Model, engine: Engine, max_running: int) -> EngineApi:
         waiting=series(WAITING),
         waiting_for_prefill=(deferred,) if engine.role == "decode" else (),
         unfinished=series(*LOAD),
+        accepted_path="/load",  # It reads 0 without --enable-server-load-tracking.
         # A prompt is counted only with its first token. Until then, each chunk of it takes more of the KV cache.
         progress=series(PROMPT, GENERATED, "vllm:kv_cache_usage_perc"),
         prompt_tokens=series(PROMPT),

@@ -1,0 +1,45 @@
+"""Reading an engine's /metrics."""
+
+import pytest
+
+from tests.specs.launches import blueprint
+from workerpool.controller.clients.calls import CallFailed
+from workerpool.controller.clients.engines import Samples
+from workerpool.specs.engine_api import Series
+
+TEXT = """# TYPE waiting gauge
+waiting{engine="0",model_name="a } b"} 2.0
+waiting{engine="1",model_name="a } b"} 3e+00 1798352148000
+waiting_by_reason{reason="deferred"} 7.0
+bare 4
+unwanted this is not read
+"""
+
+
+@pytest.mark.parametrize(
+    ("wanted", "total"),
+    [(Series("waiting"), 5), (Series("waiting", 'engine="1"'), 3), (Series("bare"), 4), (Series("absent"), 0)],
+)
+def test_a_metric_is_the_sum_of_its_matching_series(wanted, total):
+    samples = Samples(TEXT, [wanted])
+    assert (samples.total([wanted]), samples.has([wanted])) == (total, bool(total))
+
+
+@pytest.mark.parametrize("line", ["bare many", "bare NaN", "bare +Inf", "bare{open 1", "bare "])
+def test_a_value_that_is_no_number_is_unknown_and_not_zero(line):
+    with pytest.raises(CallFailed, match="unreadable"):
+        Samples(line, [Series("bare")])
+
+
+@pytest.mark.parametrize(
+    ("runtime", "args", "limit"),
+    [
+        ("vllm", [], 256),
+        ("vllm", ["--max-num-seqs=8", "-dp", "2"], 16),
+        ("vllm", ["--max-num-seqs", "$(LIMIT)"], 256),
+        ("sglang", ["--max-running-requests", "8"], 8),
+        ("llamacpp", ["-np", "2"], 2),
+    ],
+)
+def test_an_engines_limit_comes_from_its_flags(runtime, args, limit):
+    assert blueprint(runtime, args=args).groups["m-e"].program.engine_api.max_running == limit

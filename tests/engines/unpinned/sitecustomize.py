@@ -1,0 +1,11 @@
+"""SGLang's LoRA layers ask PyTorch for pinned memory, which raises without a GPU. This gives them plain memory."""
+
+import torch
+
+
+def _unpinned(create):
+    return lambda *args, pin_memory=False, **options: create(*args, **options)
+
+
+torch.tensor, torch.zeros = _unpinned(torch.tensor), _unpinned(torch.zeros)
+torch.Tensor.pin_memory = lambda tensor: tensor
