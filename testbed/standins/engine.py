@@ -25,9 +25,11 @@ Every response and every event of a stream has a key `standin`: `{"engine": WHO}
 | STANDIN_LOAD_SECONDS | How long loading the weights takes. Default 0. |
 | STANDIN_ADAPTER_SECONDS | How long loading an adapter takes. Default 0. |
 | STANDIN_CRASH | Last words: the engine prints them after loading, and exits with 1. |
+| STANDIN_CRASH_ON | If set, it crashes only on the node with this address. |
 | STANDIN_FAIL_SHARE | This share of requests gets a 500. |
 | STANDIN_CUT_SHARE | This share of streams ends with an error event after its first token. |
 | POST /standin/freeze, /standin/thaw | The scheduler stops, and its metrics with it. /health goes on passing. |
+| POST /standin/kill | The process ends at once, as if killed, and answers nothing. |
 | STANDIN_FREEZE_AFTER | It freezes with the first request beyond this many. |
 | STANDIN_POD, STANDIN_GENERATION | Reported in WHO. `testbed.standins.IDENTITY` sets them. |
 """
@@ -63,7 +65,8 @@ Transfer = Callable[[Json, contextlib.ExitStack], Json]
 
 def load_weights() -> None:
     time.sleep(knob("LOAD_SECONDS"))
-    if last_words := os.environ.get("STANDIN_CRASH"):
+    here = os.environ.get("STANDIN_CRASH_ON") in (None, os.environ.get("WORKERPOOL_HOST"))
+    if here and (last_words := os.environ.get("STANDIN_CRASH")):
         sys.exit(last_words)
 
 
@@ -138,6 +141,8 @@ class Engine:
             self._freeze()
         elif request.path == "/standin/thaw":
             self.scheduler.go_on("frozen")
+        elif request.path == "/standin/kill":
+            os._exit(137)
         else:
             return web.NOT_FOUND
         return Reply(body={})

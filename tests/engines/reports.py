@@ -15,7 +15,7 @@ import pytest
 from testbed.artifacts import adapter
 from testbed.standins import web
 from testbed.waiting import wait_for
-from tests.e2e.standin_pools import call
+from tests.e2e.standin_pools import call, request
 from tests.engines.recording import MODEL, TEXT
 from tests.specs.launches import blueprint
 from workerpool.controller.clients import calls
@@ -29,7 +29,8 @@ ARGS = {
     "sglang": f"--max-running-requests {MAX_RUNNING} --chunked-prefill-size 16 --enable-lora "
     f"--max-lora-rank {MAX_RANK} --lora-target-modules all",
 }
-VARIABLES = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
+ADMIN_KEY = "for-trainers"
+VARIABLES = {"SGLANG_ADMIN_API_KEY": ADMIN_KEY, "VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
 MISSING = {"vllm": "No adapter found", "sglang": "absent"}  # vLLM keeps paths out of its errors.
 # A trainer's calls: the one that stops the engine, its body, and the one that undoes it.
 STOPS = {
@@ -49,7 +50,7 @@ STOPS = {
 def ask(url, api, method, *args):
     async def once():
         async with calls.session() as session:
-            return await getattr(EngineClient(session, url, api, None), method)(*args)
+            return await getattr(EngineClient(session, url, api, None, ADMIN_KEY), method)(*args)
 
     return asyncio.run(once())
 
@@ -70,7 +71,8 @@ class Subject:
 
     def until(self, check, what):
         def checked():
-            assert check(load := self.ask("load")), load
+            load = self.ask("load")
+            assert check(load), load
             return load
 
         return wait_for(checked, what, PATIENCE)
@@ -79,8 +81,7 @@ class Subject:
         return self.until(lambda load: not load.pending, "no work")
 
     def post(self, path, body):
-        status, text, _ = web.call("POST", self.url + path, json.dumps(body).encode(), PATIENCE)
-        assert status == 200, text
+        request(self.url + path, body, ADMIN_KEY, PATIENCE).close()
 
     def answer(self, model):
         """The text, and which adapter a stand-in says that it used."""

@@ -90,3 +90,5 @@ class EngineApi:
     """What a request's `model` is for an adapter, as a format with `base` and `adapter`. Empty while LoRA is off."""
     adapter_routes: str = ""
     """What stands before `/load_lora_adapter` and `/unload_lora_adapter`."""
+    admin_key: tuple[str, str] | None = None
+    """The Secret and its entry with the key for those two routes, if that is not the API key."""

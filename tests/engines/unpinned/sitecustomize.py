@@ -1,11 +1,14 @@
 """SGLang's LoRA layers ask PyTorch for pinned memory, which raises without a GPU. This gives them plain memory."""
 
-import torch
+import sys
 
 
 def _unpinned(create):
     return lambda *args, pin_memory=False, **options: create(*args, **options)
 
 
-torch.tensor, torch.zeros = _unpinned(torch.tensor), _unpinned(torch.zeros)
-torch.Tensor.pin_memory = lambda tensor: tensor
+if "--multiprocessing-fork" in sys.orig_argv:  # The process that renders /metrics has no time to import PyTorch.
+    import torch
+
+    torch.tensor, torch.zeros = _unpinned(torch.tensor), _unpinned(torch.zeros)
+    torch.Tensor.pin_memory = lambda tensor: tensor

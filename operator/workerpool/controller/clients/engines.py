@@ -18,6 +18,7 @@ from workerpool.specs.engine_api import EngineApi, Pausing, Series, series
 
 # An engine reads the adapter from disk between two steps. SGLang unloads one only after its last request.
 ADAPTER_SECONDS = 300
+SCHEDULER_SECONDS = 3  # A scheduler with nothing to do answers at once.
 SAMPLE = re.compile(r"([\w:]+)(\{.*\})? +(\S+)(?: +\d+)? *")
 ERROR_MESSAGE = re.compile(r'"(?:error_)?message": ?"((?:[^"\\]|\\.)+)')  # The body may have been cut short.
 
@@ -73,9 +74,11 @@ def _sample(line: str) -> tuple[str, str, float]:
 class EngineClient:
     """Every method raises CallFailed when it cannot tell."""
 
-    def __init__(self, http: aiohttp.ClientSession, url: str, api: EngineApi, key: str | None) -> None:
+    def __init__(
+        self, http: aiohttp.ClientSession, url: str, api: EngineApi, key: str | None, admin_key: str | None = None
+    ) -> None:
         self._http, self._url, self._api = http, url, api
-        self._headers = {"Authorization": f"Bearer {key}"} if key else None
+        self._key, self._admin_key = key, admin_key
 
     async def load(self) -> Load:
         metrics = self._api.metrics
@@ -105,14 +108,14 @@ class EngineClient:
         )
 
     async def is_paused(self) -> bool | None:
-        """Whether a trainer has paused it or put it to sleep. None if it could be, and its scheduler does not answer."""
+        """Whether a trainer has paused it or put it to sleep. None if it cannot say and its scheduler is silent."""
         if not (pausing := self._api.pausing):
             return False
         samples = Samples(await self._call("/metrics"), (*pausing.stopped, *pausing.pauses, *pausing.sleeps))
         if samples.total(pausing.stopped):
             return True
         try:
-            text = await self._call(pausing.path)
+            text = await self._call(pausing.path, seconds=SCHEDULER_SECONDS if pausing.key else None)
             if pausing.key:
                 return bool(_field(text, pausing.key, bool))
         except CallFailed as failure:
@@ -129,7 +132,7 @@ class EngineClient:
     async def _doubt(self, pausing: Pausing) -> bool | None:
         """For an engine that cannot say. A scheduler that answers and does no work may well have been told to."""
         try:
-            await self._call(pausing.scheduler_path)
+            await self._call(pausing.scheduler_path, seconds=SCHEDULER_SECONDS)
         except CallFailed as failure:
             if failure.cause == "unreachable":
                 return None
@@ -168,22 +171,25 @@ class EngineClient:
 
     async def _change_adapter(self, route: str, body: dict[str, str]) -> None:
         try:
-            await self._call(f"{self._api.adapter_routes}/{route}", body, ADAPTER_SECONDS)
+            await self._call(f"{self._api.adapter_routes}/{route}", body, ADAPTER_SECONDS, self._admin_key)
         except CallFailed as failure:
+            if failure.status == 401 and self._admin_key and self._key:  # An older SGLang knows only its API key.
+                return await EngineClient(self._http, self._url, self._api, self._key)._change_adapter(route, body)
             if failure.cause == "refused" and (message := ERROR_MESSAGE.search(failure.detail)):
                 plain = re.sub(r"\\(.)", lambda escape: " " if escape[1] == "n" else escape[1], message[1])
                 raise CallFailed("refused", plain, failure.status) from None
             raise
 
-    async def _call(self, path: str, body: object = None, seconds: float | None = None) -> str:
+    async def _call(self, path: str, body: object = None, seconds: float | None = None, key: str | None = None) -> str:
+        headers = {"Authorization": f"Bearer {key or self._key}"} if key or self._key else None
         method, url = "GET" if body is None else "POST", self._url + path
         if seconds is None:
-            return await call(self._http, method, url, body, self._headers)
+            return await call(self._http, method, url, body, headers)
         timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=self._http.timeout.sock_connect)
         async with aiohttp.ClientSession(
             connector=self._http.connector, connector_owner=False, timeout=timeout
         ) as http:
-            return await call(http, method, url, body, self._headers)
+            return await call(http, method, url, body, headers)
 
 
 def _field(text: str, key: str, kind: type) -> Any:

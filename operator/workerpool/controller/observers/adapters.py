@@ -47,7 +47,7 @@ class AdapterSync(Observer):
             except CallFailed as failure:
                 if failure.status in (401, 403):
                     self.access.secrets.forget()
-                    advice = "give the engines their key from a Secret, through env"
+                    advice = "if a Secret with its key has been replaced, restart it"
                     errors |= dict.fromkeys(
                         wanted, Problem("AdapterFailed", f"refuses the operator ({failure.status}); {advice}")
                     )
@@ -102,7 +102,8 @@ class AdapterSync(Observer):
             except CallFailed as failure:
                 if failure.cause != "refused" or failure.status in (401, 403):
                     raise
-                problem = Problem("AdapterFailed", f"refuses it: {failure.detail}; correct its path, or maxAdapterRank")
+                advice = "correct its path, or maxAdapterRank"
+                problem = Problem("AdapterFailed", f"refuses it: {failure.detail.rstrip('.')}; {advice}")
                 self._refusals[name] = problem, backoff, time.monotonic() + backoff.after()
             else:
                 self._refusals.pop(name, None)

@@ -27,9 +27,11 @@ class PoolAccess:
         return EngineClient(self.context.http, leader.url() or "", api, None)
 
     async def engine(self, leader: Worker, api: EngineApi) -> EngineClient:
-        secret = leader.record.key_secret
-        key = await self.secrets.if_present(SecretRef(*secret)) if secret else None
-        return EngineClient(self.context.http, leader.url() or "", api, key)
+        key, admin_key = await self._key(leader.record.key_secret), await self._key(api.admin_key)
+        return EngineClient(self.context.http, leader.url() or "", api, key, admin_key)
+
+    async def _key(self, secret: tuple[str, str] | None) -> str | None:
+        return await self.secrets.if_present(SecretRef(*secret)) if secret else None
 
 
 class Observer:

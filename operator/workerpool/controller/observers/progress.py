@@ -18,11 +18,13 @@ USUAL_PAUSE_SECONDS, STALLED_PAUSE_SECONDS = 8, 2
 CONCURRENT_READINGS = 64
 LOG_LINES = 20
 
+Progress = tuple[float, ...] | None  # none from a scheduler that does not answer
+
 
 @dataclass(frozen=True)
 class Reading:
     has_work: bool
-    progress: tuple[float, ...] | None  # none from a scheduler that does not answer
+    progress: Progress
 
 
 async def _read(engine: EngineClient) -> Reading:
@@ -38,7 +40,7 @@ class ProgressWatch(Observer):
 
     def __init__(self, access: PoolAccess) -> None:
         super().__init__(access)
-        self._still: dict[str, tuple[Reading, float]] = {}  # by incarnation: a reading with work, and since when
+        self._still: dict[str, tuple[Progress, float]] = {}  # by incarnation: the counters, and since when work waits
         self._turn = asyncio.Semaphore(CONCURRENT_READINGS)
         self._begun = False
 
@@ -49,8 +51,9 @@ class ProgressWatch(Observer):
         self._still = {key: self._still[key] for leader in leaders if (key := leader.incarnation) in self._still}
         stalled: dict[str, bool | None] = {}
         await asyncio.gather(*(self._check(leader, request, stalled) for leader in leaders))
-        waiting = any(time.monotonic() - since > request.seconds / 2 for _, since in self._still.values())
-        self.pause = min(STALLED_PAUSE_SECONDS if waiting else USUAL_PAUSE_SECONDS, request.seconds / 4)
+        left = (since + request.seconds - time.monotonic() for _, since in self._still.values())
+        usual = min(STALLED_PAUSE_SECONDS if stalled else USUAL_PAUSE_SECONDS, request.seconds / 4)
+        self.pause = min([usual, *(seconds for seconds in left if seconds > 0)])
         return stalled or None
 
     async def _check(self, leader: Worker, request: WatchProgress, stalled: dict[str, bool | None]) -> None:
@@ -58,17 +61,21 @@ class ProgressWatch(Observer):
         try:
             async with self._turn:
                 asked, reading = time.monotonic(), await _read(self.access.metrics_of(leader, request.api))
-            last, since = self._still.pop(key, (reading, asked))
-            since = since if last.progress == reading.progress else asked
-            overdue = time.monotonic() - since >= request.seconds
-            if overdue and last.has_work:
-                stalled[key] = await (await self.access.engine(leader, request.api)).is_paused()
-            if stalled.get(key):  # When it is resumed, it gets its whole time again.
-                return
-            if reading.has_work:
-                self._still[key] = reading, since
         except CallFailed:  # What it did meanwhile will show in its counters.
-            pass
+            return
+        progress, since = self._still.get(key, (reading.progress, asked))
+        if progress != reading.progress:
+            del self._still[key]
+            since = asked
+        # Without work the clock goes on, since the clients of an engine that hangs give up and come back.
+        if not reading.has_work:
+            return
+        self._still[key] = reading.progress, since
+        if time.monotonic() - since >= request.seconds:
+            with contextlib.suppress(CallFailed):
+                stalled[key] = await (await self.access.engine(leader, request.api)).is_paused()
+            if stalled.get(key, True):  # It is paused, or may be. Afterwards it gets its whole time again.
+                del self._still[key]
 
 
 class Probe(Observer):
@@ -81,9 +88,9 @@ class Probe(Observer):
             try:
                 await engine.generate_one_token(request.leader.record.served_name or "", request.seconds)
             except CallFailed as failure:
-                # An engine that refuses the request, as for a key, has shown nothing about its scheduler.
-                if failure.cause == "unreachable" or failure.status >= 500:
-                    return await self._after_failure(engine, before, request)
+                if failure.cause != "unreachable" and failure.status < 500:
+                    raise  # A refusal, as for a key, shows nothing about the scheduler.
+                return await self._after_failure(engine, before, request)
             return ProbeResult(hung=False)
         except CallFailed as failure:
             return failure.as_unknown("when checked for a hang")
@@ -96,7 +103,7 @@ class Probe(Observer):
 
     async def _log_end(self, leader: Worker) -> str:
         """The operator's own questions are left out, or they would be all that there is."""
-        chunks, query = [], {"container": names.MAIN_CONTAINER, "tailLines": "500", "limitBytes": str(1 << 20)}
+        chunks, query = [], {"container": names.MAIN_CONTAINER, "tailLines": "2000", "limitBytes": str(1 << 20)}
         with contextlib.suppress(ApiError, TimeoutError):
             async with asyncio.timeout(5):
                 log = self.access.context.api.stream(

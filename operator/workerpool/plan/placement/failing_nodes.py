@@ -19,6 +19,8 @@ def avoided_by(group: str, memory: Memory) -> Sequence[str]:
 
 def may_leave(group: WorkerSpec, node: str, memory: Memory) -> bool:
     """Whether a cell that keeps failing on this node would be created somewhere else."""
+    if group.settings.template_spec.get("nodeName"):  # No scheduler would say that it fits nowhere else.
+        return False
     entries = {entry.node: entry for entry in memory.avoided_nodes if entry.group == group.name}
     return not entries[node].needed if node in entries else len(entries) < MOST_NODES
 

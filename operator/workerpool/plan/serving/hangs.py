@@ -49,13 +49,18 @@ def _check_group(
         return
     yield (watch := WatchProgress(group.name, api, model.hang_seconds, tuple(cell.first for cell in ready)))
     stalled, under_job = seen.report(watch) or {}, bool(memory.job and memory.job.state == "Running")
-    for cell in (cell for cell in ready if cell.withheld == HUNG or (stalled and cell.first.incarnation in stalled)):
-        paused = stalled.get(cell.first.incarnation, False)
+    for cell in (cell for cell in ready if cell.withheld == HUNG or cell.first.incarnation in stalled):
+        if paused := stalled.get(cell.first.incarnation, False):
+            continue
+        stall = f"pod {cell.first.name} has had work and made no progress for {model.hang_seconds} s"
         if paused is None and under_job:
-            cause = f"has made no progress for {model.hang_seconds} s, and cannot say whether the job has paused it"
-            yield Problem("EngineStalled", f"pod {cell.first.name} {cause}; if it has not, delete the pod")
-        elif not paused:
-            yield (probe := ProbeEngine(cell.first.incarnation, api, model.hang_seconds, under_job, cell.first))
+            doubt = "cannot say whether the job has paused it; if it has not, delete the pod"
+            yield Problem("EngineStalled", f"{stall}, and {doubt}")
+            continue
+        yield (probe := ProbeEngine(cell.first.incarnation, api, model.hang_seconds, under_job, cell.first))
+        if (unknown := seen.unknown(probe)) and unknown.refused:
+            yield Problem("EngineStalled", f"{stall}, and {unknown.cause}; if it hangs, delete the pod")
+        else:
             checked.append((group, cell, seen.report(probe)))
 
 

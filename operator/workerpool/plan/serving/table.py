@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from workerpool.api import names
 from workerpool.api.endpoint import EndpointSpec
-from workerpool.api.endpoint_table import FILE_NAME, CanaryRoute, Route, Table
+from workerpool.api.endpoint_table import FILE_NAME, CanaryRoute, Table
 from workerpool.manifests import endpoint as manifests
 from workerpool.plan.memory import Memory
 from workerpool.plan.observed.snapshot import Snapshot
@@ -34,7 +34,7 @@ def routing_table(
                 if canary and tried.get(name)
                 else None
             )
-            routes[name] = Route(model=base.model, url=base.url, send_as=send_as, loaded=bool(send_as), canary=share)
+            routes[name] = base.model_copy(update={"send_as": send_as, "loaded": bool(send_as), "canary": share})
     table = table.model_copy(update={"routes": routes})
 
     # The table changes without an edit, so its version counts on from that in the ConfigMap. A replica can be ahead of

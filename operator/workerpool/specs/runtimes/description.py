@@ -26,6 +26,8 @@ class Runtime:
     images: OfficialImages = field(default_factory=OfficialImages)
     default_kv_transfer: str | None = None
     """The `kvTransfer` of a prefill/decode model that names none."""
+    admin_key: tuple[str, str] | None = None
+    """The variable and the flag for the key without which it loads no adapter, if it has such a key."""
     weight_files: Files = "safetensors"
     """Which of a repository's files it loads."""
     cache_variables: Mapping[str, str] = field(default_factory=dict)

@@ -56,6 +56,7 @@ PIPELINE = ("--pp-size", "--pipeline-parallel-size")
 DATA = ("--dp-size", "--data-parallel-size")
 ATTENTION_DATA = ("--attn-dp-size", "--attention-data-parallel-size")
 SEEDS_WEIGHTS = "--remote-instance-weight-loader-start-seed-via-transfer-engine"
+ADMIN_KEY = ("SGLANG_ADMIN_API_KEY", "--admin-api-key")  # Older releases need none, and ignore the variable.
 # Since 1.0 SGLang derives the last three from the first.
 CACHES = {
     "SGLANG_CACHE_DIR": "sglang",
@@ -162,6 +163,8 @@ def _problems(model: Model, engine: Engine, settings: Settings) -> Iterator[str]
     yield from optional_ports.problems(settings, "--grpc-port", "--gated-launch-port", "--encoder-bootstrap-port")
     if model.lora:
         yield from lora.problems(engine, settings, DATA, ["--tokenizer-worker-num"])
+        yield from lora.key_problems(settings)
+        yield from lora.key_problems(settings, *ADMIN_KEY)
     data = flags.last(settings, *DATA)
     if data and parallelism.size(engine, settings, DATA) != 1 and not flags.last(settings, "--enable-dp-attention"):
         yield (
@@ -170,4 +173,12 @@ def _problems(model: Model, engine: Engine, settings: Settings) -> Iterator[str]
         )
 
 
-RUNTIME = Runtime("sglang", program, MANAGED, images=IMAGES, default_kv_transfer="mooncake", cache_variables=CACHES)
+RUNTIME = Runtime(
+    "sglang",
+    program,
+    MANAGED,
+    images=IMAGES,
+    default_kv_transfer="mooncake",
+    cache_variables=CACHES,
+    admin_key=ADMIN_KEY,
+)

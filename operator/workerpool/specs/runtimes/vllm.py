@@ -194,7 +194,8 @@ def _problems(model: Model, engine: Engine, settings: Settings) -> Iterator[str]
     yield from _connector_problems(model, settings)
     yield from optional_ports.problems(settings, "--grpc-port")
     if model.lora:
-        yield from lora.problems(engine, settings, DATA, API_SERVERS, key_variable="VLLM_API_KEY")
+        yield from lora.problems(engine, settings, DATA, API_SERVERS)
+        yield from lora.key_problems(settings, "VLLM_API_KEY")
     if engine.nodes > 1 and (servers := flags.last(settings, *API_SERVERS)):
         yield (
             f"{servers.path}: {servers.name} also reaches the followers, which do not start with it; "
