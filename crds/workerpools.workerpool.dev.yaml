@@ -2367,10 +2367,12 @@ spec:
                         minimum: 0
                         type: integer
                       onStaleWeights:
-                        description: 'What happens when an engine restarts and loses the weights that the job gave it. `KeepOutOfRouting`
-                          waits for the job to send them again. `FailAttempt` also stops the job, which `backoffLimit` then
-                          runs again. Default: the first, but the second where routing is not the operator''s: with `registration:
-                          External` or `router.kind: none`.'
+                        description: 'What happens when an engine ends and so loses the weights that the job gave it. `KeepOutOfRouting`
+                          gives its successor no requests until the job sends them again. `FailAttempt` also stops the job,
+                          which `backoffLimit` then runs again. Default: the first, but the second where the operator cannot
+                          take an engine out of routing, as with `registration: External` or `router.kind: none`. Writing
+                          either value also keeps the kubelet from restarting an engine while the operator is down, so adding
+                          or removing the field replaces the engines.'
                         enum:
                         - KeepOutOfRouting
                         - FailAttempt
@@ -3215,6 +3217,29 @@ spec:
                     description: The models whose weights the latest attempt was seen to change.
                     items:
                       type: string
+                    type: array
+                  engines:
+                    description: While an attempt runs, the engines that it can give weights to.
+                    items:
+                      description: The processes of one group's engines that the job's attempt relies on.
+                      properties:
+                        group:
+                          description: The group.
+                          type: string
+                        incarnations:
+                          description: A short hash of each one's incarnation, by its cell's index. It is empty once the job's
+                            weights are lost.
+                          type: object
+                          additionalProperties:
+                            type: string
+                        updated:
+                          description: The cells that were seen with other weights than they started with.
+                          items:
+                            type: integer
+                          type: array
+                      required:
+                      - group
+                      type: object
                     type: array
                 type: object
             type: object

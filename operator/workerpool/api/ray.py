@@ -56,9 +56,11 @@ class Job(Schema):
     backoff_limit: Annotated[StrictInt, Field(ge=0, le=100)] = 0
     """How many failed attempts are tried again."""
     on_stale_weights: Literal["KeepOutOfRouting", "FailAttempt"] | None = None
-    """What happens when an engine restarts and loses the weights that the job gave it. `KeepOutOfRouting` waits for the
-    job to send them again. `FailAttempt` also stops the job, which `backoffLimit` then runs again. Default: the first,
-    but the second where routing is not the operator's: with `registration: External` or `router.kind: none`."""
+    """What happens when an engine ends and so loses the weights that the job gave it. `KeepOutOfRouting` gives its
+    successor no requests until the job sends them again. `FailAttempt` also stops the job, which `backoffLimit` then
+    runs again. Default: the first, but the second where the operator cannot take an engine out of routing, as with
+    `registration: External` or `router.kind: none`. Writing either value also keeps the kubelet from restarting an
+    engine while the operator is down, so adding or removing the field replaces the engines."""
     shutdown_after_finish: StrictBool = False
     """Removes all of the pool's pods once the job has succeeded or failed for good. The status stays."""
 

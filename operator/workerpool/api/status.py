@@ -266,6 +266,17 @@ class SchedulingProblem(Reported):
     """The pod, the cause and what to change."""
 
 
+class JobEngines(Reported):
+    """The processes of one group's engines that the job's attempt relies on."""
+
+    group: str
+    """The group."""
+    incarnations: dict[str, str] = {}
+    """A short hash of each one's incarnation, by its cell's index. It is empty once the job's weights are lost."""
+    updated: list[int] = []
+    """The cells that were seen with other weights than they started with."""
+
+
 class JobStatus(Reported):
     """The Ray job's progress."""
 
@@ -291,6 +302,8 @@ class JobStatus(Reported):
     """The end of the latest failed attempt's log."""
     trained: list[str] | None = None
     """The models whose weights the latest attempt was seen to change."""
+    engines: list[JobEngines] | None = None
+    """While an attempt runs, the engines that it can give weights to."""
 
     @property
     def finished(self) -> bool:

@@ -138,7 +138,7 @@ def _spec(blueprint: Blueprint, group: WorkerSpec, attempt: Attempt, index: int)
     pool = blueprint.pool
     spec: Json = {
         # A member that restarted alone could not rejoin its cell, so the operator restarts them together.
-        "restartPolicy": "Always" if group.cell_size == 1 else "Never",
+        "restartPolicy": "Always" if group.cell_size == 1 and group.restarts_in_place else "Never",
         # A Service called vllm would set VLLM_PORT to a URL.
         "enableServiceLinks": False,
         "volumes": [{"name": container.SHARED_MEMORY, "emptyDir": {"medium": "Memory"}}],

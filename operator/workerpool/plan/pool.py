@@ -17,7 +17,7 @@ from workerpool.plan.observed.cells import by_group, every
 from workerpool.plan.observed.snapshot import Problem, Snapshot
 from workerpool.plan.placement import unschedulable
 from workerpool.plan.ray import job
-from workerpool.plan.ray.stale_weights import find_stale_weights
+from workerpool.plan.ray.stale_weights import find_stale_weights, hold_successors
 from workerpool.plan.result import Output, Plan, collect
 from workerpool.plan.rollout import generations
 from workerpool.plan.rollout.pool import roll_pool
@@ -74,7 +74,8 @@ def plan_pool(spec: EffectiveSpec, seen: Snapshot) -> Plan:
     memory = blocks.reserve(memory, desired.blueprint, cells)
     rollout = roll_pool(desired, cells, routing, memory, seen)
     spare = desired.can_spare(cells)
-    created = list(create.create_cells(rollout.missing, desired.blueprint, cells, memory, seen, may_wait=spare))
+    missing, held = hold_successors(stale, rollout.missing, routing)
+    created = list(create.create_cells(missing, desired.blueprint, cells, memory, seen, may_wait=spare))
 
     # Would a cell that the scheduler cannot place fit with another block, or in another topology domain?
     moved = list(unschedulable.place(desired, cells, rollout.retired, created, memory, seen))
@@ -107,6 +108,7 @@ def plan_pool(spec: EffectiveSpec, seen: Snapshot) -> Plan:
         *adapters.outputs,
         *sync_adapters(desired, cells, memory, endpoint.table_is_served, seen),
         *stale.outputs,
+        *held,
         *sync_routers(routing),
         *rollout.outputs,
         *created,

@@ -31,7 +31,7 @@ def builders(pool: Pool, spec: PoolSpec, model: Model, path: str) -> Iterator[Ca
     ]
     generations = _generations(model, engines)
     for engine, settings in zip(model.engines, engines, strict=True):
-        yield partial(_engine, pool, model, engine, settings, generations)
+        yield partial(_engine, pool, spec, model, engine, settings, generations)
     handed_down = ContainerDefaults.model_validate(_pick(model.given(), "network", "image"))
     layers: tuple[Layer, ...] = (("spec", spec), (path, handed_down))
     if model.has_router:
@@ -91,16 +91,23 @@ def _generations(model: Model, engines: list[Settings]) -> list[str]:
     return [names.digest([images, shared | ({"kvTransfer": each} if each else {})]) for each in transports]
 
 
-def _engine(pool: Pool, model: Model, engine: Engine, settings: Settings, generations: list[str]) -> WorkerSpec:
+def _engine(
+    pool: Pool, spec: PoolSpec, model: Model, engine: Engine, settings: Settings, generations: list[str]
+) -> WorkerSpec:
     runtime, bounds = RUNTIMES[model.runtime], engine.autoscale
+    program = runtime.program(weights.as_mounted(model), engine, settings)
+    # The kubelet would bring it back with its initial weights, to routers that only the operator can warn.
+    guarded = bool(spec.ray and spec.ray.job and spec.ray.job.on_stale_weights)
+    guarded &= bool(program.engine_api and program.engine_api.weight_version)
     group = WorkerSpec(
         name=f"{model.name}-{engine.name}",
         component="engine",
         settings=settings,
-        program=runtime.program(weights.as_mounted(model), engine, settings),
+        program=program,
         cells=min(max(engine.replicas, bounds.min), bounds.max) if bounds else engine.replicas,
         autoscale=bounds,
         has_canary=model.canary is not None,
+        restarts_in_place=not guarded,
         cell_size=engine.nodes,
         gpus=engine.gpus,
         default_image="" if settings.image else runtime.images.default(engine.gpus, settings),
@@ -112,6 +119,7 @@ def _engine(pool: Pool, model: Model, engine: Engine, settings: Settings, genera
         inputs=inputs.of(engine, "role", "gpus", "nodes")
         | {"path": inputs.exactly(model.path), "runtime": inputs.exactly(model.runtime)}
         | {"servedName": inputs.with_default(model.served_name, model.name), "kvTransfer": _kv_transfer(model)}
+        | ({"restartPolicy": inputs.exactly("Never")} if guarded and engine.nodes == 1 else {})
         | ({"generation": Input(generations[0], generations[0], generations)} if generations else {}),
     )
     return weights.with_cache(pool, model, group, runtime.weight_files)

@@ -165,6 +165,7 @@ class WorkerSpec:
     autoscale: Autoscale | None = None
     chosen_indexes: tuple[int, ...] | None = None  # the autoscaler's, which may have gaps
     has_canary: bool = False
+    restarts_in_place: bool = True  # whether the kubelet may restart a cell of one worker, without the operator
 
     @property
     def indexes(self) -> Sequence[int]:

@@ -13,7 +13,7 @@ from workerpool.plan.lifecycle.retries import backoff
 from workerpool.plan.memory import Memory
 from workerpool.plan.observed.cells import Cells, find
 from workerpool.plan.observed.snapshot import Problem, Snapshot, Worker
-from workerpool.plan.ray.stale_weights import StaleWeights
+from workerpool.plan.ray.stale_weights import UNDER_WAY, StaleWeights
 from workerpool.plan.requests import FollowJob, JobReport, Submission
 from workerpool.plan.result import Deadline, Output
 from workerpool.specs import placeholders, ray
@@ -57,7 +57,7 @@ def advance(
     if status.finished:
         step = Step(status)
     elif status.state == "Waiting":
-        step = _begin_attempt(head if settled else None, status, seen)
+        step = _begin_attempt(head if settled else None, status, stale, seen)
     elif blueprint.spec.suspend:
         step = Step(_with(status, state="Waiting", end_time=timestamp(seen.now), message="the pool was suspended"))
     elif not head or head.run != status.head:
@@ -70,9 +70,12 @@ def advance(
         report = seen.report(request)
         if report and report.state == "failed" and stale.fails_attempt:
             report = replace(report, message=f"it was stopped because {stale.fails_attempt}")
-        step = _apply_report(job, _with(status, trained=stale.trained or None), report, seen.now)
+        status = _with(status, trained=stale.trained or None, engines=stale.engines)
+        step = _apply_report(job, status, report, seen.now)
         step = Step(step.status, [request, *step.outputs])
 
+    if step.status and step.status.engines and step.status.state not in UNDER_WAY:
+        step = Step(_with(step.status, engines=None), step.outputs)
     if step.status and step.status.state == "Failed":
         run = f" with runId {job.run_id}" if job.run_id else ""
         message = f"the Ray job{run} failed: {step.status.message}; change ray.job.runId to run it again"
@@ -104,7 +107,7 @@ def _stopping(head: Head, status: JobStatus, seen: Snapshot) -> Step | None:
     return Step(_with(status, message=message), [request])
 
 
-def _begin_attempt(head: Head | None, status: JobStatus, seen: Snapshot) -> Step:
+def _begin_attempt(head: Head | None, status: JobStatus, stale: StaleWeights, seen: Snapshot) -> Step:
     if not head:
         return Step(_with(status, message=status.message or "waiting for every group to be ready"))
     if status.end_time and seen.now < (due := seconds(status.end_time) + backoff(status.failures)):
@@ -117,9 +120,9 @@ def _begin_attempt(head: Head | None, status: JobStatus, seen: Snapshot) -> Step
         return stopping
     attempt, run = status.attempt + 1, names.digest([seen.pool.uid, status.run_id, seen.pool_generation], 6)
     name = f"{names.label(seen.pool.name)}-{run}-{attempt}"
-    times = {"start_time": timestamp(seen.now), "end_time": None, "trained": None}
+    fresh = {"start_time": timestamp(seen.now), "end_time": None, "trained": None, "engines": stale.engines}
     return Step(
-        _with(status, state="Submitting", attempt=attempt, submission_id=name, head=head.run, message="", **times)
+        _with(status, state="Submitting", attempt=attempt, submission_id=name, head=head.run, message="", **fresh)
     )
 
 
