@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Iterable
 
 from pydantic import ValidationError
 from yarl import URL
@@ -31,6 +32,7 @@ class EndpointClient:
         self._context, self._pool, self._secrets = context, pool, SecretWriter(ObjectWriter(context, pool))
         self._token = ""
         self._replicas: list[Replica] = []
+        self._stopping: list[Replica] = []
         self._listed_for: Json | None = None  # the Deployment's status at the last list
         self._in_trouble, self._list_again_at, self._backoff = False, 0.0, Backoff(first_delay=1)
 
@@ -41,7 +43,9 @@ class EndpointClient:
             self._backoff.reset()
         if status != self._listed_for or (self._in_trouble and time.monotonic() >= self._list_again_at):
             self._token = await self._secrets.token(manifests.push_token(self._pool))
-            self._replicas, self._listed_for = await self._list(), status
+            listed, self._listed_for = await self._list(), status
+            self._replicas = [found for found in listed if not found.stopping]
+            self._stopping = [found for found in listed if found.stopping]
             self._list_again_at = time.monotonic() + self._backoff.after()
 
         ready = [found for found in self._replicas if found.ready]
@@ -64,20 +68,22 @@ class EndpointClient:
         """Each ready replica's answer by its name, and whether that is all of them.
 
         With `awaiting`, replicas answer when that model has a request, and the first that has one speaks for all.
+        Those that are stopping are then asked too, since a request that one of them holds must wake its model.
         """
-        answers: dict[str, Traffic] = {}
-        asked = {asyncio.create_task(self._traffic(r, awaiting)): r.name for r in self._replicas if r.ready}
-        waiting = set(asked)
+        if awaiting and self._stopping:  # Nothing tells us when one has gone, and another pod may get its address.
+            self._stopping = [found for found in await self._list() if found.stopping]
+        ready = [found for found in self._replicas if found.ready]
+        others = [found for found in self._stopping if awaiting and found.ip]
+        asked = {asyncio.create_task(self._traffic(found, awaiting)): found for found in (*ready, *others)}
+        answers, waiting = dict[str, Traffic](), set(asked)
         try:
-            while waiting and not any(
-                awaiting in each.demand and each.demand[awaiting].in_flight for each in answers.values() if awaiting
-            ):
+            while waiting and not _has_request(awaiting, answers.values()):
                 done, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
-                answers |= {asked[task]: answer for task in done if (answer := task.result())}
+                answers |= {asked[task].name: answer for task in done if (answer := task.result())}
         finally:
             for task in waiting:
                 task.cancel()
-        return answers, 0 < len(answers) == len(asked)
+        return answers, bool(ready) and all(found.name in answers for found in ready)
 
     async def _traffic(self, target: Replica, awaiting: str | None) -> Traffic | None:
         query = {"awaiting": awaiting} if awaiting else {}
@@ -104,3 +110,7 @@ class EndpointClient:
         except CallFailed as error:
             failure = error
         return failure.as_unknown("to the routing table")
+
+
+def _has_request(model: str | None, answers: Iterable[Traffic]) -> bool:
+    return any(demand.in_flight for answer in answers for name, demand in answer.demand.items() if name == model)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from workerpool.api.endpoint_table import Demand
 from workerpool.controller.clients.calls import CallFailed
@@ -14,7 +15,17 @@ from workerpool.plan.requests import GroupToSize, MeasureDemand, Recommendation
 from workerpool.specs.engine_api import EngineApi
 
 SAMPLE_SECONDS = 1
+ASLEEP_RETRY_SECONDS = 0.25  # Between two polls a request would go unnoticed, so a failed one is soon repeated.
 READING_SECONDS = 3  # One slow engine must not hold up the sample of all.
+
+
+class AtEndpoint(NamedTuple):
+    """A model's requests at all replicas together."""
+
+    in_flight: int
+    held: int
+    arrivals: int  # since the last sample
+    complete: bool
 
 
 class DemandMeter(Observer):
@@ -24,42 +35,31 @@ class DemandMeter(Observer):
         super().__init__(access)
         self._states: dict[str, policy.State] = {}
         self._loads: dict[str, Load] = {}  # the last of each incarnation
-        self._demands: dict[str, Demand] = {}  # the last at each replica of the endpoint
+        self._arrivals: dict[str, int] = {}  # the last count of each replica of the endpoint
         self._asleep = False
 
     async def run(self, request: MeasureDemand) -> Mapping[str, Recommendation]:
-        """While the model sleeps, the endpoint's answer is held back until a request arrives."""
-        (traffic, complete), *read = await asyncio.gather(
-            self.access.endpoint.traffic(awaiting=request.model if self._asleep else None),
-            asyncio.gather(*(self._read(leader, api) for leader, api in request.engines)),
-        )
-        demands = {replica: answer.demand.get(request.model, Demand()) for replica, answer in traffic.items()}
-        loads = {leader.incarnation: load for (leader, _), load in zip(request.engines, read[0], strict=True) if load}
-        # A replica that is new here began at 0 or, after the operator's restart, at some unknown count.
-        arrivals = sum(max(0, new.arrivals - self._demands.get(name, new).arrivals) for name, new in demands.items())
-        held, in_flight = sum(d.held for d in demands.values()), sum(d.in_flight for d in demands.values())
-        outside = max(held, in_flight - sum(load.pending for load in loads.values()))
-
-        now, advice = time.time(), {}
-        for group in request.groups:
-            cells = {
-                leader.cell: self._cell(group, leader, loads) for leader in group.serving if leader.incarnation in loads
-            }
-            known = complete and len(cells) == len(group.serving)
-            # With prefill and decode, a request between the two is on neither, and says nothing about either.
-            waiting = outside if group.settings.role == "regular" or not cells else held
-            sample = policy.Sample(now, tuple(cells.values()), group.starting, waiting, arrivals, known)
-            last = self._states.get(group.name) or policy.State(group.cells, capacity=group.capacity)
-            self._states[group.name] = state = policy.step(last, sample, group.settings)
-            by_load = sorted(cells, key=lambda index: (cells[index].running + cells[index].waiting, -index))
-            least_busy = tuple(by_load) if state.cells < group.cells else ()
-            advice[group.name] = Recommendation(state.cells, state.reason, state.capacity, known, least_busy)
-
-        self._loads, self._demands = loads, (self._demands | demands if not complete else demands)
-        self._states = {name: self._states[name] for name in advice}
+        endpoint, loads = await asyncio.gather(self._ask_endpoint(request.model), self._ask_engines(request))
+        advice = {group.name: self._recommend(group, endpoint, loads) for group in request.groups}
+        self._loads, self._states = loads, {name: self._states[name] for name in advice}
         self._asleep = not request.engines and not any(each.cells for each in advice.values())
-        self.pause = 0 if self._asleep and complete else SAMPLE_SECONDS / (4 if self._asleep else 1)
+        self.pause = (0 if endpoint.complete else ASLEEP_RETRY_SECONDS) if self._asleep else SAMPLE_SECONDS
         return advice
+
+    async def _ask_endpoint(self, model: str) -> AtEndpoint:
+        """While the model sleeps, the answer is held back until a request arrives."""
+        traffic, complete = await self.access.endpoint.traffic(awaiting=model if self._asleep else None)
+        demands = {replica: answer.demand.get(model, Demand()) for replica, answer in traffic.items()}
+        counts = {replica: demand.arrivals for replica, demand in demands.items()}
+        # A replica that is new here began at 0 or, after the operator's restart, at some unknown count.
+        arrivals = sum(max(0, count - self._arrivals.get(replica, count)) for replica, count in counts.items())
+        self._arrivals = counts if complete else self._arrivals | counts
+        in_flight, held = sum(d.in_flight for d in demands.values()), sum(d.held for d in demands.values())
+        return AtEndpoint(in_flight, held, arrivals, complete)
+
+    async def _ask_engines(self, request: MeasureDemand) -> dict[str, Load]:
+        loads = await asyncio.gather(*(self._read(leader, api) for leader, api in request.engines))
+        return {leader.incarnation: load for (leader, _), load in zip(request.engines, loads, strict=True) if load}
 
     async def _read(self, leader: Worker, api: EngineApi) -> Load | None:
         try:
@@ -68,10 +68,23 @@ class DemandMeter(Observer):
         except (CallFailed, TimeoutError):
             return None
 
-    def _cell(self, group: GroupToSize, leader: Worker, loads: Mapping[str, Load]) -> policy.CellLoad:
-        load = loads[leader.incarnation]
+    def _recommend(self, group: GroupToSize, endpoint: AtEndpoint, loads: Mapping[str, Load]) -> Recommendation:
+        answered = (leader for leader in group.serving if leader.incarnation in loads)
+        cells = {leader.cell: self._cell(group, leader, loads[leader.incarnation]) for leader in answered}
+        known = endpoint.complete and len(cells) == len(group.serving)
+        outside: float = endpoint.held
+        # A request that no engine is known to have is demand too, unless it may be between prefill and decode.
+        if group.settings.role == "regular" or not group.serving:
+            outside = max(outside, endpoint.in_flight - sum(load.pending for load in loads.values()))
+        sample = policy.Sample(time.time(), tuple(cells.values()), group.starting, outside, endpoint.arrivals, known)
+        last = self._states.get(group.name) or policy.State(group.cells, capacity=group.capacity)
+        self._states[group.name] = state = policy.step(last, sample, group.settings)
+        by_load = sorted(cells, key=lambda index: (cells[index].running + cells[index].waiting, -index))
+        least_busy = tuple(by_load) if state.cells < group.cells else ()
+        return Recommendation(state.cells, state.reason, state.capacity, known, least_busy)
+
+    def _cell(self, group: GroupToSize, leader: Worker, load: Load) -> policy.CellLoad:
         last = self._loads.get(leader.incarnation, load)
         prompt, generated = load.prompt_tokens - last.prompt_tokens, load.generated_tokens - last.generated_tokens
-        return policy.CellLoad(
-            load.running, load.waiting, max(0, prompt if group.settings.role == "prefill" else generated)
-        )
+        tokens = prompt if group.settings.role == "prefill" else generated
+        return policy.CellLoad(load.running, load.waiting, max(0, tokens))

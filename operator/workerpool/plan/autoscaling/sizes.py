@@ -1,8 +1,8 @@
 """Turns the policy's recommendations into the cells that each autoscaled group should have."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count, islice
 
 from workerpool.api.model import Model
 from workerpool.api.status import AutoscalingStatus, timestamp
@@ -17,6 +17,7 @@ from workerpool.specs.worker import WorkerSpec
 
 UNPLACED_SECONDS = 5  # A cell may wait this long for one that is on its way out, or for another block of ports.
 ASSUMED_COLD_START_SECONDS = 60
+JUST_READY_SECONDS = 60
 LONGEST_COLD_START_SECONDS = 3600  # The startup probe allows no more, so a longer time is from a lapse in readiness.
 
 
@@ -85,13 +86,15 @@ def _size(
     size = min(wanted, max(placed + 1, group.autoscale.min)) if no_room else wanted
 
     last = memory.autoscaling.get(group.name)
-    indexes = _resized(group, present, size, its, advice.least_busy if advice else ())
+    if size > len(present):
+        indexes = _grown(group, present, size, cells.get(group.name, {}))
+    else:
+        indexes = _shrunk(group, present, size, its, advice.least_busy if advice else ())
     if not last:
         last = AutoscalingStatus(group=group.name, cells=indexes, reason="it starts with that many")
-    update: dict[str, object] = {
-        "cells": indexes,
-        "cold_start_seconds": _cold_start(list(its.values())) or last.cold_start_seconds,
-    }
+    started_since = seen.now - JUST_READY_SECONDS if group.name in memory.changes else math.inf
+    cold_start = _cold_start(its.values(), last.cold_start_seconds, started_since)
+    update: dict[str, object] = {"cells": indexes, "cold_start_seconds": cold_start}
     if advice:
         update["capacity"] = advice.capacity and round(advice.capacity, 1)
     if size != len(last.cells):
@@ -108,14 +111,20 @@ def _lack_of_room(group: WorkerSpec, cells: Sequence[Cell], seen: Snapshot) -> I
         yield quota.message
 
 
-def _resized(
+def _grown(group: WorkerSpec, present: Sequence[int], size: int, cells: Mapping[int, Cell]) -> list[int]:
+    """A cell that drains is taken back first. An index whose pods are being deleted comes last, as it has to wait."""
+
+    def wait(index: int) -> int:
+        return 1 if index not in cells else 2 if cells[index].leaving else 0
+
+    free = sorted(set(range(group.most_cells)).difference(present), key=lambda index: (wait(index), index))
+    return sorted([*present, *free[: size - len(present)]])
+
+
+def _shrunk(
     group: WorkerSpec, present: Sequence[int], size: int, cells: Mapping[int, Cell], least_busy: Sequence[int]
 ) -> list[int]:
-    """Growing takes back a cell that drains before it makes a new one. Shrinking gives up what serves least."""
-    if size >= len(present):
-        draining = sorted(index for index in cells if index not in present and index < group.most_cells)
-        free = (index for index in count() if index not in present and index not in draining)
-        return sorted([*present, *islice((*draining, *islice(free, size)), size - len(present))])
+    """What serves least is given up."""
 
     def worth(index: int) -> tuple[object, ...]:
         if not (cell := cells.get(index)):
@@ -126,11 +135,18 @@ def _resized(
     return sorted(sorted(present, key=worth)[len(present) - size :])
 
 
-def _cold_start(cells: Sequence[Cell]) -> int | None:
-    """The quickest counts, since a slower cell may have had to download, or may have been unready since."""
-    ready = (cell for cell in cells if cell.ready and not cell.first.restarts)
-    times = [cell.ready_since - cell.first.placed for cell in ready if cell.ready_since and cell.first.placed]
-    return max(1, round(min(times))) if times and min(times) <= LONGEST_COLD_START_SECONDS else None
+def _cold_start(cells: Iterable[Cell], last: int | None, started_since: float) -> int | None:
+    """The quickest counts, since a slower cell may have had to download.
+
+    A lapse in readiness looks like a slow start, so only a cell that is known to have just started raises the figure.
+    """
+    times = []
+    for cell in cells:
+        if cell.ready and cell.ready_since and cell.first.placed and not cell.first.restarts:
+            seconds = max(1, round(cell.ready_since - cell.first.placed))
+            if seconds <= (last if last and cell.ready_since < started_since else LONGEST_COLD_START_SECONDS):
+                times.append(seconds)
+    return min(times, default=last)
 
 
 def _request(model: Model, engines: Sequence[WorkerSpec], sized: Sequence[Sized], cells: Cells) -> MeasureDemand:

@@ -16,17 +16,20 @@ class Replica:
     ip: str
     ready: bool
     problem: Problem | None
+    stopping: bool = False  # It still has its requests, and takes more on connections that are open.
 
 
 def replica(body: Json, deployment: str, now: float) -> Replica | None:
-    """None for a pod that is stopping, and for one that has the endpoint's label but is not of its Deployment."""
+    """None for a pod that has ended, and for one that has the endpoint's label but is not of its Deployment."""
     meta, status = body["metadata"], body.get("status", {})
     replica_set = f"{deployment}-{meta['labels'].get('pod-template-hash')}"
     ours = any(
         (owner["kind"], owner["name"]) == ("ReplicaSet", replica_set) for owner in meta.get("ownerReferences", ())
     )
-    if not ours or "deletionTimestamp" in meta or status.get("phase") in ("Failed", "Succeeded"):
+    if not ours or status.get("phase") in ("Failed", "Succeeded"):
         return None
+    if "deletionTimestamp" in meta:
+        return Replica(meta["name"], status.get("podIP", ""), ready=False, problem=None, stopping=True)
     conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
     ready = conditions.get("Ready", {}).get("status") == "True"
     problem = None if ready else pod_failures.problem(status)

@@ -2,6 +2,10 @@
 
 from workerpool.plan.status.progress import Progress
 
+# The first of these reasons that some group has is the pool's.
+UNDER_WAY = ("NoRoom", "Waking", "ScalingUp", "ScalingDown")
+AT_REST = ("DemandUnknown", "Asleep", "Steady")
+
 
 def scaling_verdict(progress: Progress) -> tuple[bool, str, str] | None:
     """Whether it holds, its reason and its message. A pool that does not autoscale has none."""
@@ -12,10 +16,8 @@ def scaling_verdict(progress: Progress) -> tuple[bool, str, str] | None:
         if each.no_room:
             reason, text = "NoRoom", f"{name} needs {each.wanted} cells and has {ready} ready, since {each.no_room}"
         elif ready < size:
-            reason, text = (
-                "ScalingUp" if ready else "Waking",
-                f"{name} has {ready} of {size} cells ready: {each.status.reason}",
-            )
+            reason = "ScalingUp" if ready else "Waking"
+            text = f"{name} has {ready} of {size} cells ready: {each.status.reason}"
         elif name in progress.changing:
             reason, text = "ScalingDown", f"{name} shrinks to {size}: {each.status.reason}"
         elif not each.demand_known:
@@ -23,11 +25,7 @@ def scaling_verdict(progress: Progress) -> tuple[bool, str, str] | None:
         else:
             reason, text = ("Steady", "") if size else ("Asleep", f"{name} has no cell, and a request wakes it")
         found.setdefault(reason, []).append(text)
-    for reason in ("NoRoom", "Waking", "ScalingUp", "ScalingDown", "DemandUnknown", "Asleep", "Steady"):
+    for reason in (*UNDER_WAY, *AT_REST):
         if reason in found:
-            return (
-                reason not in ("DemandUnknown", "Asleep", "Steady"),
-                reason,
-                "; ".join(filter(None, found[reason][:3])),
-            )
+            return reason in UNDER_WAY, reason, "; ".join(filter(None, found[reason][:3]))
     return None

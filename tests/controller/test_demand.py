@@ -1,0 +1,81 @@
+"""What the policy is told, from what the endpoint's replicas and the engines answer."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from workerpool.api.endpoint_table import Demand, Traffic
+from workerpool.controller.clients.calls import CallFailed
+from workerpool.controller.clients.engines import Load
+from workerpool.controller.observers.demand import DemandMeter
+from workerpool.plan.autoscaling import policy
+from workerpool.plan.requests import GroupToSize, MeasureDemand
+
+
+class Pods:
+    """Stands for the pool's pods. An engine is how many requests it runs, or None if it does not answer."""
+
+    def __init__(self):
+        self.endpoint, self.awaited = self, []
+        self.meter = DemandMeter(self)
+
+    def sample(self, replicas, engines=(), role="regular", complete=True):
+        self._answer = {str(i): Traffic(demand={"m": d}) for i, d in enumerate(replicas)}, complete
+        leaders = tuple(SimpleNamespace(cell=i, incarnation=str(i), running=n) for i, n in enumerate(engines))
+        group = GroupToSize("e", policy.Settings(0, 8, role, 256, 60, 4), len(leaders), None, leaders, 0)
+        return asyncio.run(self.meter.run(MeasureDemand("m", (group,), tuple((each, None) for each in leaders))))["e"]
+
+    async def traffic(self, awaiting):
+        self.awaited.append(awaiting)
+        return self._answer
+
+    def metrics_of(self, leader, _):
+        async def load():
+            if leader.running is None:
+                raise CallFailed("unreachable", "")
+            return Load(leader.running, 0, leader.running, (), 0, 0)
+
+        return SimpleNamespace(load=load)
+
+
+@pytest.fixture
+def samples(monkeypatch):
+    seen, step = [], policy.step
+    monkeypatch.setattr(policy, "step", lambda *given: (seen.append(given[1]), step(*given))[1])
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("replicas", "engines", "role", "outside", "complete"),
+    [
+        ([Demand(in_flight=3, held=3), Demand(in_flight=2, held=1)], [], "regular", 5, True),
+        ([Demand(in_flight=7)], [2, 3], "regular", 2, True),
+        ([Demand()], [2, 3], "regular", 0, True),
+        ([Demand(in_flight=7)], [2, None], "regular", 5, False),
+        ([Demand(in_flight=7, held=1)], [2], "decode", 1, True),
+        ([Demand(in_flight=7, held=1)], [None], "decode", 1, False),
+    ],
+)
+def test_a_request_counts_once_and_a_silent_source_is_unknown(samples, replicas, engines, role, outside, complete):
+    assert Pods().sample(replicas, engines, role).known == complete
+    assert (samples[0].outside, samples[0].complete) == (outside, complete)
+
+
+def test_arrivals_count_from_each_replicas_last_answer(samples):
+    pods = Pods()
+    pods.sample([Demand(arrivals=100), Demand(arrivals=50)])
+    pods.sample([Demand(arrivals=101)], complete=False)
+    pods.sample([Demand(arrivals=101), Demand(arrivals=53)])
+    pods.sample([Demand(arrivals=0), Demand(arrivals=53)])
+    assert [sample.arrivals for sample in samples] == [0, 1, 3, 0]
+
+
+def test_a_sleeping_model_is_polled_without_a_pause_until_a_request_wakes_it():
+    pods = Pods()
+    assert (pods.sample([Demand()]).cells, pods.meter.pause) == (0, 0)
+    pods.sample([], complete=False)
+    assert pods.meter.pause > 0
+    assert pods.sample([Demand(in_flight=1, arrivals=1)], complete=False).cells == 1
+    pods.sample([Demand()])
+    assert pods.awaited == [None, "m", "m", None]
