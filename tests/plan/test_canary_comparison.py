@@ -113,10 +113,11 @@ def test_a_verdict_gives_the_figures():
     counted = Comparison(stable=GOOD, canary=results(50, 10, first=[2]), stable_probes=results(1))
     verdict = judge(counted, DEFAULTS, 60)
     slow = "requests' median time to first token was 2.0 s against 125 ms"
-    assert verdict.worse == f"20.0% of requests failed against 0.0%; {slow}"
-    assert verdict.figures.startswith(f"50 requests against 2700 and 0 probes against 1; {verdict.worse}; ")
+    sample = "the canary had 50 requests against 2700 and 0 probes against 1 on the old revision"
+    assert verdict.worse == f"{sample}; 20.0% of requests failed against 0.0%; {slow}"
+    assert verdict.figures.startswith(f"{verdict.worse}; requests' median time between tokens was 31.2 ms against")
     waiting = judge(Comparison(), DEFAULTS, 60).figures
-    assert waiting == "0 requests against 0; promotion needs 300 answers from the canary"
+    assert waiting == "the canary had 0 requests against 0 on the old revision; promotion needs 300 good answers"
 
 
 @pytest.mark.parametrize(

@@ -71,22 +71,22 @@ def judge(comparison: Comparison, settings: Canary, elapsed_seconds: float) -> V
             counts.append(f"{canary.requests} {kind} against {stable.requests}")
         findings += _errors(kind, stable, canary, settings)
         findings += _latencies(kind, stable, canary, settings, elapsed_seconds)
-    sample = " and ".join(counts)
+    sample = f"the canary had {' and '.join(counts)} on the old revision"
     doubts = [finding for finding in findings if finding.beyond_tolerance]
     figures = "; ".join([sample, *(finding.text for finding in findings if finding.main or finding in doubts)])
     if shown := [finding.text for finding in doubts if finding.certain]:
-        return Verdict("; ".join(shown), False, figures)
+        return Verdict("; ".join([sample, *shown]), False, figures)
     if _progress(comparison, settings) < 1:
-        return Verdict("", False, f"{figures}; promotion needs {answers_needed(settings)} answers from the canary")
+        return Verdict("", False, f"{figures}; promotion needs {answers_needed(settings)} good answers")
     if overtime := elapsed_seconds >= settings.duration_seconds + OVERTIME_SECONDS:
         # Clients may never send enough to settle a doubt about a handful of their requests.
         doubts = [finding for finding in doubts if finding.sample >= answers_needed(settings)]
     if not doubts:
         return Verdict("", True, figures)
-    doubted = "; ".join(finding.text for finding in doubts)
+    doubted = "; ".join([sample, *(finding.text for finding in doubts)])
     if overtime:
         return Verdict(f"{doubted}, still beyond the tolerance after {elapsed_seconds / 60:.0f} min", False, figures)
-    return Verdict("", False, f"{sample}; {doubted}, which is beyond the tolerance but may be chance")
+    return Verdict("", False, f"{doubted}, which is beyond the tolerance but may be chance")
 
 
 def needs_probes(comparison: Comparison, settings: Canary, elapsed_seconds: float) -> bool:

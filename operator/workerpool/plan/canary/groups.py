@@ -30,11 +30,12 @@ def at_stable(current: Blueprint, stable: Blueprint, model: Model) -> Blueprint:
     was = next(each for each in stable.spec.models if each.name == model.name)
     live: dict[str, object] = {"canary": model.canary, "hang_seconds": model.hang_seconds}
     live |= {"adapters": model.adapters} if was.lora and model.lora else {}
-    groups = {name: group for name, group in current.groups.items() if group.model != model.name}
-    for name, group in stable.groups.items():
-        if group.model == model.name and name not in groups:
-            today = current.groups.get(name, group)
-            groups[name] = replace(group, cells=today.cells, autoscale=today.autoscale)
+    own = {name: group for name, group in stable.groups.items() if group.model == model.name}
+    # The order stays, since the first group decides the selector that an HPA uses.
+    groups = {name: group for name, group in current.groups.items() if group.model != model.name or name in own}
+    for name, group in own.items():
+        if (today := groups.get(name, group)).model == model.name:
+            groups[name] = replace(group, cells=today.cells, autoscale=today.autoscale, has_canary=True)
     models = [was.model_copy(update=live) if each is model else each for each in current.spec.models]
     return replace(current, spec=current.spec.model_copy(update={"models": models}), groups=groups)
 
@@ -44,17 +45,18 @@ def canary_sizes(model: Model, engines: Sequence[WorkerSpec]) -> dict[str, int]:
     assert model.canary
     share = fraction(model.canary.traffic)
     return {
-        group.name: min(math.ceil(share * max(group.cells, 1)), max(1, group.max_surge or group.max_unavailable))
+        group.name: max(1, min(math.ceil(round(share * group.cells, 6)), group.max_surge or group.max_unavailable))
         for group in engines
         if group.cells or group.autoscale
     }
 
 
-def making_room(blueprint: Blueprint, model: str, sizes: Mapping[str, int]) -> Blueprint:
+def making_room(blueprint: Blueprint, current: Blueprint, model: str, sizes: Mapping[str, int]) -> Blueprint:
     """Without `maxSurge`, the canary's GPUs are those of stable cells, but never of the last. No group sleeps."""
     changed = {}
     for group in blueprint.engines(model):
-        given = 0 if group.settings.group.rollout.max_surge else sizes.get(group.name, 0)
+        surges = current.groups.get(group.name, group).settings.group.rollout.max_surge
+        given = 0 if surges else sizes.get(group.name, 0)
         if bounds := group.autoscale:
             most = max(1, bounds.max - given)
             narrowed = bounds.model_copy(update={"min": min(max(1, bounds.min - given), most), "max": most})

@@ -1,0 +1,82 @@
+"""What a canary's cells say about it: whether it has failed, and what share of the requests it can carry."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from workerpool.api import names
+from workerpool.api.status import seconds
+from workerpool.plan.memory import Memory
+from workerpool.plan.observed.cells import Cell, Cells, every
+from workerpool.plan.result import Deadline
+from workerpool.plan.serving.routing import can_serve
+from workerpool.specs.blueprint import Blueprint
+from workerpool.specs.worker import WorkerSpec
+
+PASSING_SECONDS = 60  # A pull or a missing Secret may come right by itself, so it is given this long.
+NOT_ITS_FAULT = ("Deleted", "Evicted", "Preempted")
+
+
+def cells_of(model: str, cells: Cells) -> list[Cell]:
+    """Its engines and its routers."""
+    return [cell for cell in every(cells) if cell.first.model == model and cell.first.policy.rolls_with_model]
+
+
+@dataclass(frozen=True)
+class CanaryCells:
+    groups: Sequence[WorkerSpec]
+    own: Sequence[Cell]
+    outdated: Sequence[Cell]  # left from the release before this one
+    stable: Sequence[Cell]
+
+    @property
+    def are_all_placed(self) -> bool:
+        return sum(bool(cell.first.node) for cell in self.own) >= sum(group.cells for group in self.groups)
+
+    @property
+    def can_carry(self) -> float:
+        """Its part of the cells that serve, in the role where that is least. It is 0 while it cannot answer."""
+        new, old = _serving_roles(self.own), _serving_roles(self.stable)
+        has_routers = any(group.policy.is_router and group.cells for group in self.groups)
+        routed = not has_routers or any(cell.ready and cell.first.policy.is_router for cell in self.own)
+        if not routed or not can_serve(new) or _serving_roles(self.outdated):
+            return 0
+        return min(new.count(role) / (new.count(role) + old.count(role)) for role in set(new))
+
+    def faults(self, memory: Memory, since: float, now: float) -> Iterator[str]:
+        for cell in self.own:
+            for worker in (worker for worker in cell.workers if not worker.busy_ports):
+                lasting = now >= worker.created + PASSING_SECONDS
+                if worker.problem and (lasting or worker.problem.reason in ("CrashLoop", "OutOfMemory")):
+                    yield f"pod {worker.name} {worker.problem.message}"
+                elif worker.restarts and cell.ready:  # If it does not come back, its log will say more.
+                    yield f"pod {worker.name} crashed and was restarted"
+        for group in self.groups:
+            failure = memory.failures.get(group.name)
+            if failure and failure.reason not in NOT_ITS_FAULT and seconds(failure.time) >= since:
+                yield f"pod {failure.worker} {failure.message}"
+
+    def deadlines(self) -> Iterator[Deadline]:
+        return (Deadline(worker.created + PASSING_SECONDS) for cell in self.own for worker in cell.workers)
+
+    def why_not_serving(self) -> str:
+        for worker in (worker for cell in self.own for worker in cell.workers):
+            if worker.unplaced:
+                cause = worker.unplaced.message.partition(" preemption:")[0]
+                return f"pod {worker.name} fits no node, and a canary needs room beside the last old cell: {cause}"
+        waiting = sorted((cell.first.policy.is_router, cell.first.name) for cell in self.own if not cell.serving)
+        return f"pod {waiting[0][1]} is not ready" if waiting else "its pods have not all been created"
+
+
+def find_cells(model: str, tried: Blueprint, cells: Cells) -> CanaryCells:
+    """`tried` is the blueprint that has the model's canary."""
+    canary = names.canary(model)
+    groups = [group for group in tried.groups.values() if group.model == canary]
+    wanted = {(group.name, group.revision, group.generation) for group in groups}
+    own, outdated = list[Cell](), list[Cell]()
+    for cell in (cell for cell in cells_of(canary, cells) if not cell.leaving):
+        (own if (cell.first.group, cell.first.revision, cell.first.generation) in wanted else outdated).append(cell)
+    return CanaryCells(groups, own, outdated, cells_of(model, cells))
+
+
+def _serving_roles(cells: Sequence[Cell]) -> list[str]:
+    return [cell.first.record.role for cell in cells if cell.serving and cell.first.policy.is_engine]
