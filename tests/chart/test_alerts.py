@@ -14,6 +14,9 @@ POOL = 'namespace="ml",pool="chat"'
 LEADING = {"workerpool_leader": "1x120"}
 READY, STARTING = (f'workerpool_cells{{{POOL},group="g",state="{state}"}}' for state in ("ready", "starting"))
 STALLED = f'workerpool_condition{{{POOL},type="Stalled",reason="Unschedulable"}}'
+POOL_READY = f'workerpool_condition{{{POOL},type="Ready",reason="Serving"}}'
+NO_ROOM = f'workerpool_condition{{{POOL},type="Scaling",reason="NoRoom"}}'
+WANTED = f'workerpool_autoscaling_cells{{{POOL},group="g"}}'
 RESTARTS = f'workerpool_cell_restarts_total{{{POOL},group="g"}}'
 ERRORS = f"workerpool_reconcile_errors_total{{{POOL}}}"
 HELD, FREE, QUARANTINES = (
@@ -33,6 +36,14 @@ CASES = {
     "a group that lost one cell": ({READY: "2x60 1x60", STARTING: "0x60 1x60"}, None),
     "a first model load": ({READY: "0x120", STARTING: "2x120"}, None),
     "a group scaled to zero": ({READY: "2x60 0x60", STARTING: "0x120"}, None),
+    "an outage": ({READY: "2x60 0x60", STARTING: "0x60 2x60", POOL_READY: "1x60 stale"}, "GroupDown"),
+    "a sleeping model's routers": ({READY: "1x30 0x90", STARTING: "0x30 1x90", POOL_READY: "1x120"}, None),
+    "a sleeping model": ({READY: "1x30 0x90", WANTED: "1x30 0x90", POOL_READY: "1x120"}, None),
+    "a slow wake": ({READY: "1x30 0x90", STARTING: "0x70 1x50", WANTED: "0x70 1x50", POOL_READY: "1x120"}, None),
+    "a wake that does not end": ({READY: "1x30 0x90", WANTED: "0x50 1x70", POOL_READY: "1x120"}, "NotWaking"),
+    "an autoscaled model's first load": ({READY: "0x120", STARTING: "1x120", WANTED: "1x120"}, None),
+    "no room to grow": ({NO_ROOM: "_x60 1x60"}, "NoRoom"),
+    "a wait for a new node": ({NO_ROOM: "_x80 1x40"}, None),
     "a restart every few minutes": ({RESTARTS: "0+0.25x120"}, "CellsRestarting"),
     "one restart": ({RESTARTS: "0x80 1x40"}, None),
     "errors that go on": ({ERRORS: "0+1x120"}, "ReconcileFailing"),

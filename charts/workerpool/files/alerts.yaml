@@ -17,16 +17,35 @@ groups:
           summary: "{{ $labels.namespace }}/{{ $labels.pool }} is stalled: {{ $labels.reason }}"
           description: "For the cause and the fix: kubectl workerpool status -n {{ $labels.namespace }} {{ $labels.pool }}"
       - alert: WorkerPoolGroupDown
-        # A large model takes half an hour to load, so only a group that was up lately counts.
+        # A large model takes half an hour to load, so only a group that was up lately counts. A pool that is Ready
+        # can spare the group: it is a canary, or the engines or the empty routers of a model that sleeps.
         expr: |
           max by (namespace, pool, group) (workerpool_cells{state="ready"}) == 0
           and sum by (namespace, pool, group) (workerpool_cells{state=~"starting|failed|missing"}) > 0
           and max by (namespace, pool, group) (max_over_time(workerpool_cells{state="ready"}[6h])) > 0
+          unless on (namespace, pool) workerpool_condition{type="Ready"} == 1
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.group }} of {{ $labels.namespace }}/{{ $labels.pool }} has no ready cell"
           description: "For the cause: kubectl workerpool status -n {{ $labels.namespace }} {{ $labels.pool }}"
+      - alert: WorkerPoolNotWaking
+        expr: |
+          max by (namespace, pool, group) (workerpool_autoscaling_cells) > 0
+          and max by (namespace, pool, group) (workerpool_cells{state="ready"}) == 0
+          and on (namespace, pool) workerpool_condition{type="Ready"} == 1
+        for: 30m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.group }} of {{ $labels.namespace }}/{{ $labels.pool }} is wanted and has no ready cell"
+          description: "For the cause: kubectl workerpool status -n {{ $labels.namespace }} {{ $labels.pool }}"
+      - alert: WorkerPoolNoRoom
+        expr: max by (namespace, pool) (workerpool_condition{type="Scaling", reason="NoRoom"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pool }} has more demand than there is room for"
+          description: Add nodes or quota, or lower autoscale.max. The pool's Scaling condition names the group.
       - alert: WorkerPoolCellsRestarting
         expr: sum by (namespace, pool, group) (increase(workerpool_cell_restarts_total[30m])) > 3
         labels: {severity: warning}

@@ -38,13 +38,6 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class _Estimate:
-    low: float
-    measured: float
-    high: float
-
-
-@dataclass(frozen=True)
 class _Finding:
     text: str
     sample: int
@@ -103,16 +96,14 @@ def answers_needed(settings: Canary) -> int:
 
 def _progress(comparison: Comparison, settings: Canary) -> float:
     """The share that has been counted of the sample that promotion needs."""
-    stable, canary = (
-        _sum(comparison.stable, comparison.stable_probes),
-        _sum(comparison.canary, comparison.canary_probes),
-    )
+    stable, canary = (comparison.stable, comparison.stable_probes), (comparison.canary, comparison.canary_probes)
+    # A reply that is not streamed has only one of the two times.
+    timed = sum(max(sum(each.first_token.values()), sum(each.between_tokens.values())) for each in canary)
     # The stable revision need not succeed, or nothing could replace a broken one. The canary must.
     return min(
-        stable.requests / MIN_SAMPLE,
-        (canary.requests - canary.errors) / answers_needed(settings),
-        # A reply that is not streamed has only one of the two times.
-        max(sum(canary.first_token.values()), sum(canary.between_tokens.values())) / (2 * MIN_SAMPLE),
+        sum(each.requests for each in stable) / MIN_SAMPLE,
+        sum(each.requests - each.errors for each in canary) / answers_needed(settings),
+        timed / (2 * MIN_SAMPLE),
     )
 
 
@@ -128,15 +119,13 @@ def _sum(*parts: Results) -> Results:
 def _errors(kind: str, stable: Results, canary: Results, settings: Canary) -> Iterator[_Finding]:
     if not (stable.requests and canary.requests):
         return
-    old, new = _error_rate(stable), _error_rate(canary)
+    old, new = stable.errors / stable.requests, canary.errors / canary.requests
     tolerance = fraction(settings.error_tolerance)
-    yield _Finding(
-        f"{new.measured:.1%} of {kind} failed against {old.measured:.1%}",
-        min(stable.requests, canary.requests),
-        # One error among a handful of requests would otherwise hold a good release back for long.
-        beyond_tolerance=canary.errors > 1 and new.measured > old.measured + tolerance,
-        certain=new.low > old.high + tolerance,
-    )
+    # One error among a handful of requests would otherwise hold a good release back for long.
+    beyond = canary.errors > 1 and new > old + tolerance
+    certain = beyond and _bound(new, canary.requests, towards=0) > _bound(old, stable.requests, towards=1) + tolerance
+    text = f"{new:.1%} of {kind} failed against {old:.1%}"
+    yield _Finding(text, min(stable.requests, canary.requests), beyond, certain)
 
 
 def _latencies(
@@ -151,49 +140,53 @@ def _latencies(
         sample = min(sum(before.values()), sum(after.values()))
         if sample < round(MIN_SAMPLE / (1 - quantile)):
             continue
-        old, new = _quantile(before, quantile, elapsed_seconds), _quantile(after, quantile, elapsed_seconds)
+        old, new = _quantile(before, quantile), _quantile(after, quantile)
         factor = (1 + fraction(settings.latency_tolerance)) * allowance
-        yield _Finding(
-            f"{kind}' {name} was {_duration(new.measured)} against {_duration(old.measured)}",
-            sample,
-            beyond_tolerance=new.measured > old.measured * factor,
-            certain=new.low > old.high * factor,
-            main=quantile == MEDIAN,
-        )
+        beyond, bounds = new > old * factor, (quantile, elapsed_seconds)
+        certain = beyond and _at_least(after, *bounds) > _at_most(before, *bounds) * factor
+        text = f"{kind}' {name} was {_duration(new)} against {_duration(old)}"
+        yield _Finding(text, sample, beyond, certain, main=quantile == MEDIAN)
 
 
-def _error_rate(results: Results) -> _Estimate:
-    measured = min(1, results.errors / results.requests)
-
-    def furthest(ruled_out: float) -> float:
-        possible = measured
-        for _ in range(20):
-            middle = (possible + ruled_out) / 2
-            if 0 < middle < 1 and _plausible(middle, measured, results.requests):
-                possible = middle
-            else:
-                ruled_out = middle
-        return ruled_out
-
-    return _Estimate(furthest(0), measured, furthest(1))
+def _bound(seen: float, sample: int, towards: float) -> float:
+    """The end of the interval of an error rate."""
+    possible, ruled_out = seen, towards
+    for _ in range(20):
+        middle = (possible + ruled_out) / 2
+        if 0 < middle < 1 and _plausible(middle, seen, sample):
+            possible = middle
+        else:
+            ruled_out = middle
+    return ruled_out
 
 
-def _quantile(histogram: Mapping[int, int], quantile: float, elapsed_seconds: float) -> _Estimate:
+def _quantile(histogram: Mapping[int, int], quantile: float) -> float:
+    return next(seconds for seconds, share in _shares_up_to(histogram) if share >= quantile)
+
+
+def _at_least(histogram: Mapping[int, int], quantile: float, elapsed_seconds: float) -> float:
     """The quantile can be any time that could have that share of all requests below it."""
-    total = sum(histogram.values())
-    sample = min(total, max(0, elapsed_seconds) * INDEPENDENT_LATENCIES_PER_SECOND)
-    low = 0 if _plausible(quantile, 0, sample) else math.inf
-    measured, below = math.inf, 0
+    sample, times = _independent(histogram, elapsed_seconds), _shares_up_to(histogram)
+    return next(seconds for seconds, share in times if share >= quantile or _plausible(quantile, share, sample))
+
+
+def _at_most(histogram: Mapping[int, int], quantile: float, elapsed_seconds: float) -> float:
+    sample, times = _independent(histogram, elapsed_seconds), _shares_up_to(histogram)
+    ruled_out = (seconds for seconds, share in times if share >= quantile and not _plausible(quantile, share, sample))
+    return next(ruled_out, math.inf)
+
+
+def _independent(histogram: Mapping[int, int], elapsed_seconds: float) -> float:
+    return min(sum(histogram.values()), max(0, elapsed_seconds) * INDEPENDENT_LATENCIES_PER_SECOND)
+
+
+def _shares_up_to(histogram: Mapping[int, int]) -> Iterator[tuple[float, float]]:
+    """Each time, from 0, with the share of the requests that took no longer."""
+    total, below = sum(histogram.values()), 0
+    yield 0, 0
     for bucket, count in sorted(histogram.items()):
-        seconds, below = 2 ** (bucket / BUCKETS_PER_DOUBLING), below + count
-        plausible = _plausible(quantile, below / total, sample)
-        if below / total >= quantile:
-            low, measured = min(low, seconds), min(measured, seconds)
-            if not plausible:
-                return _Estimate(low, measured, seconds)
-        elif plausible:
-            low = min(low, seconds)
-    return _Estimate(low, measured, math.inf)
+        below += count
+        yield 2 ** (bucket / BUCKETS_PER_DOUBLING), below / total
 
 
 def _plausible(chance: float, seen: float, sample: float) -> bool:
