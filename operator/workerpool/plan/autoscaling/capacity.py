@@ -7,7 +7,7 @@ of a batch slow each other, so that on a GPU a quarter of that limit can already
 from math import ceil, exp, inf
 from typing import NamedTuple
 
-from workerpool.plan.autoscaling.load import CellLoad, Settings
+from workerpool.plan.autoscaling.load import CellLoad
 
 QUEUE_SECONDS = 4.0  # A shorter queue is only requests waiting for their prompts to be read.
 TOLERANCE = 0.15  # The capacity is stored in the status, so a smaller change is not worth a write.
@@ -17,37 +17,53 @@ POINTS = 360
 
 
 class Queue(NamedTuple):
-    """A stretch of time in which some cell has had a queue."""
+    """A run of samples in which some cell has been full."""
 
+    samples: int = 0
     seconds: float = 0.0
     achieved: float = 0.0
-    most_running: float = 0.0
-    """On one cell, fading with time. It outlasts the stretch."""
+    largest_batch: float = 0.0
+    """It fades with time, and outlasts the run."""
 
 
-def learn_capacity(
-    capacity: float | None, queue: Queue, cells: tuple[CellLoad, ...], seconds: float, settings: Settings
+def learn_running(
+    capacity: float | None, queue: Queue, cells: tuple[CellLoad, ...], seconds: float, max_running: int
 ) -> tuple[float | None, Queue]:
-    prefill = settings.role == "prefill"
-    running = max([cell.running for cell in cells], default=0)
-    most = max(running, queue.most_running * exp(-seconds / FADE_SECONDS))
-    full = [cell for cell in cells if cell.waiting > cell.running / 4]
-    # A cell that does more than its capacity corrects it, with or without a queue.
-    if prefill and capacity and not full:
-        full = [cell for cell in cells if cell.tokens > capacity * seconds * (1 + TOLERANCE)]
-    if not prefill and running > (capacity or settings.max_running) * (1 + TOLERANCE):
-        capacity = running
+    """The requests that a cell runs at once."""
+    batch, before = max([cell.running for cell in cells], default=0), queue.largest_batch
+    largest = max(batch, before * exp(-seconds / FADE_SECONDS))
+    if batch > (capacity or max_running) * (1 + TOLERANCE):
+        capacity = batch
     # A queue behind a batch that is still growing, or that has lately been larger, is not caused by the batch's size.
-    if not full or (not prefill and not (1 - TOLERANCE) * most <= running <= ceil(queue.most_running)):
-        return capacity, Queue(most_running=most)
-    achieved = sum(cell.tokens for cell in full) / len(full) if prefill else running * seconds
-    queue = Queue(queue.seconds + seconds, queue.achieved + achieved, most)
-    if queue.seconds < QUEUE_SECONDS:
-        return capacity, queue
-    seen = round(queue.achieved / queue.seconds)
-    if seen and (not capacity or abs(seen - capacity) > TOLERANCE * capacity):
-        capacity = seen
-    return capacity, Queue(most_running=most)
+    least, most = (1 - TOLERANCE) * largest, ceil(before)
+    full = [cell.running * seconds for cell in cells if _has_queue(cell) and least <= cell.running <= most]
+    return _learn(capacity, queue, full, seconds, largest)
+
+
+def learn_prompt_speed(
+    capacity: float | None, queue: Queue, cells: tuple[CellLoad, ...], seconds: float
+) -> tuple[float | None, Queue]:
+    """The prompt tokens that a cell reads in a second. A cell that beats the figure corrects it, even with no queue."""
+    beaten = (capacity or inf) * seconds * (1 + TOLERANCE)
+    return _learn(capacity, queue, [cell.tokens for cell in cells if _has_queue(cell) or cell.tokens > beaten], seconds)
+
+
+def _has_queue(cell: CellLoad) -> bool:
+    return cell.waiting > cell.running / 4
+
+
+def _learn(
+    capacity: float | None, queue: Queue, achieved: list[float], seconds: float, largest_batch: float = 0.0
+) -> tuple[float | None, Queue]:
+    if achieved:
+        total = queue.achieved + sum(achieved) / len(achieved)
+        queue = Queue(queue.samples + 1, queue.seconds + seconds, total, largest_batch)
+        if min(queue.samples, queue.seconds) < QUEUE_SECONDS:
+            return capacity, queue
+        seen = round(queue.achieved / queue.seconds)
+        if seen and (not capacity or abs(seen - capacity) > TOLERANCE * capacity):
+            capacity = seen
+    return capacity, Queue(largest_batch=largest_batch)
 
 
 class Point(NamedTuple):

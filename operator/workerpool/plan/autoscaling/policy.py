@@ -4,7 +4,15 @@ from dataclasses import dataclass, field
 from math import ceil, inf, sqrt
 from typing import NamedTuple
 
-from workerpool.plan.autoscaling.capacity import Point, Queue, Slowdown, busy_cells, learn_capacity, learn_slowdown
+from workerpool.plan.autoscaling.capacity import (
+    Point,
+    Queue,
+    Slowdown,
+    busy_cells,
+    learn_prompt_speed,
+    learn_running,
+    learn_slowdown,
+)
 from workerpool.plan.autoscaling.demand import NONE, Demand, Usage, next_demand
 from workerpool.plan.autoscaling.load import CellLoad, Sample, Settings
 
@@ -96,9 +104,10 @@ def step(state: State, sample: Sample, settings: Settings) -> State:
 def _learn(
     capacity: float | None, learned: Learned, sample: Sample, elapsed: float, settings: Settings
 ) -> tuple[float | None, Learned]:
-    capacity, queue = learn_capacity(capacity, learned.queue, sample.cells, elapsed, settings)
     if settings.role == "prefill":
+        capacity, queue = learn_prompt_speed(capacity, learned.queue, sample.cells, elapsed)
         return capacity, Learned(queue)
+    capacity, queue = learn_running(capacity, learned.queue, sample.cells, elapsed, settings.max_running)
     return capacity, Learned(queue, *learn_slowdown(learned.point, learned.slowdown, sample.cells, elapsed))
 
 
