@@ -5,13 +5,17 @@ from pathlib import Path
 
 from testbed import paths
 from testbed.artifacts import real_engines
+from testbed.artifacts.images import IMAGE
+from testbed.drivers.pools import Pool
+from testbed.standins import IDENTITY
 from testbed.waiting import wait_for
-from tests.e2e.standin_pools import apply, call, chat, model, request, service_url, url
+from tests.e2e.standin_pools import call, chat, model, request, service_url, url
 from tests.engines.recording import CONTEXT_TOKENS, LOAD, MODEL
 
 PATIENCE = 900
 CACHE = paths.cache() / "engines-cache"
 ONE_NODE = {"spec": {"nodeSelector": {"kubernetes.io/hostname": "node1"}}}
+ENDPOINT = {"replicas": 1, "podTemplate": {"spec": {"securityContext": {"runAsUser": 65532}}}}
 ENVIRONMENTS = {"vllm": real_engines.vllm, "sglang": real_engines.sglang}
 LAUNCHERS = {"vllm": ["vllm", "serve"], "sglang": ["python3", "-m", "sglang.launch_server"]}
 # What a user would add to run on a CPU, with little memory and one thread.
@@ -36,7 +40,16 @@ MOONCAKE_PORTS = range(15000, 17001)
 
 
 def serve(
-    real, runtime, *engines, weights=real_engines.model, args=(), env=None, site=None, adapter_folder=None, **fields
+    real,
+    runtime,
+    *engines,
+    weights=real_engines.model,
+    args=(),
+    env=None,
+    site=None,
+    adapter_folder=None,
+    secret=None,
+    **fields,
 ):
     """Returns the pool `cpu`, with one model, once its Service answers. `site` is a folder for the PYTHONPATH."""
     folders = {"engine": ENVIRONMENTS[runtime](), "weights": weights(), "transfer": real_engines.transfer()}
@@ -64,10 +77,12 @@ def serve(
         "env": [{"name": name, "value": value} for name, value in variables.items()],
         "podTemplate": {"spec": {"volumes": volumes, "containers": [{"name": "worker", "volumeMounts": mounts}]}},
         "router": {"policy": "round_robin"},
+        **({"weights": {"secret": secret}} if secret else {}),
     } | fields
     groups = [{"name": "engine", "command": command} | engine for engine in engines]
-    real.operator()
-    pool = apply(real, "cpu", model(MODEL, runtime, *groups, **fields))
+    real.operator(f"--endpoint-image={IMAGE}")
+    endpoint = {"endpoint": ENDPOINT} if "adapters" in fields else {}
+    pool = Pool(real, "cpu", env=IDENTITY, models=[model(MODEL, runtime, *groups, **fields)], **endpoint)
     wait_for(lambda: _all_ready(real, pool), "the engines to load", PATIENCE)
     pool.settled(PATIENCE)
     wait_for(lambda: call(f"{service(real)}/v1/models"), "the Service")

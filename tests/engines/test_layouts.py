@@ -6,7 +6,7 @@ import pytest
 
 from testbed.artifacts import real_engines
 from testbed.waiting import wait_for
-from tests.e2e.standin_pools import call
+from tests.e2e.standin_pools import call, url
 from tests.engines.real_pools import (
     ENVIRONMENTS,
     MOONCAKE_PORTS,
@@ -20,6 +20,8 @@ from tests.engines.real_pools import (
     wait_until_idle,
 )
 from tests.engines.recording import MODEL, TEXT
+from tests.engines.reports import ask
+from tests.specs.launches import PAIR, blueprint
 from workerpool.specs.runtimes import vllm
 
 pytestmark = pytest.mark.timeout(2 * PATIENCE)
@@ -73,5 +75,8 @@ def test_decode_on_one_node_answers_from_the_kv_cache_of_prefill_on_the_other(re
     computed = [sum(samples(e, *COMPUTED[runtime])) - n for e, n in zip((prefill, decode), before, strict=True)]
     print(f"prompt tokens computed: {computed[0]:.0f} by prefill, {computed[1]:.0f} by decode")
     assert computed[1] == 0
-    for engine in (prefill, decode):
+    for engine, group in ((prefill, "m-p"), (decode, "m-d")):
         wait_until_idle(engine, runtime)
+        api = blueprint(runtime, engines=PAIR).groups[group].program.engine_api
+        ask(url(engine), api, "generate_one_token", MODEL, PATIENCE)  # alone, as the check for a hang asks
+        assert ask(url(engine), api, "load").generated_tokens or engine is prefill

@@ -49,6 +49,7 @@ def layouts(runtime):
         roles = ("prefill", "decode") if transfer else ("regular",)
         engines = [{"name": role, "role": role, "gpus": 4 // nodes, "nodes": nodes} for role in roles]
         yield blueprint(runtime, engines=engines, args=args, kvTransfer=transfer)
+    yield blueprint(runtime, {"gpus": 2, "nodes": 2}, adapters=[], maxAdapterRank=100)
 
 
 def examples():
