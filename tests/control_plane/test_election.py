@@ -80,7 +80,8 @@ def test_two_operators_without_election_cause_no_collision_and_come_to_rest(sim)
         pool.settled(120)
     assert not collisions(sim)
 
-    witness, sizes = Pool(sim, "witness", workers=[workers(replicas=0)]), itertools.cycle([1, 0])
+    witness = Pool(sim, "witness", sim.create_namespace(), workers=[workers(replicas=0)])
+    sizes = itertools.cycle([1, 0])
 
     def at_rest():
         """Each change to the witness takes a status write, and those are a second apart, as a fight's would be."""
@@ -88,7 +89,7 @@ def test_two_operators_without_election_cause_no_collision_and_come_to_rest(sim)
         for size in itertools.islice(sizes, 4):
             witness.apply(workers=[workers(replicas=size)])
             witness.settled()
-        others = [write for write in sim.writes()[earlier:] if not write.name.startswith("witness")]
+        others = [write for write in sim.writes()[earlier:] if write.namespace != witness.namespace]
         assert not others
         return True
 

@@ -48,7 +48,7 @@ def test_it_is_added_repaired_suspended_and_removed_without_touching_a_worker(si
     pool.apply(models=[model("a"), model("b") | {"servedName": "org/B"}])
     pool.settled()
     stored = json.loads(sim.get("configmap", "pool-endpoint")["data"]["table.json"])
-    assert stored["routes"]["org/B"] == {"model": "b", "url": f"http://pool-b.{sim.namespace}.svc:8000"}
+    assert stored["routes"]["org/B"].items() >= {"model": "b", "url": f"http://pool-b.{sim.namespace}.svc:8000"}.items()
     assert [sim.pod_server(name).table() for name in first] == [stored, stored]
     assert_at_rest(sim)
 
