@@ -90,11 +90,12 @@ def test_a_running_download_keeps_its_room_and_an_abandoned_one_and_a_compile_ca
     assert sum(map(len, contents(cache).values())) < 3.1 * MIB
 
 
-def test_a_start_evicts_compile_caches_that_have_outgrown_the_limit(start):
+def test_root_without_capabilities_evicts_another_users_compile_cache_that_has_outgrown_the_limit(start):
     with start(None, "--compiled=old") as old:
         wait_for(old.ready, "the container", PATIENCE)
-        (old.root / "compiled/old/kernel").write_bytes(bytes(4 * MIB))
-    start(None, "--compiled=new", LIMIT)
+        compile_ = ["sh", "-c", f"mkdir triton && head -c {4 * MIB} /dev/zero > triton/kernel"]
+        subprocess.run(compile_, cwd=old.root / "compiled/old", user=1234, group=1234, umask=0o022, check=True)
+    start(None, "--compiled=new", LIMIT, wrapper=["setpriv", "--bounding-set=-all", "--inh-caps=-all"])
     wait_for(lambda: [path.name for path in old.root.glob("compiled/*")] == ["new"], "the eviction", PATIENCE)
 
 

@@ -7,6 +7,7 @@ The locks are flock's, so the kernel frees them however a process ends.
 """
 
 import contextlib
+import errno
 import fcntl
 import os
 import struct
@@ -18,6 +19,7 @@ from typing import BinaryIO
 from workerpool.api.downloads import ADAPTERS, COMPILED, MODELS
 
 STATE = "state"
+LOCK_TRIES = 100
 # Linux's form of the ACL u::rwx,g::rwx,o::rwx: a version, then a tag, permissions and an unused id for each class.
 _OPEN_TO_ALL = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", tag, 7, -1) for tag in (0x01, 0x04, 0x20))
 
@@ -74,7 +76,7 @@ def entries(cache: Path) -> Iterator[Entry]:
 
 def lock(path: Path, mode: int) -> BinaryIO:
     """Closing the file frees the lock. With LOCK_NB in the mode, this raises BlockingIOError instead of waiting."""
-    while True:
+    for _ in range(LOCK_TRIES):
         with contextlib.ExitStack() as unless_locked, contextlib.suppress(FileNotFoundError):
             path.parent.mkdir(parents=True, exist_ok=True)
             file = unless_locked.enter_context(path.open("a+b"))  # NFS locks only what is open for both.
@@ -82,6 +84,7 @@ def lock(path: Path, mode: int) -> BinaryIO:
             if os.path.samestat(os.fstat(file.fileno()), path.stat()):  # Otherwise it was evicted meanwhile.
                 unless_locked.pop_all()
                 return file
+    raise FileNotFoundError(errno.ENOENT, "the cache's folder has been removed", str(path))
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -32,6 +32,9 @@ def explain(error: Exception) -> Failure:
     number = error.errno if isinstance(error, OSError) else None
     if number in (errno.ENOSPC, errno.EDQUOT):
         return Failure(DISK_FULL, f"the cache's disk is full; {MORE_DISK}")
+    if number == errno.ENOENT:
+        fix = f"delete this pod if the cache was removed under it, or correct the paths in {SECRET}"
+        return Failure(DOWNLOAD_FAILED, f"a file is missing ({quote(error)}); {fix}")
     if number in (errno.EACCES, errno.EPERM, errno.EROFS):
         fix = "make the volume writable for that user, such as with securityContext.fsGroup in podTemplate"
         return Failure(DOWNLOAD_FAILED, f"user {os.geteuid()} cannot write to the cache ({quote(error)}); {fix}")

@@ -16,7 +16,7 @@ def variables() -> dict[str, str] | None:
         return {}
     found = {}
     for path in Path(folder).glob("*"):
-        with contextlib.suppress(FileNotFoundError):  # The kubelet may be replacing it.
+        with contextlib.suppress(OSError):  # The kubelet may be replacing it.
             if re.fullmatch(r"\w+", path.name) and len(value := path.read_bytes()) <= MAX_VARIABLE_BYTES:
                 found[path.name] = os.fsdecode(value.replace(b"\0", b"").strip())  # `echo` leaves a newline.
     return found or None
