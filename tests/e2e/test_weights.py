@@ -20,7 +20,7 @@ from tests.e2e.standin_pools import call, chat, model, served_by, service_url
 from tests.weights.containers import MIB, size
 from tests.weights.containers import model as made_up
 
-PATIENCE = 400
+PATIENCE = 240
 pytestmark = pytest.mark.timeout(4 * PATIENCE)
 FILE = "/mnt/workerpool/model/model.safetensors"
 RESTRICTED = {

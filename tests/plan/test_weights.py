@@ -74,6 +74,19 @@ def test_no_engine_is_created_before_the_revision_is_stored():
     assert world.revisions() == ["a" * 40] * 2
 
 
+def test_a_pod_that_crashes_while_it_resolves_is_reported_and_replaced():
+    world = WorldWithHub()
+    world.serve()
+    world.step()
+    (pod,) = world.pods.values()
+    crash = {"name": "weights", "state": {"terminated": {"exitCode": 2, "message": "its last words"}}}
+    pod["spec"]["nodeName"], pod["status"] = "n0", {"phase": "Failed", "containerStatuses": [crash]}
+    world.changed(pod)
+    world.run(2)
+    assert "its last words" in world.status().condition("Stalled").message
+    world.settle()
+
+
 def test_a_moved_branch_reaches_no_cell_until_a_refresh_and_an_undo_goes_back(world):
     world.restart()
     world.delete("p-m-e-0-0")

@@ -14,7 +14,7 @@ from workerpool.specs.worker import CachedWeights, WorkerSpec, http_probe, verba
 
 DEFAULT_DIRECTORY, DEFAULT_SIZE = "/var/lib/workerpool", "500Gi"
 OWN_POD_PORT = 8000
-CACHE, SCRATCH, SECRET = "weights-cache", "weights-scratch", "weights-secret"
+CACHE, SECRET = "weights-cache", "weights-secret"
 SECRET_MOUNT = "/etc/workerpool/weights"
 # The variables of an engine that also say how to download: mirrors, proxies and credentials.
 DOWNLOAD_VARIABLE = re.compile(r"(HF|AWS|WORKERPOOL_WEIGHTS)_.*|(?i:(https?|all|no)_proxy)")
@@ -141,7 +141,7 @@ def _container(
     env.append(
         {"name": downloads.TOKEN_VARIABLE, "valueFrom": {"secretKeyRef": {"name": token.name, "key": token.key}}}
     )
-    mounts: list[Json] = [{"name": CACHE, "mountPath": "/cache"}, {"name": SCRATCH, "mountPath": "/tmp"}]
+    mounts: list[Json] = [{"name": CACHE, "mountPath": "/cache"}]
     if own.secret:
         env.append({"name": downloads.SECRET_VARIABLE, "value": SECRET_MOUNT})
         mounts.append({"name": SECRET, "mountPath": SECRET_MOUNT, "readOnly": True})
@@ -203,10 +203,7 @@ def _volumes(cached: CachedWeights, directory: str | None) -> list[Json]:
     claim, secret = cached.settings.claim, cached.settings.secret
     on_node = {"hostPath": {"path": directory, "type": "DirectoryOrCreate"}}
     cache = {"persistentVolumeClaim": {"claimName": claim}} if claim else on_node
-    volumes: list[Json] = [
-        {"name": CACHE, **(cache if directory else {"emptyDir": {}})},
-        {"name": SCRATCH, "emptyDir": {}},
-    ]
+    volumes: list[Json] = [{"name": CACHE, **(cache if directory else {"emptyDir": {}})}]
     # A pod that waits for a Secret to mount says nothing in its status, so the container reports that it is missing.
     return [*volumes, {"name": SECRET, "secret": {"secretName": secret, "optional": True}}] if secret else volumes
 

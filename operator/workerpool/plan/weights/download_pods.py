@@ -43,6 +43,8 @@ def _check(pod: Worker, wanted: DownloadPod, now: float) -> Iterator[Output]:
         return
     elif now < (due := pod.created + RETRY_SECONDS):
         yield Deadline(due)
+        if pod.ended and pod.ended.reason in ("Exited", "OutOfMemory"):
+            yield Problem("WeightsDownloadFailed", f"pod {pod.name} {pod.ended.message}")
     elif pod.unplaced:
         yield Problem("Unschedulable", f"pod {pod.name} fits no node. The scheduler says: {pod.unplaced.message}")
     else:
