@@ -6,6 +6,7 @@ and decode then waits for the prompt to be computed.
 
 With `--enable-lora` it has /load_lora_adapter and /unload_lora_adapter, and a request names an adapter as
 `base:adapter`. For trainers it has /generate, /model_info and TRAINER_ROUTES. An update from disk changes WHO's `path`.
+ADMIN_ROUTES want `--admin-api-key` or SGLANG_ADMIN_API_KEY as a bearer token, and are refused if it has neither.
 """
 
 import argparse
@@ -40,6 +41,7 @@ TRAINER_ROUTES = (
     *("/update_weight_version", "/flush_cache"),
     *(f"/update_weights_from_{source}" for source in ("disk", "tensor", "distributed")),
 )
+ADMIN_ROUTES = {*TRAINER_ROUTES, "/load_lora_adapter", "/unload_lora_adapter"} - {"/flush_cache"}
 PROTOCOL = engine.Protocol(
     error=lambda code, kind, text, _: {"object": "error", "message": text, "type": kind, "param": None, "code": code},
     finishes_chat_apart=True,
@@ -70,6 +72,7 @@ def parse() -> argparse.Namespace:
         "--engine-info-bootstrap-port": 6789,
     }.items():
         parser.add_argument(flag, type=int, default=default)
+    parser.add_argument("--admin-api-key", default=os.environ.get("SGLANG_ADMIN_API_KEY"))
     parser.add_argument("--weight-version", default="default")
     parser.add_argument("--enable-lora", action="store_true")
     parser.add_argument("--enable-metrics", action="store_true")
@@ -112,6 +115,10 @@ class Server:
         self._lock, self._adapter_lock = threading.Lock(), threading.Lock()
 
     def answer(self, request: Request) -> Reply:
+        if request.path in ADMIN_ROUTES and not self.args.admin_api_key:
+            return Reply(403, {"error": "This endpoint requires admin API key."})
+        if request.path in ADMIN_ROUTES and request.headers.get("authorization") != f"Bearer {self.args.admin_api_key}":
+            return Reply(401, {"error": "Unauthorized"})
         self._calls[request.path] += 1
         match request.path:
             case "/v1/chat/completions" | "/v1/completions":

@@ -15,13 +15,16 @@ made a sample. Unlike them it trains nothing, and sends weights only by path.
 
 import argparse
 import contextlib
+import http.client
 import itertools
 import json
+import os
 import socket
 import subprocess
 import sys
 import threading
 import time
+import urllib.request
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -53,10 +56,10 @@ def parse() -> argparse.Namespace:
 
 
 def post(url: str, **body: object) -> Json:
-    status, answer, _ = web.call("POST", url, json.dumps(body).encode(), timeout=60)
-    if status != 200:
-        raise OSError(f"{url} answered {status}: {answer!r}")
-    reply: Json = json.loads(answer)
+    """Miles and slime send no key, which the SGLang in their images allows. The stand-in follows 1.0, and wants one."""
+    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {os.environ['SGLANG_ADMIN_API_KEY']}"}
+    with urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers), timeout=60) as answer:
+        reply: Json = json.load(answer)
     return reply
 
 
@@ -106,7 +109,7 @@ class Sampler:
             try:
                 url = self._args.router or routed[turn % len(routed)]
                 who = post(f"{url}/v1/completions", model="policy", prompt="Hello")["standin"]["engine"]
-            except (OSError, ZeroDivisionError) as error:
+            except (OSError, http.client.HTTPException, ZeroDivisionError) as error:
                 print(f"trying again: {error!r}", flush=True)
                 continue
             sample = {"step": step, "engine": who["pod"], "made": who["path"]}

@@ -8,7 +8,7 @@ from testbed.drivers.pools import Pool, host_ports, workers
 from testbed.paths import CHECKOUT
 from testbed.waiting import wait_for
 from tests.e2e.ray_pools import PATIENCE, RayPool, on
-from tests.e2e.trainers import Trainer, entrypoint, kill, processes
+from tests.e2e.trainers import ADMIN_KEY, Trainer, entrypoint, kill, processes
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -32,7 +32,7 @@ def pool(real, trainer):
     ray = example["spec"]["ray"] | {"image": IMAGE, "args": ["--object-store-memory=100000000", "--num-cpus=1"]}
     ray["job"] |= {"entrypoint": entrypoint("--colocate --steps 4"), "runtimeEnv": {}}
     real.operator()
-    yield RayPool(real, example["metadata"]["name"], ray=ray)
+    yield RayPool(real, example["metadata"]["name"], env=ADMIN_KEY, ray=ray)
     real.delete("persistentvolumes", real.namespace)
 
 

@@ -9,7 +9,7 @@ from testbed.standins import IDENTITY
 from testbed.waiting import wait_for
 from tests.e2e.ray_pools import PATIENCE, RayPool, cluster, python
 from tests.e2e.standin_pools import model
-from tests.e2e.trainers import Trainer, entrypoint, kill
+from tests.e2e.trainers import ADMIN_KEY, Trainer, entrypoint, kill
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -48,7 +48,7 @@ def start(real, trainer, flags, router, load_seconds=0, **job):
             env=[{"name": "STANDIN_LOAD_SECONDS", "value": str(load_seconds)}],
         )
     ]
-    pool = RayPool(real, example["metadata"]["name"], env=IDENTITY, models=models, ray=ray)
+    pool = RayPool(real, example["metadata"]["name"], env=IDENTITY + ADMIN_KEY, models=models, ray=ray)
     samples_from_both(trainer, step=1)
     return pool
 

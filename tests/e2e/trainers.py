@@ -7,6 +7,7 @@ from testbed.waiting import wait_for
 from tests.e2e.ray_pools import PATIENCE
 
 FOLDER = "/data"
+ADMIN_KEY = [{"name": "SGLANG_ADMIN_API_KEY", "value": "for-the-trainer"}]  # for the pool's `env`
 
 
 def entrypoint(flags):

@@ -60,3 +60,15 @@ def test_prefill_and_decode_take_adapters_under_the_runtimes_name(runtime, name)
 def test_what_cannot_load_adapters_is_refused_with_the_field(runtime, model, said):
     blueprint(runtime, **model)
     assert f"spec.models[0].{said}" in refusal(runtime, adapters=[], **model)
+
+
+def test_sglang_gets_an_admin_key_for_adapters_unless_it_has_one_from_a_secret():
+    own = {"name": "SGLANG_ADMIN_API_KEY", "valueFrom": {"secretKeyRef": {"name": "trainer", "key": "admin"}}}
+    for env, secret, generated in (([], ("chat-admin-key", "token"), True), ([own], ("trainer", "admin"), False)):
+        planned = blueprint("sglang", adapters=[], env=env)
+        [engine], group = cell(planned), planned.groups["m-e"]
+        source = engine.env["SGLANG_ADMIN_API_KEY"]["secretKeyRef"]
+        assert (source["name"], source["key"]) == group.program.engine_api.admin_key == secret
+        assert (secret[0] in [each.name for each in group.generated_secrets]) == generated
+    assert "SGLANG_ADMIN_API_KEY" not in cell(blueprint("sglang"))[0].env
+    assert "pass --admin-api-key $(VAR)" in refusal("sglang", adapters=[], args=["--admin-api-key", "open"])
