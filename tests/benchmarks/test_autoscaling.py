@@ -203,3 +203,12 @@ def test_the_command_prints_a_table_and_draws_a_plot(tmp_path):
     assert {*BASELINES, "Oracle", "workerpool"} <= {
         each.text for each in ElementTree.parse(tmp_path / "plot.svg").iter()
     }
+
+
+def test_the_policy_follows_a_change_in_the_lengths_of_requests():
+    long_answers = np.array([(0, 200, 2000)], REQUEST)
+    later = poisson(np.array([0, 6]), 1800, long_answers, seed=2)
+    scenario = Scenario(Workload(np.concatenate([seeded(20, seconds_each=1800).requests, later]), 3600), 60)
+    outcome = simulate(scenario, OURS)
+    assert outcome.attainment > 0.98
+    assert outcome.changes[-1][1] <= 3  # The work is that of 1.8 cells, though 200 requests are in flight.

@@ -215,6 +215,13 @@ def test_cells_are_kept_between_bursts_that_keep_coming():
     assert group.serve(1, 1200) == 1
 
 
+def test_one_burst_is_not_expected_to_come_again():
+    group = Group(1, replace(DEFAULTS, target=10, cold_start=120))
+    group.serve(0, 2)
+    assert group.serve(60, 120) >= 6
+    assert group.serve(0, 480) == 0
+
+
 counts = st.integers(0, 500)
 samples = st.fixed_dictionaries(
     {

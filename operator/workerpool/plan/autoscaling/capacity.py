@@ -12,8 +12,9 @@ from workerpool.plan.autoscaling.load import CellLoad
 QUEUE_SECONDS = 4.0  # A shorter queue is only requests waiting for their prompts to be read.
 TOLERANCE = 0.15  # The capacity is stored in the status, so a smaller change is not worth a write.
 FADE_SECONDS = 1800.0
-POINT_SECONDS = 10.0
-POINTS = 360
+POINT_SAMPLES = 10
+POINT_REQUEST_SECONDS = 50.0
+RECENT_POINTS, LINE_POINTS, ESTIMATES = 10, 120, 360
 
 
 class Queue(NamedTuple):
@@ -69,17 +70,15 @@ def _learn(
 class Point(NamedTuple):
     """Sums over the cells and a few seconds, which give one time for a token at one size of batch."""
 
-    seconds: float = 0.0
+    samples: int = 0
     tokens: float = 0.0
     running: float = 0.0
     running_squared: float = 0.0
 
 
-class Slowdown(NamedTuple):
-    """A line, fitted by least squares, through the time for a token (y) against the size of the batch (x)."""
+class Line(NamedTuple):
+    """The means and covariances that fit a line through the time for a token (y) against the size of the batch (x)."""
 
-    doubling: float | None = None
-    """The batch at which a token takes twice as long as in an empty cell. None while the points do not show it."""
     points: int = 0
     x: float = 0.0
     y: float = 0.0
@@ -87,32 +86,55 @@ class Slowdown(NamedTuple):
     xy: float = 0.0
     yy: float = 0.0
 
+    def through(self, x: float, y: float, memory: int) -> "Line":
+        points = min(self.points + 1, memory)
+        new, dx, dy = 1 / points, x - self.x, y - self.y
+        pairs = (self.xx, dx * dx), (self.xy, dx * dy), (self.yy, dy * dy)
+        return Line(points, self.x + new * dx, self.y + new * dy, *[(1 - new) * (old + new * d) for old, d in pairs])
 
-def learn_slowdown(point: Point, line: Slowdown, cells: tuple[CellLoad, ...], seconds: float) -> tuple[Point, Slowdown]:
+    def intercept(self) -> float | None:
+        """None unless it explains over half of the variance, or the batches vary widely and it is flat."""
+        if self.points >= 5 and self.xx > (self.x / 20) ** 2:
+            if self.xy > 0 and self.xy**2 > self.xx * self.yy / 2:
+                return max(0.0, self.y - self.x * self.xy / self.xx)
+            if self.xx > (self.x / 3) ** 2 and self.yy < (self.y / 10) ** 2:
+                return self.y
+        return None
+
+
+class Slowdown(NamedTuple):
+    """The time for a token in an empty cell depends on the model and the GPU, and is learned over an hour. What a batch
+    adds to it depends on the lengths of the requests, and is taken from the last minutes."""
+
+    doubling: float | None = None
+    """The batch at which a token takes twice as long as in an empty cell. None while the points do not show it."""
+    empty: float = 0.0
+    estimates: int = 0
+    line: Line = Line()
+    recent: Line = Line()
+
+
+def learn_slowdown(point: Point, last: Slowdown, cells: tuple[CellLoad, ...], seconds: float) -> tuple[Point, Slowdown]:
     _, tokens, running, squared = point
     for cell in cells:
         if cell.tokens:  # A hung or paused engine says nothing about speed.
             tokens += cell.tokens
             running += cell.running * seconds
             squared += cell.running**2 * seconds
-    if point.seconds + seconds < POINT_SECONDS or running < 5 * POINT_SECONDS:
-        return Point(point.seconds + seconds, tokens, running, squared), line
-    return Point(), _fit(line, squared / running, running / tokens)
+    if point.samples + 1 < POINT_SAMPLES or running < POINT_REQUEST_SECONDS:
+        return Point(point.samples + 1, tokens, running, squared), last
+    return Point(), _fit(last, squared / running, running / tokens)
 
 
-def _fit(line: Slowdown, batch: float, token_seconds: float) -> Slowdown:
-    points = min(line.points + 1, POINTS)
-    new, old = 1 / points, 1 - 1 / points
-    dx, dy = batch - line.x, token_seconds - line.y
-    x, y = line.x + new * dx, line.y + new * dy
-    xx, xy, yy = old * (line.xx + new * dx * dx), old * (line.xy + new * dx * dy), old * (line.yy + new * dy * dy)
-    doubling = line.doubling
-    if points >= 5 and xx > (x / 20) ** 2:
-        if xy > 0 and xy * xy > xx * yy / 2:  # The line explains over half of the variance.
-            doubling = max(1.0, y * xx / xy - x)
-        elif doubling is None and xx > (x / 3) ** 2:
-            doubling = inf
-    return Slowdown(doubling, points, x, y, xx, xy, yy)
+def _fit(last: Slowdown, batch: float, token_seconds: float) -> Slowdown:
+    line = last.line.through(batch, token_seconds, LINE_POINTS)
+    recent = last.recent.through(batch, token_seconds, RECENT_POINTS)
+    empty, estimates = last.empty, last.estimates
+    if (intercept := line.intercept()) is not None:
+        estimates = min(estimates + 1, ESTIMATES)
+        empty += (intercept - empty) / estimates
+    doubling = max(1.0, recent.x * empty / (recent.y - empty)) if recent.y > empty else inf
+    return Slowdown(doubling if estimates else None, empty, estimates, line, recent)
 
 
 def busy_cells(cells: tuple[CellLoad, ...], limit: float, doubling: float | None) -> float:

@@ -52,6 +52,8 @@ class Demand(NamedTuple):
     usual: float
     variance: float
     """Of `now` around `earlier`."""
+    falls: float
+    """The part of that variance in which demand fell. One step up has none, and bursts have much."""
     with_queue: float
     """The busy cells, and those that would work off their queue."""
     busy: float
@@ -65,7 +67,7 @@ def next_demand(last: Demand | None, usage: Usage, seconds: float, complete: boo
 
     busy, running, queued, arrivals, limit = usage
     in_flight = running + queued
-    last = last or Demand(busy, busy, busy, busy, 0.0, busy, busy, in_flight, Cost())
+    last = last or Demand(busy, busy, busy, busy, 0.0, 0.0, busy, busy, in_flight, Cost())
     cost = last.cost
     if complete:
         cost = Cost(*[average(*pair, COST_SECONDS) for pair in zip(cost, (busy, running, arrivals), strict=True)])
@@ -83,4 +85,5 @@ def next_demand(last: Demand | None, usage: Usage, seconds: float, complete: boo
     earlier = average(last.earlier, now, 60 + EARLIER_COLD_STARTS * cold_start)
     usual = average(last.usual, now, USUAL_SECONDS)
     variance = average(last.variance, (now - earlier) ** 2, USUAL_SECONDS)
-    return Demand(now, level, earlier, usual, variance, with_queue, mean_busy, mean_in_flight, cost)
+    falls = average(last.falls, min(0.0, now - earlier) ** 2, USUAL_SECONDS)
+    return Demand(now, level, earlier, usual, variance, falls, with_queue, mean_busy, mean_in_flight, cost)

@@ -23,6 +23,7 @@ SWINGS = 1.5  # The headroom, in standard deviations of demand,
 MOST_HEADROOM = 0.5  # up to this share of its level.
 HOLD_SECONDS = 180.0
 BURST_COLD_STARTS = 15
+FALLS = 2
 SMALL_BATCH = 4
 LONGEST_INTERVAL = 10.0  # Samples further apart than this leave a gap, in which anything may have happened.
 
@@ -137,7 +138,8 @@ def _enough(demand: Demand) -> int:
 
 def _patience(demand: Demand, settings: Settings) -> float:
     """How long a count is kept. Bursts are over before a new cell serves, so only cells left from the last can help."""
-    burstiness = min(1.0, demand.variance / demand.usual**2) if demand.usual > NONE else 0.0
+    in_burst = demand.now > demand.earlier and demand.usual > NONE
+    burstiness = min(1.0, FALLS * demand.falls / demand.usual**2) if in_burst else 0.0
     return min(HOLD_SECONDS, 10 * settings.cold_start) + BURST_COLD_STARTS * burstiness * settings.cold_start
 
 
