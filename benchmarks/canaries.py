@@ -24,6 +24,7 @@ PROBES_PER_SECOND = 2
 # From a verdict to the last request that the canary is sent.
 ROLLBACK_SECONDS = 2
 GIVE_UP_SECONDS = 3600
+ENDS = ("Rolled back", "Promoted", "Undecided")
 
 REQUESTS_PER_CELL_SECOND = 3
 SLOTS = 32
@@ -219,26 +220,33 @@ def _row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser("benchmarks.canaries")
-    parser.add_argument("--releases", type=int, default=200, help="for each traffic level; a fault gets a quarter")
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    ends = "Rolled back", "Promoted", "Undecided"
-    _row("Requests a second", *ends, "With probes", "Promoted after: median, longest")
+def print_identical(number: int, seed: int, rates: Sequence[float] = (0, 0.3, 3, 12, 30, 90)) -> None:
+    _row("Requests a second", *ENDS, "With probes", "Promoted after: median, longest")
     _row(*["---"] * 6)
-    for rate in (0, 0.3, 3, 12, 30, 90):
-        outcomes = releases(options.releases, rate, Fault(), options.seed)
+    for rate in rates:
+        outcomes = releases(number, rate, Fault(), seed)
         _row(rate, *_ends(outcomes), sum(outcome.probed for outcome in outcomes), _seconds(outcomes, "promoted"))
-    print()
-    _row("Fault", "Requests a second", *ends, "Rolled back after: median, longest", "Harmed: mean, most")
+
+
+def print_faulty(number: int, seed: int) -> None:
+    _row("Fault", "Requests a second", *ENDS, "Rolled back after: median, longest", "Harmed: mean, most")
     _row(*["---"] * 7)
     for name, fault in FAULTS.items():
         for rate in (0.3, 30):
-            outcomes = releases(math.ceil(options.releases / 4), rate, fault, options.seed)
+            outcomes = releases(number, rate, fault, seed)
             harmed = [outcome.harmed for outcome in outcomes if outcome.end == "rolled back"]
             harm = f"{mean(harmed):.1%}, {max(harmed):.1%}" if harmed else ""
             _row(name, rate, *_ends(outcomes), _seconds(outcomes, "rolled back"), harm)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("benchmarks.canaries")
+    parser.add_argument("--releases", type=int, default=200, help="for each traffic level; a fault gets a tenth")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    print_identical(options.releases, options.seed)
+    print()
+    print_faulty(math.ceil(options.releases / 10), options.seed)
 
 
 if __name__ == "__main__":

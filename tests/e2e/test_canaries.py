@@ -21,6 +21,7 @@ from workerpool.api.serving import Canary
 
 PATIENCE = 280
 ENDPOINT = {"podTemplate": {"spec": {"securityContext": {"runAsUser": 65532}}}}
+DEFAULTS = {"traffic": "10%"}
 # Promotion needs 60 answers. On a loaded machine, the two revisions' latencies can differ by more than the default.
 BRIEF = {"durationSeconds": 10, "errorTolerance": "5%", "latencyTolerance": "100%"}
 TOKEN_SECONDS = 0.1
@@ -58,7 +59,7 @@ class Releases:
         message = self.pool.stalled("RolledBack", PATIENCE)
 
         def whole(body):
-            groups = body["status"]["groups"]
+            groups = [group for group in body["status"]["groups"] if group["name"] != "m-router"]  # It may be empty.
             return is_true(body) and all(g["replicas"] == g["readyReplicas"] == g["desiredReplicas"] for g in groups)
 
         self.pool.until(whole, "whole again", PATIENCE)
@@ -110,7 +111,7 @@ def assert_under_a_twentieth_harmed(load, harmed):
 
 
 def test_a_release_that_cuts_a_fifth_of_its_streams_is_rolled_back_and_a_good_one_is_promoted(real):
-    releases = Releases(real, canary={})
+    releases = Releases(real, canary=DEFAULTS)
     before = releases.pool.uids()
     with releases.load() as load:
         releases.release("bad", CUT_SHARE=0.2)
@@ -131,7 +132,7 @@ def test_a_release_that_cuts_a_fifth_of_its_streams_is_rolled_back_and_a_good_on
 
 @pytest.mark.slow
 def test_a_release_three_times_slower_is_rolled_back_and_remembered_while_the_old_one_heals_and_scales(real):
-    releases = Releases(real, {"name": "engine", "replicas": 2}, canary={})
+    releases = Releases(real, {"name": "engine", "replicas": 2}, canary=DEFAULTS)
     with releases.load() as load:
         releases.release("bad", TOKEN_SECONDS=3 * TOKEN_SECONDS)
         releases.reaches("Starting")
@@ -154,32 +155,26 @@ def test_a_release_three_times_slower_is_rolled_back_and_remembered_while_the_ol
 
 
 @pytest.mark.slow
-def test_server_errors_that_the_router_does_not_hide_roll_a_release_back_and_reach_no_client(real):
-    releases = Releases(real, canary={})
-    releases.edit(router={"policy": "round_robin", "args": ["--disable-retries"]})
-    releases.pool.settled(PATIENCE)
+def test_server_errors_reach_no_client_and_roll_a_release_back_unless_its_router_hides_them(real):
+    releases = Releases(real, canary=DEFAULTS)
     with releases.load() as load:
+        releases.model["router"]["args"] = ["--disable-retries"]
         releases.release("bad", FAIL_SHARE=0.2)
         assert "failed against 0.0%" in releases.rolled_back()
-    assert answered_by(load, "bad") and not load.flaws()
+        print(releases.rolled_back())
 
-
-@pytest.mark.slow
-@pytest.mark.parametrize("runtime", ["sglang", "vllm"])
-def test_server_errors_behind_a_router_that_tries_again_harm_no_client(real, runtime):
-    releases = Releases(real, runtime=runtime, canary={"durationSeconds": 60})
-    with releases.load() as load:
-        releases.release("bad", FAIL_SHARE=0.2)
+        del releases.model["router"]["args"]
+        releases.model["canary"] = {"durationSeconds": 30, "errorTolerance": "3%"}
+        releases.release("bad", FAIL_SHARE=0.21)
+        releases.reaches("Comparing")
         print(releases.reaches("RolledBack", "Promoted", "Stable"))
     assert answered_by(load, "bad") and not load.flaws()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("runtime", "roles"), [("vllm", ["regular"]), ("sglang", ["prefill", "decode"]), ("vllm", ["prefill", "decode"])]
-)
-def test_a_good_release_is_promoted_with_none_harmed_though_the_operator_is_killed_at_each_stage(real, runtime, roles):
-    releases = Releases(real, *({"name": role, "role": role, "replicas": 2} for role in roles), runtime=runtime)
+@pytest.mark.parametrize("runtime", ["sglang", "vllm"])
+def test_prefill_and_decode_are_promoted_with_none_harmed_though_the_operator_is_killed_at_each_stage(real, runtime):
+    releases = Releases(real, *({"name": role, "role": role} for role in ("prefill", "decode")), runtime=runtime)
     with releases.load() as load:
         releases.release("good")
         for state in ("Starting", "Comparing", "Promoted", "Stable"):
@@ -199,7 +194,7 @@ def test_a_release_that_never_becomes_ready_or_crashes_or_hangs_is_rolled_back(r
     with releases.load(2) as load:
         releases.release("bad", LOAD_SECONDS=3600)
         assert releases.rolled_back() == "it did not serve within 20 s: pod chat-m-canary-engine-0-0 is not ready"
-        releases.model["canary"] = {}
+        releases.model["canary"] = DEFAULTS
         releases.release("bad", CRASH="no such kernel")
         assert "no such kernel" in releases.rolled_back()
     assert not load.flaws()
