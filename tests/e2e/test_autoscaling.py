@@ -17,6 +17,8 @@ from testbed.waiting import wait_for
 from tests.e2e.standin_pools import call, chat, model, service_url
 from workerpool.api import names
 
+pytestmark = pytest.mark.timeout(1500)
+
 PATIENCE = 240
 QUICK = {"min": 0, "max": 3, "target": 2, "coldStartSeconds": 1, "idleSeconds": 3}
 ENDPOINT = {"podTemplate": {"spec": {"securityContext": {"runAsUser": 65532}}}}
