@@ -155,19 +155,13 @@ def test_a_release_three_times_slower_is_rolled_back_and_remembered_while_the_ol
 
 
 @pytest.mark.slow
-def test_server_errors_reach_no_client_and_roll_a_release_back_unless_its_router_hides_them(real):
-    releases = Releases(real, canary=DEFAULTS)
+@pytest.mark.parametrize("runtime", ["sglang", "vllm"])
+def test_a_release_that_answers_a_fifth_of_its_requests_with_500_is_rolled_back_and_fails_no_client(real, runtime):
+    releases = Releases(real, runtime=runtime, canary=DEFAULTS)
     with releases.load() as load:
-        releases.model["router"]["args"] = ["--disable-retries"]
         releases.release("bad", FAIL_SHARE=0.2)
-        assert "failed against 0.0%" in releases.rolled_back()
-        print(releases.rolled_back())
-
-        del releases.model["router"]["args"]
-        releases.model["canary"] = {"durationSeconds": 30, "errorTolerance": "3%"}
-        releases.release("bad", FAIL_SHARE=0.21)
-        releases.reaches("Comparing")
-        print(releases.reaches("RolledBack", "Promoted", "Stable"))
+        print(cause := releases.rolled_back())
+    assert "failed against 0.0%" in cause
     assert answered_by(load, "bad") and not load.flaws()
 
 

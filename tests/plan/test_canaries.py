@@ -105,6 +105,23 @@ def test_the_canary_gets_its_cells_from_the_budget_and_no_more_requests_than_the
     assert world.status().condition("Ready") and world.status().condition("Reconciling").reason == "Canary"
 
 
+@pytest.mark.parametrize(("runtime", "router"), [("sglang", {}), ("vllm", {}), ("sglang", {"kind": "miles"})])
+def test_only_the_canarys_router_is_kept_from_hiding_errors_by_trying_again(runtime, router):
+    world = CanaryWorld(runtime=runtime, router=router)
+    world.edit(path="/new")
+    world.until("Comparing")
+    told = ["--disable-retries" in argv(world.pods[f"p-{model}-router-0-0"]) for model in ("m", "m-canary")]
+    assert told == [False, not router]
+
+
+def test_a_model_without_a_router_has_a_canary_too():
+    world = CanaryWorld({"name": "e", "gpus": 0}, runtime="llamacpp")
+    world.counted = GOOD
+    world.edit(path="/new")
+    world.until("Comparing")
+    world.until("Stable")
+
+
 def test_a_max_surge_that_comes_with_the_release_spares_the_old_cells():
     world = CanaryWorld(engines(2))
     world.edit(path="/new", engines=[engines(2, rollout={"maxSurge": 1})])

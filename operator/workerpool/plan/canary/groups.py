@@ -10,6 +10,7 @@ from workerpool.api.model import Model
 from workerpool.api.serving import fraction
 from workerpool.specs import model as model_specs
 from workerpool.specs.blueprint import Blueprint
+from workerpool.specs.serving import canary_router_args
 from workerpool.specs.worker import WorkerSpec
 
 
@@ -83,7 +84,7 @@ def with_canary(blueprint: Blueprint, current: Blueprint, model: Model, sizes: M
         if (name := f"{model.name}-{engine.name}") in sizes
     ]
     own = {"name": names.canary(model.name), "served_name": model.served_name or model.name, "engines": engines}
-    router = model.router.model_copy(update={"depends_on": []})
+    router = model.router.model_copy(update={"depends_on": [], "args": canary_router_args(model)})
     canary = model.model_copy(update=own | {"router": router, "canary": None, "session_server": None})
     path = f"spec.models[{[each.name for each in current.spec.models].index(model.name)}]"
     groups = {
