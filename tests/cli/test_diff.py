@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.cli.live_pools import Settled, blueprint, model
@@ -96,6 +98,13 @@ def test_a_release_that_was_rolled_back_is_not_promised_again():
     pool.status["canaries"] = [{"model": "m", "stableSpec": "s", "release": "r", "state": "RolledBack"}]
     assert "was rolled back" in diff.compare(pool.live, blueprint(pool.spec))[0].why
     assert diff.compare(pool.live, blueprint({"models": [model(**CANARY)]})) == []
+
+
+def test_while_the_spec_has_a_mistake_an_edit_is_compared_with_the_last_valid_one():
+    valid = {"models": [model(adapters=[A])]}
+    pool = Settled(valid, lastValidSpec=json.dumps(valid))
+    pool.spec["models"][0]["args"] = ["--port=1"]
+    assert diff.compare(pool.live, blueprint(valid)) == []
 
 
 def ray(image="ray:1", **job):

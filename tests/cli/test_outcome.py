@@ -31,6 +31,10 @@ ROLLOUTS = {
     "a stall from before the edit": (lambda pool: pool.edited(3).condition(*CRASH, since=9), "Waiting Recovering"),
     "which the edit has not mended": (lambda pool: pool.edited(20).condition(*CRASH, since=29), "Failed CrashLoop"),
     "a stall of a pod that is gone": (lambda pool: pool.condition(*CRASH).pods.pop(ENGINE), "Waiting Recovering"),
+    "or that goes to another node": (
+        lambda pool: pool.condition(*CRASH).pods[ENGINE]["metadata"].update(deletionTimestamp=ago(0)),
+        "Failed CrashLoop",
+    ),
     "one mistake for another": (lambda pool: pool.edited(1).condition("Stalled", "InvalidSpec"), "Failed InvalidSpec"),
     "a rollback": (lambda pool: pool.edited(1).condition("Stalled", "RolledBack"), "Failed RolledBack"),
     "which was just overruled": (promoted_after_a_rollback, "Waiting Recovering"),

@@ -51,3 +51,11 @@ def test_the_router_of_a_model_without_engines_is_idle_and_not_starting():
     assert "cell 0 idle" in drawn(at_zero)
     assert [group["model"] for group in report(at_zero.live)["groups"]] == ["m", "m"]
     assert "cell 0 starting" in drawn(Settled({"models": [model()]}).ready_for("p-m-router-0-0", None))
+
+
+def test_the_end_of_a_log_is_shown_once():
+    pool, cause = Settled({"models": [model()]}), "exited with code 2; check its logs, which end:\nno such flag"
+    pool.status["groups"][0]["lastFailure"] = {"worker": "w", "reason": "CrashLoop", "message": cause, "time": ago(0)}
+    assert drawn(pool).count("no such flag") == 1
+    text = drawn(pool.condition("Stalled", "CrashLoop", f"pod w {cause}"))
+    assert (text.count("no such flag"), text.count("exited with code 2")) == (1, 2)

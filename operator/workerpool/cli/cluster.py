@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from workerpool.api import names
 from workerpool.api.pool import Pool, parse_spec
-from workerpool.api.schema import KIND, Json, SpecError
+from workerpool.api.schema import KIND, Json
 from workerpool.api.status import PoolStatus
 from workerpool.cli.output import fail, warn
 from workerpool.controller.kube.cache import resource
@@ -17,6 +17,7 @@ from workerpool.controller.kube.client import Api, ApiError, connect
 from workerpool.controller.status_reader import read_status
 from workerpool.plan.observed import parse
 from workerpool.plan.observed.cells import Cells, by_group
+from workerpool.plan.spec import read_spec
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.pool import worker_specs
 
@@ -54,10 +55,9 @@ class LivePool:
 
     @cached_property
     def blueprint(self) -> Blueprint | None:
-        """None if the spec has a mistake, or something that this release of the command does not know."""
-        with suppress(SpecError):
-            return worker_specs(self.pool, parse_spec(self.spec))
-        return None
+        """What the operator runs the pool by: the spec or, while that has a mistake, the last valid one."""
+        last_valid = self.status.last_valid_spec
+        return read_spec(self.spec, last_valid, lambda spec: worker_specs(self.pool, parse_spec(spec))).blueprint
 
     @cached_property
     def cells(self) -> Cells:

@@ -59,16 +59,17 @@ async def show(api: Api, live: LivePool, wanted: Wanted) -> None:
     selects = targets.selector(replace(live, pods=[*live.pods, *endpoint]), wanted.target)
     logs = Logs(api, live, selects, wanted)
     runs = await logs.runs()
-    if not runs:
+    complete = await logs.print_so_far(list(runs))
+    kept = wanted.previous and logs.print_last_failures(live)
+    if not runs and not kept:
         what = f"container {wanted.container}" if wanted.container else "container"
         cause = f"no {what} of {wanted.target or live.title} has {'restarted' if wanted.previous else 'started'}"
         if not wanted.follow:
-            fail([f"{cause}; `workerpool status {live.pool.name}` shows the pods, and how the last one failed"])
+            fail([f"{cause}; `workerpool status {live.pool.name}` shows the pods"])
         warn(f"{cause} yet")
-    complete = await logs.print_so_far(list(runs))
     if wanted.follow:
         await logs.follow()
-    if not complete:
+    if not (complete or kept):
         fail([])
 
 
@@ -107,7 +108,9 @@ class Logs:
                     warn(f"cannot read the log of {source}: {error}")
                 return error.object_missing
             lines.extend(its)
-            if not its and (wanted.tail is not None or wanted.since):  # What was left out must stay so.
+            if (
+                wanted.follow and not its and (wanted.tail is not None or wanted.since)
+            ):  # What was left out must stay so.
                 self._printed_until[source] = self._began
             return True
 
@@ -115,6 +118,22 @@ class Logs:
         for line in sorted(lines, key=attrgetter("time")):
             self._print(line)
         return complete
+
+    def print_last_failures(self, live: LivePool) -> bool:
+        """A pod that is replaced takes its log along, but the status keeps the end. Returns whether it had any."""
+        printed, found = {source.pod for source in self._printed_until}, False
+        for group in live.status.groups if self._wanted.container in (None, names.MAIN_CONTAINER) else ():
+            if not (failure := group.last_failure) or failure.worker in printed:
+                continue
+            cell = failure.worker.rpartition("-")[0].rpartition("-")[2]
+            labels = {names.MODEL: live.model_of.get(group.name), names.GROUP_NAME: group.name, names.CELL: cell}
+            _, has_log, log_end = failure.message.partition(":\n")
+            if has_log and self._selects({"name": failure.worker, "labels": labels}):
+                warn(f"pod {failure.worker} failed at {failure.time} and was replaced; the status kept its last lines")
+                lines, source, found = log_end.split("\n"), Source(failure.worker, names.MAIN_CONTAINER), True
+                for text in lines if self._wanted.tail is None else lines[max(0, len(lines) - self._wanted.tail) :]:
+                    self._print(Line(0, failure.time, source, text))
+        return found
 
     async def follow(self) -> None:
         """A pod's replacement has its name, so each source is taken up again from the time of its last line."""
@@ -167,7 +186,8 @@ class Logs:
             yield _line(source, rest)
 
     def _print(self, line: Line) -> None:
-        self._printed_until[line.source] = max(line.time, self._printed_until.get(line.source, 0))
+        if line.stamp:
+            self._printed_until[line.source] = max(line.time, self._printed_until.get(line.source, 0))
         if self._wanted.as_json:
             print_json({**line.source._asdict(), "time": line.stamp, "text": line.text}, one_line=True)
             return

@@ -80,9 +80,9 @@ def _may_be_over(live: LivePool, stalled: Condition) -> bool:
         return bool(rejected) and rejected <= set(live.releases(names.PROMOTE))
     if stalled.reason in FROM_THE_SPEC:
         return False
-    staying = {w.uid for c in every(live.cells) if not c.leaving and not c.first.restart_asked for w in c.workers}
+    unchanged = {w.uid for c in every(live.cells) if not c.first.restart_asked for w in c.workers}
     named = [entry for entry in live.status.allocations if stalled.message.startswith(f"pod {entry.worker} ")]
-    if any(entry.uid not in staying for entry in named):
+    if any(entry.uid not in unchanged for entry in named):
         return True
     writers = live.body["metadata"].get("managedFields", ())
     edited = max((seconds(w["time"]) for w in writers if "time" in w and "f:spec" in w.get("fieldsV1", ())), default=0)

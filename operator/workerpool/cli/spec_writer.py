@@ -8,6 +8,7 @@ import json
 from contextlib import suppress
 
 from workerpool.api.schema import KIND, Json
+from workerpool.api.status import timestamp
 from workerpool.cli.cluster import LivePool
 from workerpool.cli.output import fail
 from workerpool.controller.kube.client import Api, ApiError
@@ -66,11 +67,10 @@ async def _hand_over(api: Api, live: LivePool, applier: Json) -> None:
     for tries_left in reversed(range(TRIES)):
         meta = (await api.get(KIND, pool.namespace, pool.name))["metadata"]
         entries: list[Json] = []
-        merged: Json = applier | {"fieldsV1": {}, "time": ""}
+        merged: Json = applier | {"fieldsV1": {}, "time": timestamp(api.server_time)}
         for entry in meta["managedFields"]:
             if _identity(entry) in merged_in:
                 merged["fieldsV1"] = _union(merged["fieldsV1"], entry["fieldsV1"])
-                merged["time"] = max(merged["time"], entry.get("time", ""))
             else:
                 entries.append(entry)
         if not merged["fieldsV1"]:

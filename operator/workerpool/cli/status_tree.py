@@ -86,12 +86,19 @@ def _add_group(parent: Tree, group: Json, report: Json) -> None:
         even_so = ", but uses it since no other node has room" if avoided["needed"] else ""
         branch.add(_line((f"avoids node {avoided['node']} until {avoided['until']}{even_so}", "yellow")))
     if failure := group.get("lastFailure"):
-        branch.add(_line((f"last failure at {failure['time']}: {failure['worker']} {failure['message']}", "dim")))
+        cause = _without_repetition(failure["message"], report)
+        branch.add(_line((f"last failure at {failure['time']}: {failure['worker']} {cause}", "dim")))
     for cell in group["cells"]:
-        _add_cell(branch, cell)
+        _add_cell(branch, cell, report)
 
 
-def _add_cell(branch: Tree, cell: Json) -> None:
+def _without_repetition(cause: str, report: Json) -> str:
+    """The advice and the end of the log are left out if the `Stalled` line has them."""
+    stalls = _about(report, "conditions", type="Stalled", status="True")
+    return cause.partition(";")[0] if "\n" in cause and any(cause in stall["message"] for stall in stalls) else cause
+
+
+def _add_cell(branch: Tree, cell: Json, report: Json) -> None:
     title = (f"cell {cell['index']} {cell['state']}", COLOURS[cell["state"]])
     marks = [
         ("to be restarted" if cell["toRestart"] else "", "blue"),
@@ -101,7 +108,8 @@ def _add_cell(branch: Tree, cell: Json) -> None:
     twig = branch if lone else branch.add(_line(title, *marks))
     for worker in cell["workers"]:
         place = (worker["name"], worker["node"] or "(no node)", worker["hostPorts"])
-        twig.add(_line(title if lone else "", *place, *(marks if lone else ()), (worker["problem"] or "", "red")))
+        problem = (_without_repetition(worker["problem"] or "", report), "red")
+        twig.add(_line(title if lone else "", *place, *(marks if lone else ()), problem))
 
 
 def _add_job(root: Tree, job: Json) -> None:
