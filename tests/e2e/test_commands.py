@@ -30,9 +30,11 @@ def engines(real):
     return {pod["metadata"]["uid"]: pod["spec"]["containers"][0].get("args", [])[-1:] for pod in pods}
 
 
+@pytest.mark.slow
 def test_a_good_edit_passes_and_a_typo_fails_and_is_undone_with_no_stream_cut(real):
     def release(*args):
-        return {"env": IDENTITY, "models": [model("m", "sglang", {"name": "e", "replicas": 2, "args": [*args]})]}
+        group = {"name": "e", "replicas": 2, "args": [*args]}
+        return {"env": IDENTITY, "models": [model("m", "sglang", group, router={"policy": "round_robin"})]}
 
     real.operator()
     run = with_role(real, "edit")
@@ -61,6 +63,7 @@ def talker(name, script, **fields):
     return {"name": name, "image": IMAGE, "command": ["sh", "-c", script], "network": "Pod", **fields}
 
 
+@pytest.mark.slow
 def test_logs_are_merged_as_text_and_followed_through_a_restart(real):
     real.operator()
     run = Command(real.kubeconfig)
@@ -88,6 +91,15 @@ def test_logs_are_merged_as_text_and_followed_through_a_restart(real):
     numbers = {uid: [int(number) for _, pod, number in lines if pod == uid] for _, uid, _ in lines}
     assert list(numbers) == [old, new]
     assert all(its == list(range(1, len(its) + 1)) for its in numbers.values())
+
+
+@pytest.mark.slow
+def test_a_revision_that_is_ready_for_a_moment_before_each_crash_does_not_pass(real):
+    real.operator()
+    run = Command(real.kubeconfig)
+    deploy(run, {"workers": [talker("w", "trap exit TERM; sleep 999 & wait")]})
+    cause = deploy(run, {"workers": [talker("w", "sleep 1; echo out of luck; exit 7")]}, code=1)
+    assert "exited with code 7" in cause and "out of luck" in cause
 
 
 @pytest.mark.ray
