@@ -151,11 +151,37 @@ def test_restart_replaces_what_it_names_within_the_budget_and_needs_only_the_edi
 
     with sim.hold_starts():
         assert editor("restart", "pool", "m-e").splitlines()[1:] == ["  m-e: restart cells 0-1"]
-        pool.until(lambda _: pool.uids()["pool-m-e-1-0"] != before["pool-m-e-1-0"], "restarting")
+        pool.until(lambda _: pool.uids().items() - before.items(), "restarting")
         assert "timed out" in viewer("wait", "pool", "--timeout=3s", code=3)
-        assert pool.uids()["pool-m-e-0-0"] == before["pool-m-e-0-0"]
+        assert len(before.items() - pool.uids().items()) == 1
     viewer("wait", "pool")
     assert {name for name, _ in before.items() - pool.uids().items()} == {"pool-m-e-0-0", "pool-m-e-1-0"}
+    assert "a restart was asked for" in viewer.run("kubectl", "events", "--for", "workerpool/pool").stdout
+
+
+def test_abort_and_promote_overrule_a_canary_and_wait_hears_of_each_at_once(sim, run):
+    def images():
+        return [pod["spec"]["containers"][0]["image"] for pod in pool.pods(component="engine").values()]
+
+    sim.add_nodes(1)
+    sim.operator("--endpoint-image=operator:1")
+    pool = Pool(sim, models=[MODEL | {"canary": {"durationSeconds": 3600}, "engines": [{"name": "e"}]}])
+    pool.settled()
+    assert "no canary is under way (m is Stable)" in run("promote", "pool", code=1)
+    assert "has no model x with `canary`" in run("abort", "pool", "x", code=1)
+
+    pool.spec["models"][0]["image"] = "e:2"
+    pool.apply()
+    pool.until(lambda body: body["status"]["canaries"][0]["state"] == "Comparing", "comparing")
+    assert "canary Comparing" in run("status", "pool")
+    effects = run("diff", "-", input=json.dumps(HEAD | {"spec": pool.spec}))
+    assert "is being tried" in effects and "remove" not in effects
+    run("abort", "pool")
+    assert "aborted by hand" in run("wait", "pool", code=1)
+    wait_for(lambda: images() == ["e:1"], "the canary to go", 60)
+    run("promote", "pool", "m")
+    run("wait", "pool")
+    assert images() == ["e:2"]
 
 
 def test_a_shell_completes_commands_pools_and_targets(sim, run):
