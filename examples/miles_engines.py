@@ -4,6 +4,7 @@ Put this file and the operator's `engine_list.py` on Miles' PYTHONPATH.
 """
 
 import asyncio
+import logging
 import threading
 from collections import defaultdict
 
@@ -56,7 +57,8 @@ class Provider(BaseWorkerProvider):
             for engines in self._source.watch():
                 if stopped.is_set():
                     return
-                asyncio.run_coroutine_threadsafe(report(self._cells(engines)), loop).result()
+                if error := asyncio.run_coroutine_threadsafe(report(self._cells(engines)), loop).exception():
+                    logging.error("Miles did not take a change of engines; the next repeats it", exc_info=error)
 
         async def stop():
             stopped.set()

@@ -195,3 +195,17 @@ def test_a_change_of_the_fields_value_replaces_no_engine():
     world.job["onStaleWeights"] = "FailAttempt"
     world.edit()
     world.run(20, always=lambda: {verb for verb, _ in world.log} <= {"create"})
+
+
+def test_the_attempt_fails_behind_a_router_that_takes_its_engines_as_arguments():
+    class Disaggregated(TrainingWorld):
+        def edit(self):
+            engines = [{"name": role, "role": role} for role in ("prefill", "decode")]
+            model = MODEL | {"runtime": "vllm", "engines": engines}
+            self.apply(models=[model], ray={"image": "ray:1", "job": self.job | {"entrypoint": "train"}})
+
+    world = Disaggregated().train("p-m-prefill-0-0", "p-m-decode-0-0")
+    world.run(3)
+    world.delete("p-m-decode-0-0")
+    world.run(60)
+    assert (world.attempt(), world.status().job.failures) == ((2, "Running"), 1)
