@@ -66,7 +66,7 @@ def test_without_overrides_an_idle_group_goes_to_its_minimum():
 def test_a_group_shrinks_when_its_demand_falls_but_does_not_end():
     group = Group(1, IMPATIENT)
     assert group.serve(20, 100) >= 10
-    assert group.serve(1, 60) == 1
+    assert group.serve(1, 90) == 1
 
 
 def test_cells_that_are_starting_do_not_compound_the_demand():
@@ -212,7 +212,7 @@ def test_cells_are_kept_between_bursts_that_keep_coming():
         group.serve(60, 20)
         between = group.serve(1, 200)
     assert between >= 5
-    assert group.serve(1, 1200) == 1
+    assert group.serve(1, 2000) == 1
 
 
 def test_one_burst_is_not_expected_to_come_again():

@@ -4,7 +4,7 @@ from math import exp
 from typing import NamedTuple
 
 # How far back each moving average looks. The first two are shorter for cells that start within seconds.
-NOW_SECONDS = 10.0
+NOW_SECONDS = 15.0
 LEVEL_SECONDS = 90.0
 COST_SECONDS = 300.0
 USUAL_SECONDS = 1800.0

@@ -1,4 +1,8 @@
-"""How many cells a group should have, as a function of samples of its load. The simulator runs the same `step`."""
+"""How many cells a group should have, as a function of samples of its load. The simulator runs the same `step`.
+
+capacity.py turns a sample into busy cells, and demand.py averages those. Here the group gets enough cells for that
+demand at once, and gives them up only when no hold is left on them.
+"""
 
 from dataclasses import dataclass, field
 from math import ceil, inf, sqrt
@@ -18,12 +22,13 @@ from workerpool.plan.autoscaling.load import CellLoad, Sample, Settings
 
 __all__ = ["CellLoad", "Sample", "Settings", "State", "step"]
 
-UTILIZATION = 0.9
-SWINGS = 1.5  # The headroom, in standard deviations of demand,
-MOST_HEADROOM = 0.5  # up to this share of its level.
-HOLD_SECONDS = 180.0
-BURST_COLD_STARTS = 15
-FALLS = 2
+# The first six were chosen in the simulator; see docs/autoscaling-benchmark.md.
+UTILIZATION = 0.95
+SWINGS = 2.4  # The headroom, in standard deviations of demand,
+MOST_HEADROOM = 0.75  # up to this share of its level.
+HOLD_SECONDS = 180.0  # How long a count is kept, unless ten cold starts are shorter.
+BURST_HOLDS = 10  # Among bursts, it is kept up to so many times longer,
+BURST_FALL = 0.5  # which is reached when demand's falls are this share of its mean.
 SMALL_BATCH = 4
 LONGEST_INTERVAL = 10.0  # Samples further apart than this leave a gap, in which anything may have happened.
 
@@ -139,8 +144,8 @@ def _enough(demand: Demand) -> int:
 def _patience(demand: Demand, settings: Settings) -> float:
     """How long a count is kept. Bursts are over before a new cell serves, so only cells left from the last can help."""
     in_burst = demand.now > demand.earlier and demand.usual > NONE
-    burstiness = min(1.0, FALLS * demand.falls / demand.usual**2) if in_burst else 0.0
-    return min(HOLD_SECONDS, 10 * settings.cold_start) + BURST_COLD_STARTS * burstiness * settings.cold_start
+    burstiness = min(1.0, demand.falls / (BURST_FALL * demand.usual) ** 2) if in_burst else 0.0
+    return min(HOLD_SECONDS, 10 * settings.cold_start) * (1 + BURST_HOLDS * burstiness)
 
 
 def _may_slow_down(usage: Usage, cells: int, settings: Settings) -> bool:
