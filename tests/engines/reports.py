@@ -6,7 +6,7 @@ import http.client
 import json
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -64,7 +64,7 @@ class Subject:
 
     @property
     def api(self):
-        return blueprint(self.runtime, adapters=[]).groups["m-e"].program.engine_api
+        return replace(blueprint(self.runtime, adapters=[]).groups["m-e"].program.engine_api, admin_key=None)
 
     def ask(self, method, *args):
         return ask(self.url, self.api, method, *args)

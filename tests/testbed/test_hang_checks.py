@@ -1,0 +1,77 @@
+"""The operator's watch and its probe, against stand-in engines that run as plain processes."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from testbed.standins import web
+from tests.engines import reports
+from tests.engines.recording import MODEL
+from tests.testbed.test_standins import running
+from workerpool.controller.clients import calls
+from workerpool.controller.observers.base import PoolAccess
+from workerpool.controller.observers.progress import Probe, ProgressWatch
+from workerpool.plan.requests import ProbeEngine, ProbeResult, WatchProgress
+
+
+@pytest.fixture
+def sglang():
+    with running("sglang", **reports.VARIABLES) as url:
+        yield reports.Subject("sglang", url, None, None)
+
+
+def leader_of(subject, name=MODEL):
+    record = SimpleNamespace(key_secret=None, served_name=name)
+    return SimpleNamespace(incarnation="engine", record=record, url=lambda: subject.url)
+
+
+def observe(observer, scenario):
+    async def run():
+        async with calls.session() as http:
+            return await scenario(observer(PoolAccess(SimpleNamespace(http=http), None, None, None)))
+
+    return asyncio.run(run())
+
+
+def stalls_between_two_requests(subject):
+    """Each client gives up before `hangSeconds` is over, and for a while there is none."""
+
+    async def scenario(watch):
+        request = WatchProgress("group", subject.api, 1, (leader_of(subject),))
+        await watch.run(request)
+        for _ in range(2):
+            with subject.requests():
+                await asyncio.to_thread(subject.until, lambda load: load.pending, "the request")
+                report = await watch.run(request)
+            await asyncio.to_thread(subject.idle)
+            assert await watch.run(request) is None
+            await asyncio.sleep(request.seconds)
+        return report
+
+    return observe(ProgressWatch, scenario)
+
+
+def test_a_frozen_engine_is_found_although_its_clients_give_up(sglang):
+    web.call("POST", f"{sglang.url}/standin/freeze")
+    assert stalls_between_two_requests(sglang) == {"engine": False}
+
+
+def test_an_sglang_that_sleeps_is_not_suspect_until_its_scheduler_is_silent_too(sglang):
+    sglang.post("/release_memory_occupation", {})
+    assert stalls_between_two_requests(sglang) is None
+    web.call("POST", f"{sglang.url}/standin/freeze")
+    assert stalls_between_two_requests(sglang) == {"engine": None}
+
+
+def test_an_engine_that_is_paused_during_the_probe_does_not_hang(sglang):
+    sglang.post("/pause_generation", {})
+    request = ProbeEngine("engine", sglang.api, 1, False, leader_of(sglang))
+    assert observe(Probe, lambda probe: probe.run(request)) == ProbeResult(hung=False)
+
+
+def test_a_refused_probe_is_unknown():
+    with running("vllm") as url:
+        vllm = reports.Subject("vllm", url, None, None)
+        request = ProbeEngine("engine", vllm.api, 30, False, leader_of(vllm, "another model"))
+        assert observe(Probe, lambda probe: probe.run(request)).refused
