@@ -275,6 +275,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: server.stopping.set())
     web.serve(web.listen(args.port, args.host), server.answer)
     print(f"stand-in for SGLang: serving as {server.engine.who}", flush=True)
-    server.stopping.wait()
+    while not server.stopping.wait(0.5):  # A signal that reaches another thread does not end a wait without a timeout.
+        pass
     server.engine.wait_until_idle()
     leader.dismiss()

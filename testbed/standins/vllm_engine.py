@@ -217,7 +217,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: server.stopping.set())
     web.serve(http, server.answer)
     print(f"stand-in for vLLM: serving as {server.engine.who}", flush=True)
-    server.stopping.wait()
+    while not server.stopping.wait(0.5):  # A signal that reaches another thread does not end a wait without a timeout.
+        pass
     server.engine.wait_until_idle(args.shutdown_timeout)
     server.engine.shut_down()
     server.engine.wait_until_idle(1)

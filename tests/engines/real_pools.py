@@ -34,7 +34,7 @@ VARIABLES = {
     "sglang": {"SGLANG_USE_CPU_ENGINE": "1"},
 }
 LORA_ARGS = {"vllm": [], "sglang": ["--lora-backend", "torch_native"]}
-LORA_SITES = {"vllm": None, "sglang": Path(__file__).with_name("unpinned")}
+LORA_SITES = {"vllm": None, "sglang": Path(__file__).with_name("without_gpu")}
 SCHEDULER_TITLES = ("VLLM::EngineCor", "sglang::schedul")  # as far as the kernel keeps them
 MOONCAKE_PORTS = range(15000, 17001)
 

@@ -90,6 +90,7 @@ def test_a_new_engine_gets_no_request_until_it_has_the_adapter():
     world.change("/v1", replicas=3)
     world.run(20)
     assert (len(world.routed()), world.served_path()) == (2, "/v1")
+    assert "pod p-m-e-2-0 waits for its adapters" in world.status().condition("Reconciling").message
     world.slow = set()
     world.run(5)
     assert len(world.routed()) == 3

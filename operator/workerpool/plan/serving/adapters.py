@@ -16,7 +16,7 @@ from workerpool.plan.memory import Memory
 from workerpool.plan.observed.cells import Cell, CellKey, Cells, every
 from workerpool.plan.observed.snapshot import Problem, Snapshot
 from workerpool.plan.requests import AdapterState, SyncAdapters, WantedAdapter
-from workerpool.plan.result import Output, Pending, Waiting
+from workerpool.plan.result import Output, Pending
 from workerpool.plan.serving.gate import ADAPTERS_MISSING
 from workerpool.plan.sizing import Desired
 from workerpool.specs import weights
@@ -57,7 +57,9 @@ def review_adapters(desired: Desired, cells: Cells, memory: Memory, seen: Snapsh
             if c.ready and not c.draining_since and c not in withheld
         }
         plan.withheld |= {cell.key: ADAPTERS_MISSING for cell in withheld}
-        plan.outputs += [Waiting(f"pod {c.first.name} waits for its adapters") for c in withheld if c.ready][:1]
+        # What the autoscaler does shows only in the `Scaling` condition.
+        if waiting := [cell.first.name for cell in withheld if cell.ready and cell.first.group not in desired.elastic]:
+            plan.outputs.append(Pending("LoadingAdapters", f"pod {waiting[0]} waits for its adapters"))
         for version in versions.values():
             before = last.get(version.name) or AdapterStatus(model=model.name, name=version.name)
             plan.statuses.append(status := _status(version, before, serving, states))

@@ -1,4 +1,4 @@
-"""SGLang's LoRA layers ask PyTorch for pinned memory, which raises without a GPU. This gives them plain memory."""
+"""Without a GPU, PyTorch raises when SGLang asks for pinned memory for LoRA, and when it waits for one to sleep."""
 
 import sys
 
@@ -12,3 +12,4 @@ if "--multiprocessing-fork" in sys.orig_argv:  # The process that renders /metri
 
     torch.tensor, torch.zeros = _unpinned(torch.tensor), _unpinned(torch.zeros)
     torch.Tensor.pin_memory = lambda tensor: tensor
+    torch.cuda.synchronize = lambda *_: None
