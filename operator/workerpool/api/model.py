@@ -70,7 +70,8 @@ class Model(ContainerDefaults):
     engines: Annotated[list[Engine], Field(min_length=1, max_length=16)]
     """The groups of engines."""
     session_server: SessionServer | None = None
-    """Runs Miles' session server as the group `<model>-session`. It inherits what the router does."""
+    """Runs Miles' session server as the group `<model>-session`. It inherits what the router does. It does not work
+    behind sglang-router 0.3.2, so set `router.kind` to `miles` or `none`."""
     adapters: Annotated[list[Adapter], Field(max_length=64)] | None = None
     """LoRA adapters, which are loaded and unloaded without a restart. The field itself, even as `[]`, starts the
     engines with LoRA on and turns the endpoint on."""
