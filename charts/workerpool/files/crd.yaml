@@ -1089,9 +1089,6 @@ spec:
                         type: object
                       maxItems: 64
                       type: array
-                      x-kubernetes-list-type: map
-                      x-kubernetes-list-map-keys:
-                      - name
                     maxAdapterRank:
                       description: 'The highest rank that an adapter may have. Changing it restarts the engines. Default:
                         `64`.'

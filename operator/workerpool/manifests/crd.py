@@ -11,7 +11,8 @@ from workerpool.manifests import cel
 from workerpool.specs import registries
 
 DESCRIPTION = "Routers, engines, a Ray cluster and other workers, each with a block of ports on its node."
-NAMED_ITEMS = {"Model", "Engine", "RayWorkerGroup", "WorkerGroup", "Port", "EnvVar", "Adapter"}
+# Not Adapter: server-side apply removes a keyed list with its last entry, and `adapters: []` would turn LoRA off.
+NAMED_ITEMS = {"Model", "Engine", "RayWorkerGroup", "WorkerGroup", "Port", "EnvVar"}
 COLUMNS = [
     ("Ready", "string", '.status.conditions[?(@.type=="Ready")].status', 0),
     ("Workers", "string", ".status.workers", 0),
