@@ -1,6 +1,6 @@
 """Autoscaling on real nodes, with both real routers and stand-in engines that queue.
 
-The overrides only make it quick. One slow test has none.
+The overrides only make it quick. Two slow tests have none.
 """
 
 import contextlib
@@ -201,6 +201,19 @@ def test_when_gpus_run_out_one_more_cell_waits_and_the_rest_serve(real):
             assert pods.created() + pods.deleted() == []
         await_sleep(pool)
     assert load.flaws() == []
+
+
+@pytest.mark.slow
+def test_with_nothing_but_their_bounds_long_prompts_grow_prefill_by_its_tokens_and_leave_decode(real):
+    pair = paired("sglang")
+    for engine, most_running in zip(pair["engines"], (2, 8), strict=True):
+        engine |= {"autoscale": {"min": 1, "max": 3}, "args": [f"--max-running-requests={most_running}"]}
+    pool, base = start(real, pair)
+    with staying_healthy(real, pool) as changes, Load(base, "sglang", 12, [3], LONG_PROMPT) as load:
+        await_serving(pool, load, "sglang-p", 3)
+        learned = wait_for(lambda: pool.status()["autoscaling"][0].get("capacity"), "prefill's speed", PATIENCE)
+    assert 100 < learned < 1500  # It computes 1,000 tokens a second, or fewer on a busy machine.
+    assert (load.flaws(), max(size(change.object, "sglang-d") for change in changes.events)) == ([], 1)
 
 
 @pytest.mark.slow

@@ -72,6 +72,17 @@ def test_the_first_seconds_are_left_out_however_many_requests_they_hold(clock):
     assert (tally.requests, tally.first_token.total()) == (20, 3)
 
 
+@pytest.mark.parametrize(("silence", "errors"), [(1, 0), (results.GIVEN_UP_SECONDS, 1)])
+def test_a_stream_that_its_client_leaves_is_an_error_only_if_it_had_stalled(clock, silence, errors):
+    sample = Sample(tally := Tally(), CHAT)
+    sample.sending()
+    sample.began(streamed=True)
+    sample.saw(EVENT)
+    clock.now += silence
+    sample.ended(EVENT)
+    assert (tally.requests, tally.errors) == (1, errors)
+
+
 @pytest.mark.parametrize(("waited", "counted"), [(1, 0), (results.GIVEN_UP_SECONDS, 1)])
 def test_a_client_that_gives_up_on_a_long_silence_counts_as_an_error(clock, waited, counted):
     sample = Sample(tally := Tally(), CHAT)

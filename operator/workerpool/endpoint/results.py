@@ -74,7 +74,8 @@ class Sample:
 
     def ended(self, tail: bytes) -> None:
         """The reply ended, or its client left while it was under way."""
-        if self._streamed and usage.has_error_event(tail):
+        stalled = time.monotonic() - max(self._began, self._last_chunk) >= GIVEN_UP_SECONDS
+        if self._streamed and (stalled or usage.has_error_event(tail)):
             self.failed()
         elif self._count() and self._warm:
             self._record_times(usage.tokens(tail).get("completion"))
