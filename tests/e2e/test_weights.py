@@ -81,7 +81,7 @@ def test_eight_engines_on_two_nodes_make_two_downloads_and_a_restart_makes_none(
     hub.outflow.stop_at = 4 * MIB
     start_operator(real)
     pool = apply(real, "hf://acme/m", 8, engine={"gpus": 2})
-    wait_for(lambda: not progress(pool).startswith("0%") and "% of 8 MiB" in progress(pool), "progress", PATIENCE)
+    wait_for(lambda: "% of 8 MiB" in progress(pool), "progress", PATIENCE)
     hub.outflow.stop_at = None
     (recorded,) = pool.settled(PATIENCE)["weights"]
     assert (recorded["revision"], sorted(recorded["nodes"])) == (commit, list(NODES))

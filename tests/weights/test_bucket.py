@@ -43,6 +43,7 @@ def test_a_revision_holds_for_every_kind_of_pod_until_a_needed_file_changes(s3, 
     assert "change weights.refreshId" in failed.message
 
 
+@pytest.mark.slow
 def test_a_public_bucket_needs_no_credentials_and_a_killed_download_resumes(s3, start):
     files = model(size=8 * MIB)
     path = s3.publish("llm", files, bucket=PUBLIC_BUCKET)
@@ -58,6 +59,7 @@ def test_a_public_bucket_needs_no_credentials_and_a_killed_download_resumes(s3, 
 
 
 @pytest.mark.parametrize("upload", ["whole", "equal-parts", "unequal-parts"])
+@pytest.mark.slow
 def test_a_spoiled_object_is_noticed_however_it_was_uploaded(s3, start, upload):
     data = random.Random(upload).randbytes(12 * MIB)
     if upload.endswith("parts"):

@@ -75,6 +75,7 @@ def test_the_least_recently_used_goes_first_across_namespaces_and_never_what_is_
     assert (contents(oldest_in_use), used_again.exists()) == (model(0), False)
 
 
+@pytest.mark.slow
 def test_a_running_download_keeps_its_room_and_an_abandoned_one_and_a_compile_cache_lose_theirs(hub, start, cache):
     first = f"--revision={hub.publish('acme/first', model(0, 2 * MIB))}"
     second = f"--revision={hub.publish('acme/second', model(1, 3 * MIB))}"
@@ -99,6 +100,7 @@ def test_root_without_capabilities_evicts_another_users_compile_cache_that_has_o
     wait_for(lambda: [path.name for path in old.root.glob("compiled/*")] == ["new"], "the eviction", PATIENCE)
 
 
+@pytest.mark.slow
 def test_a_model_above_the_limit_fails_when_it_is_resolved(hub, start):
     hub.publish("acme/m", model(size=4 * MIB))
     failed = start("hf://acme/m", LIMIT, "--resolve-only").until("Failed")
@@ -114,6 +116,7 @@ def small_disk(cache):
     subprocess.run(["umount", "--lazy", cache], check=True)
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_reported_before_and_during_a_download_and_eviction_frees_it(hub, start, cache, small_disk):
     hub.publish("acme/m", model(0, 3 * MIB))
     hub.outflow.stop_at = MIB

@@ -44,6 +44,7 @@ def test_resolving_follows_a_branch_and_downloads_nothing(hub, start, cache):
     assert (hub.outflow.sent, cache.exists()) == (0, False)
 
 
+@pytest.mark.slow
 def test_a_folder_and_a_sharded_gguf_file_are_taken_out_of_their_repository(hub, start):
     shards = {f"q4-0000{n}-of-00002.gguf": bytes([n]) for n in (1, 2)}
     inside = {f"a b/{name}": data for name, data in (model() | shards | {"q8.gguf": b"8"}).items()}
@@ -52,7 +53,7 @@ def test_a_folder_and_a_sharded_gguf_file_are_taken_out_of_their_repository(hub,
     assert (contents(folder.folder()), contents(gguf.folder())) == (model(), shards)
 
 
-@pytest.mark.parametrize("honours_ranges", [True, False])
+@pytest.mark.parametrize("honours_ranges", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_a_download_killed_inside_a_file_is_taken_over_where_it_stopped(hub, start, honours_ranges):
     files = model(size=4 * MIB)
     revision = f"--revision={hub.publish('acme/m', files)}"
@@ -70,6 +71,7 @@ def test_a_download_killed_inside_a_file_is_taken_over_where_it_stopped(hub, sta
     assert (hub.outflow.sent < 5 * MIB) == honours_ranges
 
 
+@pytest.mark.slow
 def test_broken_connections_are_no_failure_while_bytes_arrive(hub, start):
     hub.publish("acme/m", model())
     hub.cut_after = 100_000
@@ -79,6 +81,7 @@ def test_broken_connections_are_no_failure_while_bytes_arrive(hub, start):
     assert "ERROR" not in container.log()
 
 
+@pytest.mark.slow
 def test_a_stall_is_a_failure_until_bytes_come_again(hub, start):
     hub.publish("acme/m", model(size=4 * MIB))
     hub.outflow.stop_at = MIB
