@@ -98,7 +98,7 @@ def test_by_default_an_engine_that_freezes_under_load_is_out_of_routing_within_7
             f"out of routing after {out - began:.1f} s, and replaced and ready after {time.monotonic() - began:.1f} s"
         )
         load.await_answers([name, other])
-    assert 60 <= out - began <= 75
+    assert 55 <= out - began <= 75  # Its last token may have come a moment before it froze.
     assert not [stream.flaw for stream in load.streams if stream.flaw and stream.began > out]
     assert pool.uids()[other] == before[other]
 
