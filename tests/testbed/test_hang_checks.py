@@ -11,7 +11,7 @@ from tests.engines.recording import MODEL
 from tests.testbed.test_standins import running
 from workerpool.controller.clients import calls
 from workerpool.controller.observers.base import PoolAccess
-from workerpool.controller.observers.progress import Probe, ProgressWatch
+from workerpool.controller.observers.progress import Probe, ProgressWatch, last_lines
 from workerpool.plan.requests import ProbeEngine, ProbeResult, WatchProgress
 
 
@@ -75,3 +75,14 @@ def test_a_refused_probe_is_unknown():
         vllm = reports.Subject("vllm", url, None, None)
         request = ProbeEngine("engine", vllm.api, 30, False, leader_of(vllm, "another model"))
         assert observe(Probe, lambda probe: probe.run(request)).refused
+
+
+def test_the_log_end_is_not_crowded_out_by_requests_that_came_after_the_hang():
+    later = """(APIServer pid=1) INFO [logger.py:63] Received request cmpl-1-0: params: SamplingParams(n=1)
+(APIServer pid=1) INFO [async_llm.py:578] Added request cmpl-1-0-adc92f86.
+(APIServer pid=1) INFO [async_llm.py:922] Aborted request(s) cmpl-1-0-adc92f86.
+(APIServer pid=1) INFO [async_llm.py:783] Request cmpl-1-0 aborted.
+[04:41:12] Receive: obj=GenerateReqInput(rid='1')
+INFO:     10.77.0.1:5000 - "GET /metrics HTTP/1.1" 200 OK
+"""
+    assert last_lines("NCCL timeout\n" + later * 50) == "NCCL timeout"

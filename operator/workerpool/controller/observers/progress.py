@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,7 +17,10 @@ from workerpool.plan.requests import ProbeEngine, ProbeResult, WatchProgress
 
 USUAL_PAUSE_SECONDS, STALLED_PAUSE_SECONDS = 8, 2
 CONCURRENT_READINGS = 64
-LOG_LINES = 20
+LOG_LINES, LINE_CHARACTERS = 20, 200
+ABOUT_A_REQUEST = re.compile(
+    r'"(GET|POST) /|(Received|Added|Aborted) request|Request \S+ aborted|(Receive|Finish): obj=', re.IGNORECASE
+)
 
 Progress = tuple[float, ...] | None  # none from a scheduler that does not answer
 
@@ -102,13 +106,19 @@ class Probe(Observer):
         return ProbeResult(hung=True, log_end=await self._log_end(request.leader))
 
     async def _log_end(self, leader: Worker) -> str:
-        """The operator's own questions are left out, or they would be all that there is."""
-        chunks, query = [], {"container": names.MAIN_CONTAINER, "tailLines": "2000", "limitBytes": str(1 << 20)}
+        chunks, query = [], {"container": names.MAIN_CONTAINER, "tailLines": "2000", "limitBytes": str(8 << 20)}
         with contextlib.suppress(ApiError, TimeoutError):
             async with asyncio.timeout(5):
                 log = self.access.context.api.stream(
                     "Pod", self.access.pool.namespace, f"{leader.name}/log", None, **query
                 )
                 chunks = [chunk async for chunk in log]
-        lines = b"".join(chunks).decode(errors="replace").splitlines()
-        return "\n".join([line for line in lines if '"GET /' not in line][-LOG_LINES:])
+        return last_lines(b"".join(chunks).decode(errors="replace"))
+
+
+def last_lines(log: str) -> str:
+    """Without those about single requests, which the HTTP server goes on writing after the scheduler has stopped."""
+    lines = [
+        line[:LINE_CHARACTERS] for line in log.splitlines() if not ABOUT_A_REQUEST.search(line, 0, LINE_CHARACTERS)
+    ]
+    return "\n".join(lines[-LOG_LINES:])
