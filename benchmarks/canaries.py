@@ -220,7 +220,7 @@ def _row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def print_identical(number: int, seed: int, rates: Sequence[float] = (0, 0.3, 3, 12, 30, 90)) -> None:
+def print_identical(number: int, seed: int, rates: Sequence[float] = (0, 0.3, 3, 12, 30)) -> None:
     _row("Requests a second", *ENDS, "With probes", "Promoted after: median, longest")
     _row(*["---"] * 6)
     for rate in rates:

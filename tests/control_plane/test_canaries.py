@@ -26,7 +26,8 @@ def test_a_release_that_is_rolled_back_leaves_nothing_running_and_shows_on_the_d
         endpoint.set(traffic={"comparisons": {route["release"]: counted.model_dump()}})
         assert pool.stalled("RolledBack").endswith("20.0% of requests failed against 0.0%")
         wait_for(lambda: (pool.uids(), len(sim.list("services"))) == (old, services), "the canary to go")
-        assert "canary" not in endpoint.table()["routes"]["m"]
+        wait_for(lambda: not endpoint.table()["routes"]["m"].get("canary"), "the canary's share to go")
+        pool.until(lambda body: pool.describes_pods(body["status"]), "without its canary")
         assert_at_rest(sim)
 
         sim.pod_server("pool-m-e-0-0").set(load=4, waiting=4)  # A cell's capacity is learned while it has a queue.
