@@ -14,23 +14,34 @@ import pytest
 from testbed import paths, tools
 from testbed.artifacts import operator_image
 from testbed.artifacts.images import IMAGE
+from testbed.cluster.real import network
+from testbed.stores.hub import Hub
 
 PAGE = (paths.CHECKOUT / "docs" / "tutorial.md").read_text()
-# The only changes: the nodes have no registry, the testbed has applied the CRD before Helm can, and no start is slow.
+# The only changes: the nodes have no registry, the hub is local, the testbed has applied the CRD before Helm can, and
+# no start is slow.
 LOCAL = {
     "--timeout=20m": "--timeout=3m",
     "lmsysorg/sglang:v1.0.1": IMAGE,
-    "lmsysorg/sglang:typo": f"{IMAGE}-typo",
+    "path: hf://": "weights: {secret: hub}\n      path: hf://",
     "registry.example.com/workerpool": (
         f"{operator_image.REPOSITORY},image.tag={operator_image.TAG} --take-ownership --force-conflicts"
     ),
 }
+WEIGHTS = bytes(100_000)
 END_OF_STEP = "-- end of step --"
 ANSWER = "".join(f"{token} " for token in range(20))
 
 
-@pytest.mark.timeout(600)
-def test_every_command_of_the_tutorial_works(real, tmp_path):
+@pytest.fixture
+def hub(real):
+    with Hub(network.GATEWAY) as hub:
+        hub.publish("HuggingFaceTB/SmolLM2-135M-Instruct", {"config.json": b"{}", "model.safetensors": WEIGHTS})
+        yield hub
+
+
+@pytest.mark.timeout(900)
+def test_every_command_of_the_tutorial_works(real, hub, tmp_path):
     real.import_image(operator_image.archive())
     steps = []  # Each block of commands, with the lines that the page quotes after it.
     for language, text in re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL):
@@ -39,24 +50,32 @@ def test_every_command_of_the_tutorial_works(real, tmp_path):
         else:
             steps[-1][1].extend(text.splitlines())
     script = "".join(f"{commands}echo; echo {END_OF_STEP} $SECONDS\n" for commands, _ in steps)
-    for theirs, ours in LOCAL.items():
+    entries = " ".join(f"--from-literal={name}={value}" for name, value in hub.variables().items())
+    for theirs, ours in (LOCAL | {"\ncd ": f"\nkubectl create secret generic hub {entries}\ncd "}).items():
         script = script.replace(theirs, ours)
 
     search_path = os.pathsep.join(map(str, [Path(sys.executable).parent, tools.path("helm").parent, os.defpath]))
     kubeconfig = shutil.copy(real.kubeconfig, tmp_path)
-    environment = {"PATH": search_path, "KUBECONFIG": kubeconfig, "HOME": tmp_path, "TMPDIR": tmp_path}
+    environment = {
+        "PATH": search_path,
+        "KUBECONFIG": kubeconfig,
+        "HOME": tmp_path,
+        "TMPDIR": tmp_path,
+        "COLUMNS": "200",
+    }
     log = tmp_path / "output"
     with log.open("w") as output:
         options = {"cwd": paths.CHECKOUT, "env": environment, "stdout": output, "stderr": output}
         shell = subprocess.Popen(["bash", "-e", "-c", script], start_new_session=True, **options)
     try:
-        shell.wait(540)
+        shell.wait(840)
     finally:
         print(log.read_text())
         with contextlib.suppress(ProcessLookupError):
             os.killpg(shell.pid, signal.SIGKILL)  # A failed step leaves the port-forward running.
 
     assert shell.returncode == 0
+    assert len(WEIGHTS) <= hub.outflow.sent < 2 * len(WEIGHTS), "the wake downloaded the weights again"
     for (commands, quoted), printed in zip(steps, log.read_text().split(END_OF_STEP)[:-1], strict=True):
         for line in (*quoted, *([ANSWER] if re.search("python ask.py|chat/completions", commands) else [])):
             assert line in printed
