@@ -125,7 +125,7 @@ def test_an_engine_that_cannot_load_a_served_adapter_stays_out_only_while_anothe
         world.delete(worker.name)
     for _ in range(30):
         World.step(world)
-    assert (set(world.table.routes), len(world.routed())) == ({"m"}, 3)
+    assert ([route.loaded for route in world.table.routes.values()], len(world.routed())) == ([True, False], 3)
 
 
 def test_an_operator_that_restarts_and_hears_nothing_changes_nothing():

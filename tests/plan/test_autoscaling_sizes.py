@@ -1,5 +1,7 @@
 """What the plan makes of the policy's recommendations, in the toy world."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.plan.world import World
@@ -24,6 +26,11 @@ class AdvisedWorld(World):
 
     def scaling(self):
         return next(each for each in self.status().conditions if each.type == "Scaling")
+
+    def _plan(self, wanted, seen):
+        """A model sleeps only once it has served, which takes an endpoint."""
+        objects = [replace(o, status={"readyReplicas": 2}) if o.kind == "Deployment" else o for o in seen.objects]
+        return super()._plan(wanted, replace(seen, objects=objects))
 
     def _answer(self, request):
         return self.advice if isinstance(request, MeasureDemand) else super()._answer(request)

@@ -3065,7 +3065,7 @@ spec:
                       description: The engines' name for the version that the endpoint sends requests to.
                       type: string
                     path:
-                      description: That version's path.
+                      description: The path of the version that last served.
                       type: string
                     refreshId:
                       description: That version's `weights.refreshId`.

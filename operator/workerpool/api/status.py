@@ -119,7 +119,7 @@ class AdapterStatus(Reported):
     loaded_as: str | None = None
     """The engines' name for the version that the endpoint sends requests to."""
     path: str | None = None
-    """That version's path."""
+    """The path of the version that last served."""
     refresh_id: str = ""
     """That version's `weights.refreshId`."""
 

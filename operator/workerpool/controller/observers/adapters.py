@@ -31,6 +31,8 @@ class AdapterSync(Observer):
         super().__init__(access)
         self._on_engine: dict[str, WantedAdapter] = {}  # The engine may read these from disk again at any time.
         self._refusals: dict[str, tuple[Problem, Backoff, float]] = {}  # each with the time of its next try
+        self._silences: dict[str, Backoff] = {}  # of the `weights` containers by URL, and of the engine
+        self._engine_has_answered = False
 
     async def run(self, request: SyncAdapters) -> AdapterState:
         wanted = {adapter.loaded_as: adapter for adapter in request.wanted}
@@ -44,7 +46,10 @@ class AdapterSync(Observer):
                 if request.unload_others:
                     await self._unload(engine, [name for name in loaded - wanted.keys() if OURS.fullmatch(name)])
                 self._on_engine = {name: each for name, each in (self._on_engine | wanted).items() if name in loaded}
+                self._engine_has_answered = True
             except CallFailed as failure:
+                if not self._engine_has_answered and (problem := self._lasting("engine", failure)):
+                    errors |= dict.fromkeys(wanted, problem)
                 if failure.status in (401, 403):
                     self.access.secrets.forget()
                     advice = "if a Secret with its key has been replaced, restart it"
@@ -66,16 +71,19 @@ class AdapterSync(Observer):
 
         async def ask(url: str) -> dict[Source, Download]:
             try:
-                return {
-                    each.source: each for each in await weights.downloads(self.access.context.http, url, token, sources)
-                }
+                found = await weights.downloads(self.access.context.http, url, token, sources)
             except CallFailed as failure:
                 if failure.status == 401:
                     self.access.secrets.forget()
+                if request.ready and (problem := self._lasting(url, failure)):
+                    errors.update(dict.fromkeys(remote, problem))
                 return {}
+            self._silences.pop(url, None)
+            return {each.source: each for each in found}
 
+        errors: dict[str, Problem] = {}
         answers = await asyncio.gather(*(ask(worker.url(names.WEIGHTS) or "") for worker in request.workers))
-        on_disk, errors, resolved = set(adapters.keys() - remote.keys()), {}, {}
+        on_disk, resolved = set(adapters.keys() - remote.keys()), {}
         for name, source in remote.items():
             found = [answer[source] for answer in answers if source in answer]
             if len(found) == len(answers) and all(each.state == "Ready" for each in found):
@@ -86,6 +94,14 @@ class AdapterSync(Observer):
                 elif each.revision and not source.revision:
                     resolved[source.path] = each.revision
         return on_disk, errors, resolved
+
+    def _lasting(self, whom: str, failure: CallFailed) -> Problem | None:
+        """A cell that waits for its adapters must not wait unnoticed for an answer that does not come."""
+        silence = self._silences.setdefault(whom, Backoff())
+        silence.after()
+        cause = failure.as_unknown("when asked about its adapters").cause
+        advice = "check its logs, and that no firewall or NetworkPolicy keeps the operator from its ports"
+        return Problem("Unreachable", f"{cause}; {advice}") if silence.worth_reporting else None
 
     async def _load(self, engine: EngineClient, adapters: Mapping[str, WantedAdapter]) -> frozenset[str]:
         """Returns what the engine has afterwards."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from workerpool.api import names
 from workerpool.api.model import Model
 from workerpool.api.status import AutoscalingStatus, timestamp
 from workerpool.plan.autoscaling import policy
@@ -37,6 +38,7 @@ def size_model(
     advice = seen.report(MeasureDemand(model.name)) or {}
     present = {group.name: _present(group, cells, memory, group.name in advice) for group in groups}
     wanted = {g.name: _clamped(g, advice[g.name].cells if g.name in advice else len(present[g.name])) for g in groups}
+    kept = _why_kept_awake(model, groups, blueprint, memory)
     # Neither role can answer alone, so prefill and decode wake together and sleep together.
     awake = model.disaggregated and any(wanted.get(group.name, 0) for group in engines)
     sized, outputs = [], list[Output]()
@@ -45,6 +47,8 @@ def size_model(
         reason = its.reason if its and its.cells == wanted[group.name] else "its bounds ask for that"
         if awake and not wanted[group.name]:
             wanted[group.name], reason = 1, "prefill and decode run together"
+        elif kept and not wanted[group.name]:
+            wanted[group.name], reason = 1, kept
         sized.append(_size(group, present[group.name], wanted[group.name], reason, its, cells, memory, seen))
         outputs += (
             Deadline(w.unplaced.since + UNPLACED_SECONDS)
@@ -53,6 +57,13 @@ def size_model(
             if w.unplaced
         )
     return sized, [*outputs, _request(model, engines, sized, cells)]
+
+
+def _why_kept_awake(model: Model, groups: Sequence[WorkerSpec], blueprint: Blueprint, memory: Memory) -> str:
+    if names.canary(model.name) in blueprint.canaries:
+        return "its canary is compared with it"
+    # A model that cannot start would otherwise fall asleep, and pass for ready.
+    return "it has yet to serve" if not memory.has_served(model.name) and all(group.cells for group in groups) else ""
 
 
 def _clamped(group: WorkerSpec, cells: int) -> int:

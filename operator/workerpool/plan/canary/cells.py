@@ -1,12 +1,12 @@
 """What a canary's cells say about it: whether it has failed, and what share of the requests it can carry."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from workerpool.api import names
 from workerpool.api.status import seconds
 from workerpool.plan.memory import Memory
-from workerpool.plan.observed.cells import Cell, Cells, every
+from workerpool.plan.observed.cells import Cell, Cells, every, staying
 from workerpool.plan.result import Deadline
 from workerpool.plan.serving.routing import can_serve
 from workerpool.specs.blueprint import Blueprint
@@ -42,7 +42,22 @@ class CanaryCells:
             return 0
         return min(new.count(role) / (new.count(role) + old.count(role)) for role in set(new))
 
+    @property
+    def stable_is_starting(self) -> bool:
+        """Whether the old revision cannot answer yet, and nothing says that it will not."""
+        routers = [cell for cell in self.stable if cell.first.policy.is_router]
+        answers = can_serve(_serving_roles(self.stable)) and (not routers or any(cell.ready for cell in routers))
+        return not answers and not any(w.problem or w.unplaced for cell in self.stable for w in cell.workers)
+
     def faults(self, memory: Memory, since: float, now: float) -> Iterator[str]:
+        # Requests for an adapter that the canary lacks all stay on the old revision, so no comparison would show it.
+        in_use = {
+            (names.canary(adapter.model), adapter.name) for adapter in memory.adapters if adapter.state == "Ready"
+        }
+        models = {cell.first.model for cell in self.own if cell.serving and cell.first.policy.is_engine}
+        for adapter in memory.adapters:
+            if adapter.state == "Failed" and adapter.model in models and (adapter.model, adapter.name) in in_use:
+                yield f"it cannot load the adapter {adapter.name}: {adapter.message}"
         for cell in self.own:
             for worker in (worker for worker in cell.workers if not worker.busy_ports):
                 lasting = now >= worker.created + PASSING_SECONDS
@@ -76,6 +91,19 @@ def find_cells(model: str, tried: Blueprint, cells: Cells) -> CanaryCells:
     for cell in (cell for cell in cells_of(canary, cells) if not cell.leaving):
         (own if (cell.first.group, cell.first.revision, cell.first.generation) in wanted else outdated).append(cell)
     return CanaryCells(groups, own, outdated, cells_of(model, cells))
+
+
+def fitting_cells(model: str, sizes: Mapping[str, int], cells: Cells, memory: Memory) -> dict[str, int]:
+    """For each autoscaled group whose canary fits no node, how many cells of the two there is room for."""
+    found = {}
+    for name, size in sizes.items():
+        tried = staying(cells, names.canary(model) + name.removeprefix(model))
+        waiting = [worker.unplaced.since for cell in tried for worker in cell.workers if worker.unplaced]
+        if waiting and (last := memory.autoscaling.get(name)):
+            has_shrunk = last.last_scale_time and seconds(last.last_scale_time) >= min(waiting)
+            placed = sum(not cell.unplaced and cell.first.cell in last.cells for cell in staying(cells, name))
+            found[name] = placed + size if has_shrunk else placed
+    return found
 
 
 def _serving_roles(cells: Sequence[Cell]) -> list[str]:

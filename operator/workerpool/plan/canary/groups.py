@@ -52,16 +52,21 @@ def canary_sizes(model: Model, engines: Sequence[WorkerSpec]) -> dict[str, int]:
     }
 
 
-def making_room(blueprint: Blueprint, current: Blueprint, model: str, sizes: Mapping[str, int]) -> Blueprint:
-    """Without `maxSurge`, the canary's GPUs are those of stable cells, but never of the last. No group sleeps."""
+def making_room(
+    blueprint: Blueprint, current: Blueprint, model: str, sizes: Mapping[str, int], fitting: Mapping[str, int]
+) -> Blueprint:
+    """Without `maxSurge`, the canary's GPUs are those of stable cells, but never of the last.
+
+    `fitting` is the size of each autoscaled group and its canary together, where the cluster has no room for more.
+    """
     changed = {}
     for group in blueprint.engines(model):
         surges = current.groups.get(group.name, group).settings.group.rollout.max_surge
         given = 0 if surges else sizes.get(group.name, 0)
         if bounds := group.autoscale:
-            most = max(1, bounds.max - given)
-            narrowed = bounds.model_copy(update={"min": min(max(1, bounds.min - given), most), "max": most})
-            changed[group.name] = replace(group, autoscale=narrowed, cells=min(max(group.cells, 1), most))
+            most = max(1, min(bounds.max, fitting.get(group.name, bounds.max) if given else bounds.max) - given)
+            narrowed = bounds.model_copy(update={"min": min(bounds.min, max(1, bounds.min - given), most), "max": most})
+            changed[group.name] = replace(group, autoscale=narrowed, cells=min(group.cells, most))
         else:
             changed[group.name] = replace(group, cells=max(min(group.cells, 1), group.cells - given))
     return replace(blueprint, groups={**blueprint.groups, **changed})

@@ -10,7 +10,7 @@ from workerpool.api.serving import Canary, fraction
 from workerpool.api.status import CanaryStatus, seconds, timestamp
 from workerpool.plan.actions import RecordEvent
 from workerpool.plan.canary import comparison, groups
-from workerpool.plan.canary.cells import CanaryCells, cells_of, find_cells
+from workerpool.plan.canary.cells import CanaryCells, cells_of, find_cells, fitting_cells
 from workerpool.plan.effective import as_planned, with_weights
 from workerpool.plan.history import Revision
 from workerpool.plan.memory import Memory
@@ -53,12 +53,23 @@ def plan_releases(
             cause = "names a group that has left the pool" if stable else "is in no ControllerRevision"
             message = f"{model.name} is rolled out without a canary, because its old spec {cause}"
             plan.outputs.append(RecordEvent("CanarySkipped", message, model.name))
-        elif groups.release_of(stable, model.name) != groups.release_of(current, model.name):
+        elif _is_a_release(stable, current, last, cells):
             _Release(plan, current, stable, model, model.canary, cells, memory, seen).advance(last, history)
             continue
         message = last.message if last.state == "Stable" else ""
         plan.statuses[model.name] = CanaryStatus(model=model.name, stable_spec=history[-1].digest, message=message)
     return plan
+
+
+def _is_a_release(stable: Blueprint, current: Blueprint, last: CanaryStatus, cells: Cells) -> bool:
+    """Going back to cells that still run, while a promoted release is rolled out, needs no canary."""
+    if groups.release_of(stable, last.model) == groups.release_of(current, last.model):
+        return False
+    was, now = (
+        {(g.name, name) for g in each.engines(last.model) for name in g.same_revisions} for each in (stable, current)
+    )
+    ready = {(cell.first.group, cell.first.revision) for cell in cells_of(last.model, cells) if cell.ready}
+    return last.state != "Stable" or ready.isdisjoint(now - was)
 
 
 def _last_status(
@@ -75,7 +86,9 @@ def _last_status(
     running = [cell for cell in cells_of(model, cells) if cell.first.policy.is_engine and not cell.leaving]
     if not last and (not memory.has_served(model) or (running and not any(cell.ready for cell in running))):
         return None
-    for revision, its in _newest_first(history, current, seen):
+    # A sleeping model has no cell to tell by. If one edit adds `canary` and a release, the spec before it is stable.
+    just_edited = not running and not last and seen.status.observed_generation != seen.pool_generation
+    for revision, its in _newest_first(history[:-1] if just_edited else history, current, seen):
         made = {group.name: group.same_revisions for group in its.engines(model)}
         if made and all(cell.first.revision in made.get(cell.first.group, ()) for cell in running):
             update = {"stable_spec": revision.digest}
@@ -128,10 +141,10 @@ class _Release:
             status = self._try(status, sizes)
         subject = f"the release {status.release} of {name}"
         if status.state == "Promoted":
-            plan.blueprint = groups.making_room(plan.blueprint, self.current, name, sizes if has_cells else {})
+            plan.blueprint = groups.making_room(plan.blueprint, self.current, name, sizes if has_cells else {}, {})
             plan.outputs.append(Pending("Canary", f"{subject} is promoted, and its canary drains"))
         elif status.state == "RolledBack":
-            advice = "change the spec, or run `workerpool undo` or `workerpool promote`"
+            advice = "change its engines, or run `workerpool undo` or `workerpool promote`"
             message = f"{subject} was rolled back, and the old revision serves; {advice}. The cause: {status.message}"
             plan.outputs.append(Problem("RolledBack", message))
         plan.statuses[name] = status
@@ -144,7 +157,8 @@ class _Release:
         if not status.start_time:
             status = self._enter(status, "Starting")
 
-        smaller = groups.making_room(plan.blueprint, self.current, name, sizes)
+        fitting = fitting_cells(name, sizes, self.cells, self.memory)
+        smaller = groups.making_room(plan.blueprint, self.current, name, sizes, fitting)
         tried = with_weights(groups.with_canary(smaller, self.current, self.model, sizes), seen.stored)
         canary = find_cells(name, tried, self.cells)
         status = self._judged(status, canary)
@@ -171,10 +185,11 @@ class _Release:
             return self._enter(status, "Starting")  # It was evicted or deleted, which is no evidence against it.
         if status.state == "Comparing":
             return self._compare(status, now - began, serves=canary.can_carry > 0)
-        if canary.can_carry:
+        overdue = now >= began + (limit := self.settings.start_deadline_seconds)
+        if canary.can_carry and (overdue or not canary.stable_is_starting):
             status = self._enter(status, "Comparing")
             return self._compare(status, now - seconds(status.start_time or ""), serves=True)
-        if now >= began + (limit := self.settings.start_deadline_seconds):
+        if overdue:
             return self._enter(status, "RolledBack", f"it did not serve within {limit} s: {canary.why_not_serving()}")
         return status
 

@@ -71,7 +71,7 @@ def roll_group(
     places = _places(group)
     positions = {_position(cell.first.cell, places) if by_index else rank: cell for rank, cell in enumerate(ranked)}
 
-    limits = Budget(group.cells, group.max_surge, group.max_unavailable, max_updated or group.cells)
+    limits = Budget(group.cells, group.max_surge, _max_unavailable(group, states), max_updated or group.cells)
     step = budget.roll({position: states[cell] for position, cell in positions.items()}, limits)
     paused = _is_paused(group, states, at)
     retired = frozenset(
@@ -115,6 +115,13 @@ def is_stuck(cell: Cell, now: float) -> bool:
 def expects_requests(model: str, desired: Desired) -> bool:
     """Whether the model is meant to have the engines that a request needs."""
     return can_serve(group.role for group in desired.engines(model) if group.cells)
+
+
+def _max_unavailable(group: WorkerSpec, states: Mapping[Cell, CellState]) -> int:
+    """The surge that a canary's lone engine gets unasked is given up if there turns out to be no room for it."""
+    rollout = group.settings.group.rollout
+    unasked = group.has_canary and rollout.max_surge is None and rollout.max_unavailable is None
+    return 1 if unasked and any(state.stuck or state.draining for state in states.values()) else group.max_unavailable
 
 
 def _places(group: WorkerSpec) -> Sequence[int]:

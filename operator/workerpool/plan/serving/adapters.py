@@ -42,7 +42,7 @@ class AdapterPlan:
 
 
 def review_adapters(desired: Desired, cells: Cells, memory: Memory, seen: Snapshot) -> AdapterPlan:
-    plan = AdapterPlan()
+    plan, edited = AdapterPlan(), seen.status.observed_generation != seen.pool_generation
     for model in (model for model in desired.blueprint.spec.models if model.lora):
         engines = _engines(model, cells)
         states = {cell: seen.report(_request(cell, seen)) for cell in engines if cell.first.record.adapters}
@@ -62,7 +62,7 @@ def review_adapters(desired: Desired, cells: Cells, memory: Memory, seen: Snapsh
             plan.outputs.append(Pending("LoadingAdapters", f"pod {waiting[0]} waits for its adapters"))
         for version in versions.values():
             before = last.get(version.name) or AdapterStatus(model=model.name, name=version.name)
-            plan.statuses.append(status := _status(version, before, serving, states))
+            plan.statuses.append(status := _status(version, before, serving, states, edited))
             plan.outputs += _report(version, before, status, bool(engines), states)
     return plan
 
@@ -120,6 +120,7 @@ def _status(
     before: AdapterStatus,
     serving: Mapping[Cell, AdapterState | None],
     states: Mapping[Cell, AdapterState | None],
+    edited: bool,
 ) -> AdapterStatus:
     name, known = version.loaded_as, [s.loaded for s in serving.values() if s and s.loaded is not None]
     update: dict[str, object] = {}
@@ -131,11 +132,17 @@ def _status(
             "state": "Ready",
             "message": "",
         }
-    elif any(before.loaded_as not in loaded for loaded in known):
-        update = {"loaded_as": None, "path": None, "refresh_id": ""}
+    elif before.path and known:  # The version that has served is used whenever every serving engine has it.
+        last = Version(before.name, before.path, before.refresh_id).loaded_as
+        if (lacking := any(last not in loaded for loaded in known)) or len(known) == len(serving):
+            update = {"loaded_as": None if lacking else last}
     failed = ((cell, state.errors[name]) for cell, state in states.items() if state and name in state.errors)
     if failure := next(failed, None):
         update |= {"state": "Failed", "message": f"pod {failure[0].first.name} {failure[1].message}"}
+    elif not states and before.state == "Failed" and not before.path and not edited:
+        pass  # A model that falls asleep has not mended an adapter that never loaded.
+    elif not states and before.loaded_as == name:
+        update |= {"state": "Ready", "message": ""}
     elif update.get("loaded_as", before.loaded_as) != name and len(known) == len(serving):
         having = f"{sum(name in loaded for loaded in known)} of {len(known)} serving engines have it"
         update |= {"state": "Loading", "message": having if known else "no engine serves yet"}
@@ -170,5 +177,5 @@ def names_to_send(model: Model, desired: Desired, statuses: Sequence[AdapterStat
     return {
         status.name: status.loaded_as and form.format(base=base, adapter=status.loaded_as)
         for status in statuses
-        if status.model == model.name and (status.loaded_as or status.state != "Failed")
+        if status.model == model.name and (status.path or status.state != "Failed")
     }

@@ -23,6 +23,7 @@ class Progress:
     answering: Sequence[str]  # models that can answer a request
     unanswered: Sequence[str]  # models that are meant to and cannot
     changing: Collection[str]  # groups that do not have exactly their cells, those that the autoscaler moves included
+    serving: Mapping[str, int]  # the cells in routing of each autoscaled group
 
     @property
     def complete(self) -> bool:
@@ -69,6 +70,7 @@ def measure_progress(
         answering=[*(model for model, answers in models.items() if answers), *may_sleep],
         unanswered=[model for model, answers in models.items() if not answers],
         changing={*lacking, *shrinking},
+        serving={name: sum(cell.serving for cell in cells.get(name, {}).values()) for name in desired.autoscaled},
     )
 
 

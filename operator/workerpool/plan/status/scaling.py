@@ -12,7 +12,7 @@ def scaling_verdict(progress: Progress) -> tuple[bool, str, str] | None:
     sized = progress.desired.autoscaled
     found: dict[str, list[str]] = {}
     for name, each in sized.items():
-        size, ready = len(each.status.cells), progress.ready[name]
+        size, ready = len(each.status.cells), progress.serving[name]
         if each.no_room:
             reason, text = "NoRoom", f"{name} needs {each.wanted} cells and has {ready} ready, since {each.no_room}"
         elif ready < size:
