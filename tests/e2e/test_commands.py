@@ -102,6 +102,7 @@ def test_a_revision_that_is_ready_for_a_moment_before_each_crash_does_not_pass(r
     assert "exited with code 7" in cause and "out of luck" in cause
 
 
+@pytest.mark.slow
 @pytest.mark.ray
 def test_a_pipeline_hears_how_each_run_of_a_job_ended_and_reads_its_output(real):
     def job(run_id, entrypoint, **fields):

@@ -46,6 +46,7 @@ def resumed(pool, trainer, attempt, step):
     trainer.takes(step=step)
 
 
+@pytest.mark.slow
 def test_a_killed_attempt_frees_the_gpus_and_the_next_resumes_from_the_checkpoint(real, pool, trainer):
     trainer.go(2)
     trainer.takes(step=2)

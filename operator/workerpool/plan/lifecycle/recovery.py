@@ -65,7 +65,8 @@ def _crash_loop(group: WorkerSpec, cell: Cell, problem: Problem, memory: Memory,
     """The kubelet restarts a lone worker on the same node for ever, so the operator moves it."""
     first, earlier = cell.first, memory.failures.get(group.name)
     movable = problem.reason == "CrashLoop" and cell.is_current(group) and not cell.draining_since
-    if movable and first.node and failing_nodes.may_leave(group, first.node, memory):
+    # A Ray node exits whenever its head does, wherever it runs.
+    if movable and not group.policy.ray_node and first.node and failing_nodes.may_leave(group, first.node, memory):
         yield from _record(group, first.name, problem, now)
         yield from failing_nodes.avoid(group, first.name, first.node, memory, now)
         yield retries.fail(cell, memory, now, first.node, times=2)
