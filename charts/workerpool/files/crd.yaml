@@ -3095,7 +3095,7 @@ spec:
                       description: When the number last changed.
                       type: string
                     capacity:
-                      description: The requests that one cell was seen to run at once while it had a queue.
+                      description: 'What one cell was seen to achieve: requests at once or, for prefill, prompt tokens a second.'
                       type: number
                     coldStartSeconds:
                       description: How long its latest cell took to become ready.

@@ -85,7 +85,7 @@ class AutoscalingStatus(Reported):
     last_scale_time: str | None = None
     """When the number last changed."""
     capacity: float | None = None
-    """The requests that one cell was seen to run at once while it had a queue."""
+    """What one cell was seen to achieve: requests at once or, for prefill, prompt tokens a second."""
     cold_start_seconds: int | None = None
     """How long its latest cell took to become ready."""
 
