@@ -60,7 +60,8 @@ def test_a_lone_engine_that_always_crashes_is_left_to_the_kubelet_and_stalls_wit
 def test_a_cell_that_always_crashes_backs_off_stalls_with_its_last_words_and_keeps_its_logs(real):
     real.operator("--image", IMAGE)
     record = real.watch()
-    pool = engines(real, env=[CRASH], nodes=2)
+    # The follower loads for longer, or the leader might exit for its loss before it has said its own last words.
+    pool = engines(real, env=[CRASH, {"name": "STANDIN_LOAD_SECONDS", "value": "$(worker.index)0"}], nodes=2)
     assert LAST_WORDS in pool.stalled("CrashLoop", 120)
 
     def waiting_with_logs():
