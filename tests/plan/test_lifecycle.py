@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from tests.plan.world import World
 from workerpool.api.schema import SpecError
-from workerpool.api.status import seconds
+from workerpool.api.status import seconds, timestamp
+from workerpool.plan.observed import pod_failures
 from workerpool.plan.spec import EffectiveSpec
 
 
@@ -93,6 +94,35 @@ def test_an_engine_that_stays_busy_goes_when_its_drain_time_is_over():
     world.run(30, lambda: ("delete", "p-m-e-1-0") not in world.log)
     world.run(1)
     assert ("delete", "p-m-e-1-0") in world.log
+
+
+@pytest.mark.parametrize(("started_after", "grace"), [(3, 10), (-3, None)])
+def test_an_unready_engine_gets_a_short_grace_period_only_if_it_has_never_served(started_after, grace):
+    world = running(models=[model(e={"replicas": 2, "nodes": 2})])
+    world.starts, unready = lambda pod: pod["metadata"]["name"] != "p-m-e-1-0", world.now
+    world.run(5)
+    state = {"running": {"startedAt": timestamp(unready + started_after)}}
+    world.pods["p-m-e-1-0"]["status"]["containerStatuses"] = [{"name": "worker", "state": state}]
+    world.changed(world.pods["p-m-e-1-0"])
+    world.apply(models=[model(e={"replicas": 1, "nodes": 2})])
+    world.settle()
+    assert world.graces == {"p-m-e-1-0": grace, "p-m-e-1-1": grace}
+
+
+def test_a_surge_cell_is_not_counted_among_the_cells_that_a_rollout_waits_for():
+    group, messages = {"rollout": {"maxSurge": 1}}, set()
+    world = running(models=[model("e:1", e=group)])
+    world.apply(models=[model("e:2", e=group)])
+    world.settle(lambda: messages.update(each.message for each in world.status().conditions) or True)
+    assert {message for message in messages if "cells ready" in message} == {"m-e has 0 of 1 cells ready"}
+
+
+@pytest.mark.parametrize(
+    ("log", "end"), [("a" * 900 + "\n" + "b" * 200 + "\nc", "b" * 200 + "\nc"), ("a\n" + "b" * 1200, "b" * 1000)]
+)
+def test_the_end_of_a_long_log_begins_with_a_whole_line(log, end):
+    exited = {"name": "worker", "state": {"terminated": {"exitCode": 3, "message": log}}}
+    assert pod_failures.ended({"containerStatuses": [exited]}, True).message.endswith(f"which end:\n{end}")
 
 
 def test_a_draining_cell_that_is_wanted_again_goes_back_into_the_router():

@@ -36,6 +36,7 @@ class World:
         self.objects = {}  # Services and PodDisruptionBudgets, by kind and name
         self.news = []  # watch events that the operator has yet to get
         self.log = []  # what was done: (verb, pod)
+        self.graces = {}  # the grace period that each pod was deleted with
         self.events = []
         self.held = {}  # the engines in each router, by its UID
         self.busy = set()  # engines with requests in flight
@@ -226,6 +227,7 @@ class World:
         elif isinstance(action, Delete):
             self.cache.note(self.delete(worker.name))
             self.log.append(("delete", worker.name))
+            self.graces[worker.name] = action.grace
         elif isinstance(action, SetOutOfRouting):
             pod["metadata"]["annotations"][names.OUT_OF_ROUTING] = action.reason
             pod["metadata"]["labels"][names.SERVING] = "false" if action.reason or worker.draining_since else "true"

@@ -48,7 +48,9 @@ def _drain(cell: Cell, group: WorkerSpec | None, routing: Routing, seen: Snapsho
     leader = cell.first
     allowed = group.drain_seconds if group else leader.record.drain_seconds
     if not leader.policy.is_engine or not allowed or not (cell.ready or cell.draining_since):
-        yield Delete(cell.workers, "retired")
+        # Until an engine has set up its signal handlers, it ignores SIGTERM as PID 1, and would keep its GPUs.
+        unused = leader.policy.is_engine and allowed and leader.index == 0 and leader.loading
+        yield Delete(cell.workers, "retired", SHORT_GRACE_SECONDS if unused else None)
         return
     if cell.draining_since is None or leader.mislabelled:
         since = datetime.fromtimestamp(cell.draining_since or seen.now, UTC)

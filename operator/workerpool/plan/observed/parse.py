@@ -80,6 +80,7 @@ def worker(body: Json) -> Worker:
         restarts=main.get("restartCount", 0),
         placed=_since(scheduled, meta) if node else None,
         started=seconds(started) if started else None,
+        loading=bool(started and ready.get("status") == "False" and _since(ready, meta) <= seconds(started)),
         down=not {"waiting", "terminated"}.isdisjoint(main.get("state", {})),
         stopped=status.get("phase") in ("Failed", "Succeeded") or bool(deleted and not (grace and node)),
         ended=pod_failures.ended(status, spec.get("restartPolicy") == "Never") or _disrupted(conditions, deleted),

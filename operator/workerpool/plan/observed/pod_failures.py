@@ -77,6 +77,13 @@ def _exit(entry: Json, reason: str) -> Problem:
     last, name = _last_exit(entry), entry.get("name", names.MAIN_CONTAINER)
     if last.get("reason") == "OOMKilled":
         return Problem("OutOfMemory", f"ran out of memory in container {name}; raise resources.limits.memory")
-    log_end = last.get("message", "").strip()[-LOG_END_CHARACTERS:]
+    log_end = _last_lines(last.get("message", "").strip())
     cause = f"exited with code {last.get('exitCode', 'unknown')} in container {name}; check its command and its logs"
     return Problem(reason, f"{cause}, which end:\n{log_end}" if log_end else cause)
+
+
+def _last_lines(log: str) -> str:
+    """Whole lines, unless the last one alone is too long."""
+    if len(log) <= LOG_END_CHARACTERS:
+        return log
+    return log[-LOG_END_CHARACTERS - 1 :].partition("\n")[2] or log[-LOG_END_CHARACTERS:]

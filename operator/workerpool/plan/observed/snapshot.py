@@ -90,6 +90,7 @@ class Worker:
     restarts: int = 0
     placed: float | None = None  # when it got its node
     started: float | None = None  # when the running main container did
+    loading: bool = False  # its main container runs, and the pod has not been ready since that started
     down: bool = False  # the kubelet says that its main container is not running
     stopped: bool = False  # nothing of it runs any more
     ended: Problem | None = None  # why the kubelet will not bring it back

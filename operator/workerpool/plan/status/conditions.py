@@ -100,7 +100,7 @@ def _reconciling(progress: Progress, endpoint: EndpointPlan, outage: str, waits:
 def _shortfall(progress: Progress) -> str:
     wanted = progress.desired.groups
     return ", ".join(
-        f"{name} has {progress.ready[name]} of {wanted[name].cells} cells ready" for name in progress.short[:5]
+        f"{name} has {ready} of {wanted[name].cells} cells ready" for name, ready in [*progress.short.items()][:5]
     )
 
 

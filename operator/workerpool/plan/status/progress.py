@@ -15,7 +15,7 @@ from workerpool.specs.worker import WorkerSpec
 class Progress:
     desired: Desired
     ready: Mapping[str, int]  # the ready cells of each group
-    short: Sequence[str]  # groups with too few ready cells
+    short: Mapping[str, int]  # groups with too few ready cells, and how many they have besides any surge
     rolling: Sequence[str]  # groups with cells that wait to be replaced
     shrinking: Sequence[str]  # groups with cells that are on their way out
     registering: bool  # every cell is ready, and some router is known to lack an engine
@@ -49,11 +49,11 @@ def measure_progress(
         name for name, change in memory.changes.items() if change == "RollingOut"
     }
     may_sleep = [m for m in desired.models if _may_sleep(m, desired)]
-    short = [
-        name
+    short = {
+        name: _ready_in_place(group, its)
         for name, group, its in groups
         if name in lacking and _is_short(group, its, name in quiet, may_sleep, desired)
-    ]
+    }
     meant_to_answer = (
         m for m in desired.models if expects_requests(m, desired) and m not in desired.blueprint.canaries
     )
