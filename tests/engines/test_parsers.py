@@ -85,10 +85,11 @@ def test_the_parser_accepts_every_command_and_reads_it_as_meant(report):
         assert parsed["port"] in worker.held
         assert (parsed["nnodes"], parsed["node_rank"]) == (group.cell_size, rank)
         assert math.prod(parsed[field] for field in FIELDS[model.runtime]) == group.gpus * group.cell_size
+        path = "/mnt/workerpool/model" if model.path.startswith(("hf://", "s3://")) else model.path
         if model.runtime == "sglang":
-            assert (parsed["model_path"], parsed["disaggregation_mode"]) == (model.path, MODES[group.role][0])
+            assert (parsed["model_path"], parsed["disaggregation_mode"]) == (path, MODES[group.role][0])
         else:
-            assert (parsed["model_tag"], parsed["headless"]) == (model.path, rank > 0)
+            assert (parsed["model_tag"], parsed["headless"]) == (path, rank > 0)
             assert MODES[group.role][1] in (parsed["kv_transfer_config"] or "")
     print(f"{report['runtime']}: {len(results)} commands")
 
