@@ -16,6 +16,7 @@ class Adapters:
     def __init__(self, max_rank: int) -> None:
         self._max_rank = max_rank
         self.loaded: dict[str, Json] = {}
+        self.paths: dict[str, str] = {}  # of every adapter that has ever been loaded
         self._requests = Counter[str]()
         self._change = threading.Condition()
 
@@ -30,6 +31,7 @@ class Adapters:
         if not Path(path, "adapter_model.safetensors").exists():
             raise ValueError(f"{path} doesn't contain tensors")
         self.loaded = self.loaded | {name: {"name": name, "path": path, "revision": config.get("revision")}}
+        self.paths[name] = path
 
     def unload(self, name: str, wait: bool) -> None:
         with self._change:

@@ -171,8 +171,14 @@ class Server:
 
     def _complete(self, request: Request) -> Reply:
         model = str(web.field(request, "model") or "").removeprefix(self.engine.name)
-        name = model.partition(":")[2]
-        if not (adapter := self.engine.adapters.loaded.get(name)) and name:
+        adapters, name = self.engine.adapters, model.partition(":")[2]
+        if name not in adapters.loaded and name in adapters.paths:  # A request brings back one that was unloaded.
+            with self._adapter_lock:
+                try:
+                    adapters.load(name, adapters.paths[name])
+                except (FileNotFoundError, ValueError) as failure:
+                    return self.engine.error(400, f"Failed to implicitly load LoRA adapter {name}: {failure}")
+        if not (adapter := adapters.loaded.get(name)) and name:
             return self.engine.error(400, f"Got LoRA adapter that has never been loaded: {name}")
         return self.engine.complete(request, self._transfer, adapter)
 

@@ -188,10 +188,14 @@ class Checks:
             subject.ask("load_adapter", name, str(subject.folder / "good"))
         subject.ask("unload_adapter", name)
         assert subject.ask("adapters") == set()
-        status, text, _ = web.call("POST", subject.url + TEXT, json.dumps({"model": model, "prompt": "a"}).encode())
-        assert status == {"vllm": 404, "sglang": 400}[subject.runtime], text
         with pytest.raises(calls.CallFailed, match=name):
             subject.ask("unload_adapter", name)
+        if subject.runtime == "sglang":  # It loads the adapter again for a request, and refuses only an unknown one.
+            assert (subject.answer(model) != base, subject.ask("adapters")) == (True, {name})
+            subject.ask("unload_adapter", name)
+            model += "-unknown"
+        status, text, _ = web.call("POST", subject.url + TEXT, json.dumps({"model": model, "prompt": "a"}).encode())
+        assert status == {"vllm": 404, "sglang": 400}[subject.runtime], text
 
     def test_a_bad_adapter_is_refused_with_the_cause_and_the_base_model_goes_on(self, subject):
         base = subject.answer(MODEL)
