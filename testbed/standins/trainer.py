@@ -152,7 +152,10 @@ def main() -> None:
     ray.init()
     own = colocated_engines() if args.colocate else []
     urls = ray.get([engine.start.remote() for engine in own]) or [f"http://{each}" for each in args.engines or ()]
-    sampler: Any = ray.remote(Sampler).remote(args, dict.fromkeys(urls, "fixed"))
+    # Ray may put it on any node. On a worker, that node's loss ends the job before Ray has noticed it.
+    place = {"ray.io/node-id": f"!{ray.get_runtime_context().get_node_id()}"} if args.colocate else {}
+    actor: Any = ray.remote(Sampler)
+    sampler = actor.options(label_selector=place).remote(args, dict.fromkeys(urls, "fixed"))
     first = number(args.folder / "checkpoint")
     print(f"starting at step {first} with {urls or args.engine_list}", flush=True)
     for version, step in enumerate(range(first, args.steps), 1):

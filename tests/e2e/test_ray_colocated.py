@@ -84,9 +84,7 @@ def test_the_job_resumes_after_the_loss_of_a_worker_and_after_the_loss_of_the_he
         lost = real.get("pod", pod)["metadata"]["uid"]
         real.delete("pod", pod, grace=1)
         wait_for(lambda pod=pod, lost=lost: pool.uids()[pod] != lost, "its replacement", PATIENCE)
-        if pod == WORKER:
-            trainer.go(step + 1)  # As with Miles, it is the next update that misses the engine.
-        resumed(pool, trainer, attempt=step + 1, step=2)
+        resumed(pool, trainer, attempt=step + 1, step=step)
     trainer.go(4)
     assert pool.job("Succeeded")["failures"] == 2
     assert not trainer.stale()

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
 import pytest
@@ -83,6 +84,21 @@ class Subject:
     def post(self, path, body):
         request(self.url + path, body, ADMIN_KEY, PATIENCE).close()
 
+    def stop(self, path, body):
+        """SGLang refuses to sleep until it has dropped the requests whose clients have hung up."""
+
+        def accepted():
+            try:
+                self.post(path, body)
+            except HTTPError as refusal:
+                if b"still running or queued" not in (text := refusal.read()):
+                    pytest.fail(f"{path} answered {refusal.code}: {text}")
+                print(text)
+                return False
+            return True
+
+        wait_for(accepted, f"{path} to be accepted", PATIENCE)
+
     def answer(self, model):
         """The text, and which adapter a stand-in says that it used."""
         question = {"model": model, "prompt": "The capital of France is", "max_tokens": 5, "temperature": 0}
@@ -156,7 +172,7 @@ class Checks:
     def test_an_engine_that_a_trainer_has_stopped_is_not_taken_for_running(self, subject, how):
         stop, body, undo = STOPS[subject.runtime][how]
         before = subject.idle()
-        subject.post(stop, body)
+        subject.stop(stop, body)
         with subject.requests():
             try:
                 subject.until(lambda load: load.pending, "the request to be held")

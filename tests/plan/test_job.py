@@ -13,7 +13,7 @@ class RayWorld(World):
 
     def __init__(self, outcome="running", **job):
         super().__init__()
-        self.outcome, self.jobs, self.submitted = outcome, {}, []
+        self.outcome, self.jobs, self.submitted, self.extra_node = outcome, {}, [], False
         self.job = {"entrypoint": "train $(models.m.addrs)", **job}
         self.edit()
 
@@ -24,7 +24,8 @@ class RayWorld(World):
     def _answer(self, request):
         if not isinstance(request, FollowJob):
             return super()._answer(request)
-        if request.submission and request.submission_id not in self.jobs:
+        allowed = request.submission and (request.submission.more_nodes_allowed or not self.extra_node)
+        if allowed and request.submission_id not in self.jobs:
             self.jobs[request.submission_id] = self.outcome
             self.submitted.append((self.now, request.submission))
         return JobReport(self.jobs.get(request.submission_id, "absent"))
@@ -39,6 +40,15 @@ def test_the_job_waits_for_the_last_engine_and_is_told_all_of_them():
     [(_, submission)] = world.submitted
     engines = [f"{engine.record.host}:{engine.record.ports['http']}" for engine in world.workers(component="engine")]
     assert (submission.entrypoint.split(), submission.nodes) == (["train", *engines], 2)
+
+
+def test_a_node_that_joined_from_outside_the_pool_delays_the_job_only_until_ray_would_have_noticed_a_lost_one():
+    world = RayWorld()
+    world.extra_node = True
+    world.run(85)
+    assert (world.status().job.state, world.submitted) == ("Submitting", [])
+    world.run(25)
+    assert world.status().job.state == "Running"
 
 
 def test_retries_come_ever_more_slowly_and_end_at_the_backoff_limit():

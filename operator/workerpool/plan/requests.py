@@ -214,6 +214,7 @@ class Submission:
     entrypoint: str
     runtime_env: Json
     nodes: int  # Ray nodes that must be alive first
+    more_nodes_allowed: bool = True  # Otherwise one more is taken for a lost node that Ray has yet to notice.
 
 
 @dataclass(frozen=True)

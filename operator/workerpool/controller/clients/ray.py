@@ -67,6 +67,9 @@ class Head:
         alive = len(msgspec.json.decode(text)["data"]["result"]["result"])
         if alive < submission.nodes:
             return JobReport("absent", f"waiting for Ray nodes: {alive} of {submission.nodes} have joined")
+        if alive > submission.nodes and not submission.more_nodes_allowed:
+            counts = f"it lists {alive} nodes, and the pool has {submission.nodes}"
+            return JobReport("absent", f"waiting for Ray to notice a lost node: {counts}")
         job = {"submission_id": name, "entrypoint": submission.entrypoint, "runtime_env": submission.runtime_env}
         status, text = await self._call("POST", "/api/jobs/", json=job)
         if status == HTTPStatus.OK or "already exists" in text:

@@ -20,6 +20,10 @@ from workerpool.specs import placeholders, ray
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.worker import SecretRef
 
+# Ray lists a lost node as alive until five checks have failed, which by default takes up to 70 s. An attempt that began
+# sooner would count on its GPUs. Any extra node that is still there after this long has joined from outside the pool.
+LOST_NODE_SECONDS = 90
+
 
 class Step(NamedTuple):
     status: JobStatus | None
@@ -65,14 +69,15 @@ def advance(
     else:
         stored = seen.stored.job
         due = status.state == "Submitting" and stored and stored.submission_id == status.submission_id
-        submission = _submission(job, blueprint, cells, memory) if due else None
+        noticed = seconds(status.start_time) + LOST_NODE_SECONDS if status.start_time else seen.now
+        submission = _submission(job, blueprint, cells, memory, seen.now >= noticed) if due else None
         request = head.request(status, stop=bool(stale.fails_attempt), submission=submission)
         report = seen.report(request)
         if report and report.state == "failed" and stale.fails_attempt:
             report = replace(report, message=f"it was stopped because {stale.fails_attempt}")
         status = _with(status, trained=stale.trained or None, engines=stale.engines)
         step = _apply_report(job, status, report, seen.now)
-        step = Step(step.status, [request, *step.outputs])
+        step = Step(step.status, [request, *step.outputs, *([Deadline(noticed)] if due and seen.now < noticed else [])])
 
     if step.status and step.status.engines and step.status.state not in UNDER_WAY:
         step = Step(_with(step.status, engines=None), step.outputs)
@@ -126,7 +131,9 @@ def _begin_attempt(head: Head | None, status: JobStatus, stale: StaleWeights, se
     )
 
 
-def _submission(job: Job, blueprint: Blueprint, cells: Cells, memory: Memory) -> Submission | None:
+def _submission(
+    job: Job, blueprint: Blueprint, cells: Cells, memory: Memory, more_nodes_allowed: bool
+) -> Submission | None:
     addresses = engine_addresses(blueprint.job_uses, blueprint, cells, memory)
     if addresses is None:
         return None
@@ -135,7 +142,7 @@ def _submission(job: Job, blueprint: Blueprint, cells: Cells, memory: Memory) ->
     if isinstance(variables := runtime_env.get("env_vars"), dict):
         runtime_env["env_vars"] = {name: placeholders.expand(str(text), values) for name, text in variables.items()}
     nodes = sum(group.cells for group in blueprint.groups.values() if group.policy.ray_node)
-    return Submission(placeholders.expand_shell(job.entrypoint, values), runtime_env, nodes)
+    return Submission(placeholders.expand_shell(job.entrypoint, values), runtime_env, nodes, more_nodes_allowed)
 
 
 def _apply_report(job: Job, status: JobStatus, report: JobReport | None, now: float) -> Step:
