@@ -76,6 +76,7 @@ def scaling() -> Figures:
     with rig.cluster(2048, audit=True) as cluster:
         first = Operator.running(cluster)
         figures["cpu_2048"] = _converge(cluster, first, 2048)[1]
+        wait_for(lambda: cluster.list("pdb"), "the disruption budget, which is written after the status", TIMEOUT)
         before = len(cluster.writes())
         first.daemon.stop()
         Operator.running(cluster)
