@@ -21,6 +21,8 @@ class Behaviour:
     refuse: int | None = None
     # A Ray head reports this status for every job that it has been sent and has not been told to stop.
     job: Literal["RUNNING", "SUCCEEDED", "FAILED"] = "RUNNING"
+    # A Ray head lists this many nodes as alive beside those that run, as Ray does for a while after a node is killed.
+    lost_nodes: int = 0
     # A replica of an endpoint with `keysSecret` says that it has this many keys.
     keys: int = 1
     # It answers TRAFFIC_PATH with this `Traffic`, as JSON.

@@ -1,7 +1,7 @@
 """What the routers, Ray heads and endpoints of simulated pods answer to the operator. They do no more."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from urllib.parse import unquote
 
 from aiohttp import web
@@ -10,7 +10,6 @@ from testbed.cluster.client import Object
 from testbed.cluster.simulated.behaviour import HEALTH_PATHS, Behaviour
 from testbed.cluster.simulated.engine import Engine
 from workerpool.api.endpoint_table import PUSH_PATH, TRAFFIC_PATH, Receipt, Traffic
-from workerpool.api.schema import MAX_WORKERS
 
 
 class Router:
@@ -61,9 +60,10 @@ class Router:
 
 
 class RayHead:
-    """It asks for no token, and every Ray node that a pool can have has joined it."""
+    """It asks for no token, and each Ray pod of its pool joins it as soon as that pod runs."""
 
-    def __init__(self) -> None:
+    def __init__(self, running_nodes: Callable[[], int]) -> None:
+        self._running_nodes = running_nodes
         self.jobs: dict[str, Object] = {}
 
     async def answer(self, request: web.BaseRequest, behaviour: Behaviour) -> web.Response:
@@ -71,7 +71,8 @@ class RayHead:
             case "GET", ["api", "version"]:
                 return web.json_response({"version": "4", "ray_version": "2.61.0"})
             case "GET", ["api", "v0", "nodes"]:
-                return web.json_response({"data": {"result": {"result": [{"state": "ALIVE"}] * MAX_WORKERS}}})
+                nodes = [{"state": "ALIVE"}] * (self._running_nodes() + behaviour.lost_nodes)
+                return web.json_response({"data": {"result": {"result": nodes}}})
             case "POST", ["api", "jobs"]:
                 job = await request.json()
                 if self.jobs.setdefault(job["submission_id"], job) is not job:

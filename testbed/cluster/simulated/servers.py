@@ -6,8 +6,9 @@ import dataclasses
 import json
 import socket
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from operator import countOf
 
 from aiohttp import web
 
@@ -50,6 +51,7 @@ class Servers:
         self._http = web.Server(self._answer, access_log=None, handler_cancellation=True)
         self._by_uid: dict[str, Server] = {}
         self._by_address: dict[Address, Server] = {}
+        self._ray_pods: dict[str, tuple[str, str]] = {}  # By UID, the namespace and pool of each one that runs.
         self._lost_nodes: set[str] = set()
         self._cut_off = False
         self._dropped: tuple[set[Address], bool] = set(), False
@@ -61,12 +63,15 @@ class Servers:
         ours = (names.MAIN_CONTAINER, names.ENDPOINT_NAME)
         main: Object = next((c for c in status.get("containerStatuses", ()) if c["name"] in ours), {})
         runs = status["phase"] == "Running" and "running" in main.get("state", {}) and "podIP" in status
-        if uid in self._by_uid and not (runs and self._by_uid[uid].restarts == main["restartCount"]):
+        if not runs or (uid in self._by_uid and self._by_uid[uid].restarts != main["restartCount"]):
             self.remove_pod(uid)
         if not runs or uid in self._by_uid:
             return
         recorded, labels = record(pod), pod["metadata"].get("labels", {})
-        program = _program(labels.get(names.COMPONENT), recorded, router_key)
+        component, pool = labels.get(names.COMPONENT), (pod["metadata"]["namespace"], labels.get(names.POOL))
+        if component in ("ray-head", "ray-worker"):
+            self._ray_pods[uid] = pool
+        program = _program(component, recorded, router_key, lambda: countOf(self._ray_pods.values(), pool))
         port = recorded.get("ports", {}).get("dashboard" if isinstance(program, RayHead) else "http")
         if names.ENDPOINT in labels:
             program, port = Replica(any(v["name"] == "client-keys" for v in pod["spec"]["volumes"])), ADMIN_PORT
@@ -76,13 +81,14 @@ class Servers:
             self._listen(server)
 
     def remove_pod(self, uid: str) -> None:
+        self._ray_pods.pop(uid, None)
         if server := self._by_uid.pop(uid, None):
             self._close(server)
             if server.address in self._dropped[0]:
                 self._update_firewall()
 
     def keep_only(self, uids: Collection[str]) -> None:
-        for uid in self._by_uid.keys() - uids:
+        for uid in (self._by_uid.keys() | self._ray_pods.keys()).difference(uids):
             self.remove_pod(uid)
 
     def update_node(self, name: str, ready: bool) -> None:
@@ -164,9 +170,11 @@ class Servers:
             self._network.drop_packets(lost, everything=self._cut_off)
 
 
-def _program(component: str | None, recorded: Object, router_key: str | None) -> Program | None:
+def _program(
+    component: str | None, recorded: Object, router_key: str | None, ray_nodes: Callable[[], int]
+) -> Program | None:
     if component == "ray-head":
-        return RayHead()
+        return RayHead(ray_nodes)
     if component == "router":
         return Router(recorded.get("admin"), router_key, recorded.get("upstreams", ()))
     return Engine(recorded.get("loadMetrics", ())) if component == "engine" else None
