@@ -38,7 +38,7 @@ test: setup ## Run the unit, control-plane and end-to-end tests
 
 test-unit: setup ## Run only the quick tests, which need no cluster and no download
 	$(BIN)/pytest tests/api tests/specs tests/ports tests/manifests tests/plan tests/controller tests/cli tests/trainer \
-	  --ignore=tests/cli/test_install.py --numprocesses=2
+	  tests/golden --ignore=tests/cli/test_install.py --numprocesses=2
 
 test-slow: setup ## Run the end-to-end tests that take too long for `make test`
 	$(PYTEST) -m slow --verbose -rP --show-capture=stdout
@@ -59,12 +59,13 @@ lint: setup ## Run ruff, mypy and import-linter
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-generate: setup ## Write the CRD, the JSON Schema, the API reference and the Kustomize base
+generate: setup ## Write the CRD, the JSON Schema, the API reference, the Kustomize base and the golden files
 	$(BIN)/workerpool crd > crds/workerpools.workerpool.dev.yaml
 	cp crds/workerpools.workerpool.dev.yaml charts/workerpool/files/crd.yaml
 	$(BIN)/workerpool schema > docs/workerpool.schema.json
 	$(BIN)/workerpool schema --markdown > docs/api.md
 	PATH="$$($(BIN)/python -m testbed.tools):$$PATH" $(BASE)/render.sh > $(BASE)/operator.yaml
+	$(BIN)/python -m tests.golden.rendering
 
 lock: $(UV) ## Lock the dependencies again after a change to pyproject.toml
 	$(COMPILE) --group dev -o requirements/dev.lock

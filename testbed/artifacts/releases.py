@@ -8,7 +8,7 @@ from testbed import paths
 from testbed.cache import fetch_once
 
 # Add the commit of each release here. The tests in tests/releases then cover it.
-RELEASES = ("613a72e",)
+RELEASES = ("613a72e", "b1cb5e4")
 
 
 def source(commit: str) -> Path:

@@ -1,0 +1,319 @@
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: dense-qwen
+  namespace: ml
+  labels:
+    workerpool.dev/pool: dense
+  annotations:
+    workerpool.dev/spec-hash: c6eda6dc19
+spec:
+  selector:
+    workerpool.dev/pool: dense
+    workerpool.dev/model: qwen
+    workerpool.dev/component: router
+    workerpool.dev/worker: '0'
+    workerpool.dev/serving: 'true'
+  ports:
+  - name: http
+    port: 8000
+    targetPort: http
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: dense-qwen-engine
+  namespace: ml
+  labels:
+    workerpool.dev/pool: dense
+  annotations:
+    workerpool.dev/spec-hash: df1f3e0cc5
+spec:
+  selector:
+    matchLabels:
+      workerpool.dev/pool: dense
+      workerpool.dev/group: qwen-engine
+  minAvailable: 6
+  unhealthyPodEvictionPolicy: AlwaysAllow
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: dense-qwen-router
+  namespace: ml
+  labels:
+    workerpool.dev/pool: dense
+  annotations:
+    workerpool.dev/spec-hash: 384e8409d2
+spec:
+  selector:
+    matchLabels:
+      workerpool.dev/pool: dense
+      workerpool.dev/group: qwen-router
+  minAvailable: 0
+  unhealthyPodEvictionPolicy: AlwaysAllow
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: dense-qwen-engine-0-0
+  namespace: ml
+  labels:
+    workerpool.dev/pool: dense
+    workerpool.dev/group: qwen-engine
+    workerpool.dev/cell: '0'
+    workerpool.dev/worker: '0'
+    workerpool.dev/component: engine
+    workerpool.dev/revision: 711e213ba6
+    workerpool.dev/cell-id: dense-qwen-engine-0-5b7809
+    workerpool.dev/model: qwen
+    workerpool.dev/serving: 'true'
+  annotations:
+    workerpool.dev/record: '{"start":20000,"count":17,"ports":{"http":20000,"internal":20001},"servedName":"qwen","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"]}'
+spec:
+  restartPolicy: Always
+  enableServiceLinks: false
+  volumes:
+  - name: shared-memory
+    emptyDir:
+      medium: Memory
+  hostNetwork: true
+  dnsPolicy: ClusterFirstWithHostNet
+  terminationGracePeriodSeconds: 135
+  topologySpreadConstraints:
+  - maxSkew: 1
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels:
+        workerpool.dev/pool: dense
+        workerpool.dev/group: qwen-engine
+  containers:
+  - name: worker
+    image: vllm/vllm-openai-rocm:v0.32.0
+    command:
+    - vllm
+    - serve
+    args:
+    - Qwen/Qwen3-8B
+    - --served-model-name
+    - qwen
+    - --host
+    - 0.0.0.0
+    - --port
+    - '20000'
+    - --tensor-parallel-size
+    - '1'
+    - --shutdown-timeout
+    - '120'
+    - --enable-server-load-tracking
+    - --enable-log-requests
+    env:
+    - name: WORKERPOOL_HOST
+      valueFrom:
+        fieldRef:
+          fieldPath: status.podIP
+    - name: VLLM_HOST_IP
+      value: $(WORKERPOOL_HOST)
+    - name: VLLM_PORT
+      value: '20001'
+    ports:
+    - name: http
+      containerPort: 20000
+      hostPort: 20000
+    - containerPort: 20001
+      hostPort: 20001
+    - containerPort: 20002
+      hostPort: 20002
+    - containerPort: 20003
+      hostPort: 20003
+    - containerPort: 20004
+      hostPort: 20004
+    - containerPort: 20005
+      hostPort: 20005
+    - containerPort: 20006
+      hostPort: 20006
+    - containerPort: 20007
+      hostPort: 20007
+    - containerPort: 20008
+      hostPort: 20008
+    - containerPort: 20009
+      hostPort: 20009
+    - containerPort: 20010
+      hostPort: 20010
+    - containerPort: 20011
+      hostPort: 20011
+    - containerPort: 20012
+      hostPort: 20012
+    - containerPort: 20013
+      hostPort: 20013
+    - containerPort: 20014
+      hostPort: 20014
+    - containerPort: 20015
+      hostPort: 20015
+    - containerPort: 20016
+      hostPort: 20016
+    resources:
+      requests:
+        cpu: '8'
+        memory: 64Gi
+      limits:
+        amd.com/gpu: '1'
+    volumeMounts:
+    - name: shared-memory
+      mountPath: /dev/shm
+    startupProbe:
+      httpGet:
+        path: /health
+        port: 20000
+      periodSeconds: 1
+      failureThreshold: 3600
+      timeoutSeconds: 5
+    readinessProbe:
+      httpGet:
+        path: /health
+        port: 20000
+      periodSeconds: 2
+      failureThreshold: 5
+      timeoutSeconds: 5
+    livenessProbe:
+      httpGet:
+        path: /health
+        port: 20000
+      periodSeconds: 10
+      failureThreshold: 18
+      timeoutSeconds: 10
+    lifecycle:
+      preStop:
+        sleep:
+          seconds: 5
+    terminationMessagePolicy: FallbackToLogsOnError
+  initContainers:
+  - name: preflight
+    image: example/workerpool:1
+    command:
+    - workerpool
+    - preflight
+    - 20000-20016
+    resources:
+      requests:
+        cpu: '8'
+        memory: 64Gi
+    securityContext:
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop:
+        - ALL
+    terminationMessagePolicy: FallbackToLogsOnError
+  tolerations:
+  - key: amd.com/gpu
+    operator: Exists
+    effect: NoSchedule
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: dense-qwen-router-0-0
+  namespace: ml
+  labels:
+    workerpool.dev/pool: dense
+    workerpool.dev/group: qwen-router
+    workerpool.dev/cell: '0'
+    workerpool.dev/worker: '0'
+    workerpool.dev/component: router
+    workerpool.dev/revision: e68bec35a2
+    workerpool.dev/cell-id: dense-qwen-router-0-e41954
+    workerpool.dev/model: qwen
+    workerpool.dev/serving: 'true'
+  annotations:
+    workerpool.dev/record: '{"start":20136,"count":2,"ports":{"http":20136,"metrics":20137},"drainSeconds":120,"admin":"vllm"}'
+spec:
+  restartPolicy: Always
+  enableServiceLinks: false
+  volumes:
+  - name: shared-memory
+    emptyDir:
+      medium: Memory
+  hostNetwork: true
+  dnsPolicy: ClusterFirstWithHostNet
+  terminationGracePeriodSeconds: 135
+  topologySpreadConstraints:
+  - maxSkew: 1
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels:
+        workerpool.dev/pool: dense
+        workerpool.dev/group: qwen-router
+  containers:
+  - name: worker
+    image: vllm/vllm-router:v0.1.17
+    command:
+    - vllm-router
+    args:
+    - --host
+    - 0.0.0.0
+    - --port
+    - '20136'
+    - --prometheus-port
+    - '20137'
+    - --prometheus-host
+    - 0.0.0.0
+    - --worker-startup-check-interval
+    - '1'
+    env:
+    - name: WORKERPOOL_HOST
+      valueFrom:
+        fieldRef:
+          fieldPath: status.podIP
+    ports:
+    - name: http
+      containerPort: 20136
+      hostPort: 20136
+    - name: metrics
+      containerPort: 20137
+      hostPort: 20137
+    volumeMounts:
+    - name: shared-memory
+      mountPath: /dev/shm
+    startupProbe:
+      httpGet:
+        path: /liveness
+        port: 20136
+      periodSeconds: 1
+      failureThreshold: 300
+      timeoutSeconds: 5
+    readinessProbe:
+      httpGet:
+        path: /readiness
+        port: 20136
+      periodSeconds: 1
+      failureThreshold: 2
+      timeoutSeconds: 5
+    livenessProbe:
+      httpGet:
+        path: /liveness
+        port: 20136
+      periodSeconds: 10
+      failureThreshold: 6
+      timeoutSeconds: 5
+    lifecycle:
+      preStop:
+        sleep:
+          seconds: 5
+    terminationMessagePolicy: FallbackToLogsOnError
+  initContainers:
+  - name: preflight
+    image: example/workerpool:1
+    command:
+    - workerpool
+    - preflight
+    - 20136-20137
+    resources: {}
+    securityContext:
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop:
+        - ALL
+    terminationMessagePolicy: FallbackToLogsOnError
