@@ -17,7 +17,8 @@ from testbed.cluster.client import Object
 IMAGE = "localhost/workerpool-testbed:1"
 PAUSE_IMAGE = "localhost/workerpool-pause:1"
 MODEL = f"/models/{model.MODEL_FILE}"
-# Only containers whose image has this file get the mounts. Any other image runs from its own files.
+# Only containers whose image has this file get the mounts, and those that the file lists. Any other image runs from its
+# own files.
 WANTS_MOUNTS = ".testbed-mounts"
 LIBRARY_FOLDERS = [Path("/", name) for name in ("bin", "sbin", "lib", "lib64")]
 CREATED = "2000-01-01T00:00:00Z"
@@ -32,9 +33,16 @@ def write_pause_image(target: Path) -> None:
     write_archive(target, PAUSE_IMAGE, files, {"Entrypoint": ["/sleep", str(2**31 - 1)], "User": "65535:65535"})
 
 
-def write_thin_image(target: Path, variables: Mapping[str, str], tag: str = IMAGE, llama_folder: str = "tools") -> None:
+def write_thin_image(
+    target: Path,
+    variables: Mapping[str, str],
+    tag: str = IMAGE,
+    llama_folder: str = "tools",
+    folders: Sequence[Path] = (),
+) -> None:
+    """`folders` are further folders of the machine that the image seems to hold."""
     files: dict[str, Entry] = {
-        WANTS_MOUNTS: b"",
+        WANTS_MOUNTS: json.dumps([_read_only(folder, str(folder)) for folder in folders]).encode(),
         "etc": 0o755,
         "etc/passwd": b"root:x:0:0::/tmp:/bin/sh\nnobody:x:65534:65534::/tmp:/bin/sh\n",
         "etc/group": b"root:x:0:\nnogroup:x:65534:\n",
@@ -71,11 +79,11 @@ def mounts() -> Sequence[Object]:
     outermost = [path for path in same_place if not any(other in path.parents for other in same_place)]
     sources = {str(path): path for path in outermost if path != Path("/")}
     sources |= {MODEL: model.gguf_file(), "/examples": paths.CHECKOUT / "examples"}
-    return [
-        {"destination": destination, "source": str(source), "type": "bind", "options": ["rbind", "ro"]}
-        for destination, source in sources.items()
-        if source.exists()
-    ]
+    return [_read_only(source, destination) for destination, source in sources.items() if source.exists()]
+
+
+def _read_only(source: Path, destination: str) -> Object:
+    return {"destination": destination, "source": str(source), "type": "bind", "options": ["rbind", "ro"]}
 
 
 def _links_to_interpreter() -> list[Path]:
@@ -100,6 +108,18 @@ def write_archive(target: Path, tag: str, files: Mapping[str, Entry], config: Ob
     manifest = [{"Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"]}]
     documents = {"config.json": json.dumps(description).encode(), "manifest.json": json.dumps(manifest).encode()}
     target.write_bytes(_tar({"layer.tar": layer, **documents}))
+
+
+def copy_archive(source: Path, target: Path, tag: str, variables: Mapping[str, str]) -> None:
+    """The same image under another name, and with more variables."""
+    with tarfile.open(source) as archive:
+        files = {member.name: file.read() for member in archive if (file := archive.extractfile(member))}
+    [manifest] = json.loads(files["manifest.json"])
+    description = json.loads(files.pop(manifest["Config"]))
+    description["config"]["Env"] += [f"{name}={value}" for name, value in variables.items()]
+    manifest |= {"Config": "config.json", "RepoTags": [tag]}
+    documents = {"config.json": json.dumps(description).encode(), "manifest.json": json.dumps([manifest]).encode()}
+    target.write_bytes(_tar({name: files[name] for name in manifest["Layers"]} | documents))
 
 
 def _tar(entries: Mapping[str, Entry]) -> bytes:

@@ -1,23 +1,15 @@
 """Runs the commands of docs/tutorial.md in one shell, and looks for the output that the page quotes."""
 
-import contextlib
-import os
 import re
-import shutil
-import signal
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-from testbed import paths, tools
 from testbed.artifacts import operator_image
 from testbed.artifacts.images import IMAGE
 from testbed.cluster.real import network
 from testbed.stores.hub import Hub
+from tests.e2e import pages
 
-PAGE = (paths.CHECKOUT / "docs" / "tutorial.md").read_text()
 # The only changes: the nodes have no registry, the hub is local, the testbed has applied the CRD before Helm can, and
 # no start is slow.
 LOCAL = {
@@ -44,7 +36,7 @@ def hub(real):
 def test_every_command_of_the_tutorial_works(real, hub, tmp_path):
     real.import_image(operator_image.archive())
     steps = []  # Each block of commands, with the lines that the page quotes after it.
-    for language, text in re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL):
+    for language, text in pages.blocks("docs/tutorial.md"):
         if language == "sh":
             steps.append((text, []))
         else:
@@ -54,28 +46,8 @@ def test_every_command_of_the_tutorial_works(real, hub, tmp_path):
     for theirs, ours in (LOCAL | {"\ncd ": f"\nkubectl create secret generic hub {entries}\ncd "}).items():
         script = script.replace(theirs, ours)
 
-    search_path = os.pathsep.join(map(str, [Path(sys.executable).parent, tools.path("helm").parent, os.defpath]))
-    kubeconfig = shutil.copy(real.kubeconfig, tmp_path)
-    environment = {
-        "PATH": search_path,
-        "KUBECONFIG": kubeconfig,
-        "HOME": tmp_path,
-        "TMPDIR": tmp_path,
-        "COLUMNS": "200",
-    }
-    log = tmp_path / "output"
-    with log.open("w") as output:
-        options = {"cwd": paths.CHECKOUT, "env": environment, "stdout": output, "stderr": output}
-        shell = subprocess.Popen(["bash", "-e", "-c", script], start_new_session=True, **options)
-    try:
-        shell.wait(840)
-    finally:
-        print(log.read_text())
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(shell.pid, signal.SIGKILL)  # A failed step leaves the port-forward running.
-
-    assert shell.returncode == 0
+    output = pages.run(real, script, tmp_path, timeout=840)
     assert len(WEIGHTS) <= hub.outflow.sent < 2 * len(WEIGHTS), "the wake downloaded the weights again"
-    for (commands, quoted), printed in zip(steps, log.read_text().split(END_OF_STEP)[:-1], strict=True):
+    for (commands, quoted), printed in zip(steps, output.split(END_OF_STEP)[:-1], strict=True):
         for line in (*quoted, *([ANSWER] if re.search("python ask.py|chat/completions", commands) else [])):
             assert line in printed

@@ -66,8 +66,9 @@ for argument; do
 done
 if [ -n "$bundle" ]; then
   edit='del(.linux.cgroupsPath, .linux.resources)'
-  if [ -e "$bundle/rootfs/{images.WANTS_MOUNTS}" ]; then edit="$edit"' | .mounts = $extra[0] + .mounts'; fi
-  {jq} --slurpfile extra {mounts} "$edit" "$bundle/config.json" > "$bundle/edited.json"
+  own="$bundle/rootfs/{images.WANTS_MOUNTS}"
+  if [ -e "$own" ]; then edit="$edit"' | .mounts = $extra[0] + $own[0] + .mounts'; else own=/dev/null; fi
+  {jq} --slurpfile extra {mounts} --slurpfile own "$own" "$edit" "$bundle/config.json" > "$bundle/edited.json"
   mv "$bundle/edited.json" "$bundle/config.json"
 fi
 exec {runc} --rootless=true "$@"
