@@ -81,7 +81,8 @@ class World:
         wanted, pool = self.wanted[name], self.pools[name].pool
         uid, status = pool.uid, self.status(name)
         stored, reports = self.stored.get(uid, PoolStatus()), self.reports.get(uid, {})
-        objects = [parse.owned(kind, body) for (kind, _), body in self.objects.items() if parse.owner(body) == uid]
+        every = (parse.owned(kind, body) for (kind, _), body in self.objects.items())
+        objects = [found for found in every if found.owner == uid or not found.owners]
         workers = self.cache.owned_by(uid)
         seen = Snapshot(pool, 1, self.now, self.shared.cluster, status, stored, workers, objects, reports=reports)
         plan = self._plan(wanted, seen)
