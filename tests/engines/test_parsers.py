@@ -13,6 +13,7 @@ from testbed.artifacts import real_engines
 from testbed.paths import CHECKOUT
 from tests.specs.launches import POOL, blueprint, cell
 from workerpool.api.pool import parse_spec
+from workerpool.specs import weights
 from workerpool.specs.pool import worker_specs
 from workerpool.specs.runtimes import RUNTIMES, sglang
 
@@ -85,7 +86,7 @@ def test_the_parser_accepts_every_command_and_reads_it_as_meant(report):
         assert parsed["port"] in worker.held
         assert (parsed["nnodes"], parsed["node_rank"]) == (group.cell_size, rank)
         assert math.prod(parsed[field] for field in FIELDS[model.runtime]) == group.gpus * group.cell_size
-        path = "/mnt/workerpool/model" if model.path.startswith(("hf://", "s3://")) else model.path
+        path = weights.as_mounted(model).path
         if model.runtime == "sglang":
             assert (parsed["model_path"], parsed["disaggregation_mode"]) == (path, MODES[group.role][0])
         else:

@@ -54,6 +54,7 @@ def pod_patch(blueprint: Blueprint, group: WorkerSpec, downloader: Downloader, p
 
     if cached.path:
         mount(weights.MODEL_MOUNT, downloads.MODELS, cached.source.entry)
+        mount(weights.named_mount(cached.path), downloads.MODELS, cached.source.entry)
     if cached.adapters:
         mount(weights.ADAPTERS_MOUNT, downloads.ADAPTERS)
     if cached.cache_variables:

@@ -13,6 +13,8 @@ from workerpool.specs.runtimes import RUNTIMES
 from workerpool.specs.worker import CachedWeights, PortSpec, SecretRef, WorkerSpec
 
 MODEL_MOUNT, ADAPTERS_MOUNT, COMPILED_MOUNT = (f"/mnt/workerpool/{name}" for name in ("model", "adapters", "compiled"))
+NAMED_MOUNTS = "/mnt/workerpool/models"
+LONGEST_FOLDER_NAME = 255
 
 
 def token(pool: Pool) -> SecretRef:
@@ -24,7 +26,22 @@ def as_mounted(model: Model) -> Model:
     """The model as its programs see it. Its path must have been checked."""
     if not downloads.is_remote(model.path):
         return model
-    return model.model_copy(update={"path": f"{MODEL_MOUNT}/{downloads.locate(model.path).file}".rstrip("/")})
+    # An engine that is replaced must agree with its running peers, also with those that an earlier release made.
+    compared = model.disaggregated and RUNTIMES[model.runtime].pairs_compare_paths
+    folder = MODEL_MOUNT if compared else named_mount(model.path)
+    return model.model_copy(update={"path": f"{folder}/{downloads.locate(model.path).file}".rstrip("/")})
+
+
+def named_mount(path: str) -> str:
+    """A second place for the files of MODEL_MOUNT. Engines choose chat templates and processors by a path's text."""
+    location = downloads.locate(path)
+    folders = location.inside.removesuffix(location.file).split("/")
+    folders = [folder for folder in folders if folder]
+    # A bucket's name says nothing about the model, and might be mistaken for another model's.
+    if location.scheme == "hf" or not folders:
+        folders = [*location.repository.split("/"), *folders]
+    plain = [re.sub(r"[^-A-Za-z0-9._]", "_", folder)[:LONGEST_FOLDER_NAME] for folder in folders]
+    return "/".join((NAMED_MOUNTS, *plain))
 
 
 def with_cache(pool: Pool, model: Model, group: WorkerSpec, files: Files) -> WorkerSpec:

@@ -280,7 +280,7 @@ spec:
     - vllm
     - serve
     args:
-    - /mnt/workerpool/model
+    - /mnt/workerpool/models/Qwen/Qwen3-8B
     - --served-model-name
     - qwen
     - --host
@@ -364,6 +364,10 @@ spec:
       mountPath: /dev/shm
     - name: weights-cache
       mountPath: /mnt/workerpool/model
+      subPath: ml/models/3b5099b0a02d1a1d127867d30355090c
+      readOnly: true
+    - name: weights-cache
+      mountPath: /mnt/workerpool/models/Qwen/Qwen3-8B
       subPath: ml/models/3b5099b0a02d1a1d127867d30355090c
       readOnly: true
     - name: weights-cache

@@ -26,6 +26,8 @@ class Runtime:
     images: OfficialImages = field(default_factory=OfficialImages)
     default_kv_transfer: str | None = None
     """The `kvTransfer` of a prefill/decode model that names none."""
+    pairs_compare_paths: bool = False
+    """Whether its prefill and decode engines refuse each other if the text of their model's path differs."""
     admin_key: tuple[str, str] | None = None
     """The variable and the flag for the key without which it loads no adapter, if it has such a key."""
     weight_files: Files = "safetensors"

@@ -210,5 +210,6 @@ RUNTIME = Runtime(
     default_router="vllm",
     images=IMAGES,
     default_kv_transfer=DEFAULT_TRANSPORT,
+    pairs_compare_paths=True,  # It is part of the hash in NIXL's handshake.
     cache_variables=CACHES,
 )
