@@ -11,6 +11,7 @@ from workerpool.plan.autoscaling.policy import CellLoad, Sample, Settings, State
 DEFAULTS = Settings(min=0, max=16, role="regular", max_running=256, cold_start=30)
 IMPATIENT = replace(DEFAULTS, target=2, cold_start=1, idle_seconds=5)
 WINDOW = 90
+HOUR = 3600
 
 
 class Group:
@@ -170,6 +171,50 @@ def test_a_cell_that_runs_more_than_its_capacity_corrects_it():
     group = Group(1, replace(DEFAULTS, max=1), capacity=4)
     group.serve(30, 2)
     assert group.state.capacity == 30
+
+
+@pytest.mark.parametrize("cold_start", [30, 120])
+@pytest.mark.parametrize(("clients", "limit"), [(32, 4), (12, 1), (120, 15)])
+def test_a_limit_that_has_passed_is_found_out_under_steady_clients(clients, limit, cold_start):
+    group = Group(1, replace(DEFAULTS, cold_start=cold_start))
+    assert group.serve(clients, 60, limit=limit) >= 8
+    assert group.serve(clients, 4 * HOUR) == 1
+
+
+@pytest.mark.parametrize(("clients", "limit"), [(32, 4), (12, 1), (200, 20), (30, 20)])
+def test_a_limit_that_lasts_is_tested_ever_more_rarely_and_with_one_cell_too_few(clients, limit):
+    group = Group(1)
+    group.serve(clients, 600, limit=limit)
+    group.counts.clear()
+    group.serve(clients, 8 * HOUR, limit=limit)
+    too_few = [cells * limit < clients for cells in group.counts]
+    tests = [second for second in range(1, len(too_few)) if too_few[second] and not too_few[second - 1]]
+    assert 1 <= len(tests) <= 5
+    assert sum(too_few) <= 10 * len(tests)
+    assert min(group.counts) >= 0.8 * clients // limit
+
+
+@pytest.mark.parametrize(("fields", "cells"), [({"max_running": 4}, 9), ({"target": 4}, 9), ({"min": 9}, 9)])
+def test_a_limit_that_was_given_or_that_costs_no_cell_is_not_tested(fields, cells):
+    group = Group(cells, replace(DEFAULTS, **fields), capacity=4)
+    group.serve(32, HOUR, limit=4)
+    assert (min(group.counts), group.state.capacity) == (cells, 4)
+
+
+def test_a_prefill_speed_from_a_slow_minute_is_found_out():
+    group = Group(9, replace(DEFAULTS, role="prefill"), capacity=1000)
+    for _ in range(4 * HOUR):
+        cells = group.state.cells
+        group.sample([CellLoad(1, 0, 8000 / cells)] * cells)
+    assert (group.counts[600] >= 9, group.state.cells) == (True, 1)
+
+
+@pytest.mark.parametrize("cells", [1, 8])
+def test_a_slowdown_that_has_passed_is_found_out_under_steady_clients(cells):
+    group = Group(cells)
+    for second in range(60):
+        group.serve(4 + second / 2, 1, doubling=0.1)
+    assert group.serve(32, 4 * HOUR) == 1
 
 
 @pytest.mark.parametrize(("doubling", "least", "most"), [(1e9, 1, 1), (15, 2, 5)])

@@ -15,6 +15,7 @@ FADE_SECONDS = 1800.0
 POINT_SAMPLES = 10
 POINT_REQUEST_SECONDS = 50.0
 RECENT_POINTS, LINE_POINTS, ESTIMATES = 10, 120, 360
+STALE_POINTS = 360
 
 
 class Queue(NamedTuple):
@@ -25,19 +26,27 @@ class Queue(NamedTuple):
     achieved: float = 0.0
     largest_batch: float = 0.0
     """It fades with time, and outlasts the run."""
+    found_limit: bool = False
+    """Whether the last sample completed a run in which cells did no more than their capacity."""
 
 
 def learn_running(
-    capacity: float | None, queue: Queue, cells: tuple[CellLoad, ...], seconds: float, max_running: int
+    capacity: float | None,
+    queue: Queue,
+    cells: tuple[CellLoad, ...],
+    seconds: float,
+    max_running: int,
+    tested: float | None,
 ) -> tuple[float | None, Queue]:
-    """The requests that a cell runs at once."""
+    """The requests that a cell runs at once. `tested` is a limit that retest.py is looking for."""
     batch, before = max([cell.running for cell in cells], default=0), queue.largest_batch
     largest = max(batch, before * exp(-seconds / FADE_SECONDS))
     if batch > (capacity or max_running) * (1 + TOLERANCE):
         capacity = batch
     # A queue behind a batch that is still growing, or that has lately been larger, is not caused by the batch's size.
     least, most = (1 - TOLERANCE) * largest, ceil(before)
-    full = [cell.running * seconds for cell in cells if _has_queue(cell) and least <= cell.running <= most]
+    queued = [cell for cell in cells if _has_queue(cell) or _stops_at(tested, cell)]
+    full = [cell.running * seconds for cell in queued if least <= cell.running <= most]
     return _learn(capacity, queue, full, seconds, largest)
 
 
@@ -53,18 +62,25 @@ def _has_queue(cell: CellLoad) -> bool:
     return cell.waiting > cell.running / 4
 
 
+def _stops_at(tested: float | None, cell: CellLoad) -> bool:
+    """A test takes away so little that its queue is short, and must end at the first sign of it."""
+    return tested is not None and cell.waiting > 0 and cell.running >= (1 - TOLERANCE) * tested
+
+
 def _learn(
     capacity: float | None, queue: Queue, achieved: list[float], seconds: float, largest_batch: float = 0.0
 ) -> tuple[float | None, Queue]:
-    if achieved:
-        total = queue.achieved + sum(achieved) / len(achieved)
-        queue = Queue(queue.samples + 1, queue.seconds + seconds, total, largest_batch)
-        if min(queue.samples, queue.seconds) < QUEUE_SECONDS:
-            return capacity, queue
-        seen = round(queue.achieved / queue.seconds)
-        if seen and (not capacity or abs(seen - capacity) > TOLERANCE * capacity):
-            capacity = seen
-    return capacity, Queue(largest_batch=largest_batch)
+    if not achieved:
+        return capacity, Queue(largest_batch=largest_batch)
+    total = queue.achieved + sum(achieved) / len(achieved)
+    queue = Queue(queue.samples + 1, queue.seconds + seconds, total, largest_batch)
+    if min(queue.samples, queue.seconds) < QUEUE_SECONDS:
+        return capacity, queue
+    seen = round(queue.achieved / queue.seconds)
+    found_limit = not capacity or seen <= capacity * (1 + TOLERANCE)
+    if seen and (not capacity or abs(seen - capacity) > TOLERANCE * capacity):
+        capacity = seen
+    return capacity, Queue(largest_batch=largest_batch, found_limit=found_limit)
 
 
 class Point(NamedTuple):
@@ -112,6 +128,8 @@ class Slowdown(NamedTuple):
     estimates: int = 0
     line: Line = Line()
     recent: Line = Line()
+    stale: int = 0
+    """The points since the last estimate."""
 
 
 def learn_slowdown(point: Point, last: Slowdown, cells: tuple[CellLoad, ...], seconds: float) -> tuple[Point, Slowdown]:
@@ -129,12 +147,16 @@ def learn_slowdown(point: Point, last: Slowdown, cells: tuple[CellLoad, ...], se
 def _fit(last: Slowdown, batch: float, token_seconds: float) -> Slowdown:
     line = last.line.through(batch, token_seconds, LINE_POINTS)
     recent = last.recent.through(batch, token_seconds, RECENT_POINTS)
-    empty, estimates = last.empty, last.estimates
+    empty, estimates, stale = last.empty, last.estimates, last.stale + 1
     if (intercept := line.intercept()) is not None:
         estimates = min(estimates + 1, ESTIMATES)
         empty += (intercept - empty) / estimates
+        stale = 0
+    # Steady batches cannot correct a wrong estimate. Without one, cells go one at a time, which varies the batches.
+    if estimates and stale >= STALE_POINTS:
+        return Slowdown()
     doubling = max(1.0, recent.x * empty / (recent.y - empty)) if recent.y > empty else inf
-    return Slowdown(doubling if estimates else None, empty, estimates, line, recent)
+    return Slowdown(doubling if estimates else None, empty, estimates, line, recent, stale)
 
 
 def busy_cells(cells: tuple[CellLoad, ...], limit: float, doubling: float | None) -> float:

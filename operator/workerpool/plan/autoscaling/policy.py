@@ -19,6 +19,7 @@ from workerpool.plan.autoscaling.capacity import (
 )
 from workerpool.plan.autoscaling.demand import NONE, Demand, Usage, next_demand
 from workerpool.plan.autoscaling.load import CellLoad, Sample, Settings
+from workerpool.plan.autoscaling.retest import Retest, limit_found, raise_when_due
 
 __all__ = ["CellLoad", "Sample", "Settings", "State", "step"]
 
@@ -44,6 +45,7 @@ class Learned(NamedTuple):
     queue: Queue = Queue()
     point: Point = Point()
     slowdown: Slowdown = Slowdown()
+    retest: Retest = Retest()
 
 
 class History(NamedTuple):
@@ -73,16 +75,15 @@ def step(state: State, sample: Sample, settings: Settings) -> State:
     elapsed = max(0.0, now - past.time)
     known = sample.complete and elapsed <= LONGEST_INTERVAL
     capacity, learned = state.capacity, past.learned
-    if known and elapsed and not settings.target:
+    if known:
         capacity, learned = _learn(capacity, learned, sample, elapsed, settings)
     usage = _usage(sample, elapsed, capacity, learned.slowdown.doubling, settings)
     demand = next_demand(past.demand, usage, min(elapsed, LONGEST_INTERVAL), sample.complete, settings.cold_start)
 
-    requests = usage.running + usage.queued
-    asked = bool(requests or sample.outside or sample.arrivals or any(cell.tokens for cell in sample.cells))
+    asked = _is_asked(sample, usage)
     wanted = max(int(asked), min(_enough(demand), settings.max))
     if not _by_tokens(sample, capacity, settings):  # A cell that would get no request is of no use.
-        wanted = min(wanted, max(1, state.cells, ceil(requests)))
+        wanted = min(wanted, max(1, state.cells, ceil(usage.running + usage.queued)))
 
     # After a restart, a gap or a count that the operator raised, the cells stay until a whole window says otherwise.
     window = max(60.0, 3 * settings.cold_start)
@@ -95,11 +96,12 @@ def step(state: State, sample: Sample, settings: Settings) -> State:
         holds = _with(holds, Hold(now + window, cells), now)
 
     active = now if asked or unsure or sample.starting else past.active
-    if settings.idle_seconds is None:
-        idle = now - active >= window and cells <= 1
-    else:
-        idle = active < now and now - active >= settings.idle_seconds
+    idle = _is_idle(now - active, cells, window, settings)
     cells = min(settings.max, max(settings.min, 0 if idle else cells))
+
+    # A test goes on only while the capacity is what keeps a cell, so that no step is taken before the last has shown.
+    if known and wanted >= cells > max(1, settings.min):
+        capacity, learned = _retest(capacity, learned, now, settings)
 
     reason = state.reason
     if cells != state.cells:
@@ -107,14 +109,40 @@ def step(state: State, sample: Sample, settings: Settings) -> State:
     return State(cells, reason, capacity, History(now, cells, active, holds, learned, demand))
 
 
+def _is_asked(sample: Sample, usage: Usage) -> bool:
+    if usage.running or usage.queued or sample.outside or sample.arrivals:
+        return True
+    return any(cell.tokens for cell in sample.cells)
+
+
+def _is_idle(quiet_seconds: float, cells: int, window: float, settings: Settings) -> bool:
+    if settings.idle_seconds is None:
+        return quiet_seconds >= window and cells <= 1
+    return quiet_seconds > 0 and quiet_seconds >= settings.idle_seconds
+
+
 def _learn(
     capacity: float | None, learned: Learned, sample: Sample, elapsed: float, settings: Settings
 ) -> tuple[float | None, Learned]:
+    if not elapsed or settings.target:
+        return capacity, learned
+    queue, point, slowdown, retest = learned
     if settings.role == "prefill":
-        capacity, queue = learn_prompt_speed(capacity, learned.queue, sample.cells, elapsed)
-        return capacity, Learned(queue)
-    capacity, queue = learn_running(capacity, learned.queue, sample.cells, elapsed, settings.max_running)
-    return capacity, Learned(queue, *learn_slowdown(learned.point, learned.slowdown, sample.cells, elapsed))
+        capacity, queue = learn_prompt_speed(capacity, queue, sample.cells, elapsed)
+    else:
+        capacity, queue = learn_running(capacity, queue, sample.cells, elapsed, settings.max_running, retest.tested)
+        point, slowdown = learn_slowdown(point, slowdown, sample.cells, elapsed)
+    if queue.found_limit:
+        retest = limit_found(retest, sample.time)
+    return capacity, Learned(queue, point, slowdown, retest)
+
+
+def _retest(capacity: float | None, learned: Learned, now: float, settings: Settings) -> tuple[float | None, Learned]:
+    if not capacity or settings.target:
+        return capacity, learned
+    most = inf if settings.role == "prefill" else settings.max_running
+    capacity, retest = raise_when_due(capacity, learned.retest, now, settings.cold_start, most)
+    return capacity, learned._replace(retest=retest)
 
 
 def _by_tokens(sample: Sample, capacity: float | None, settings: Settings) -> bool:
