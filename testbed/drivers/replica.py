@@ -69,6 +69,10 @@ class Replica(Daemon):
     def megabytes(self) -> float:
         return self.metric("process_resident_memory_bytes") / 1e6
 
+    def peak_megabytes(self) -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
     def _is_up(self) -> bool:
         self.check()
         return self.megabytes() > 0

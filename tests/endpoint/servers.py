@@ -61,6 +61,11 @@ class Exchange(BaseHTTPRequestHandler):
         self.server.hang_ups.append(self.path)
 
 
+def no_engine(exchange):
+    """What vllm-router answers while it has no engine."""
+    exchange.answer(503, b"No available workers (all circuits open or unhealthy)", Content_Type="text/plain")
+
+
 class Received:
     def __init__(self, exchange):
         self.path, self.headers, self.body = exchange.path, exchange.headers, exchange.body

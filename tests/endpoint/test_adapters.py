@@ -4,11 +4,13 @@ import random
 
 import pytest
 
+from testbed.drivers.replica import table
 from testbed.waiting import wait_for
 from tests.endpoint.servers import ask, connect, error_of, send
 from tests.endpoint.test_routing import listed
 from workerpool.api.endpoint_table import Route
 from workerpool.endpoint.adapters import Renamer
+from workerpool.endpoint.limits import Limits
 
 LORA = {"model": "lora"}
 
@@ -47,8 +49,21 @@ def test_a_crowded_body_is_rewritten_without_being_built(replica, adapter):
     assert ask(replica, b'{"model": "lora", "x": [' + b"[]," * 1_300_000 + b"[]]}").status == 200
     many_fields = LORA | {str(number): 0 for number in range(250_000)}
     assert error_of(ask(replica, many_fields)) == (400, "invalid_body")
+    assert error_of(ask(replica, LORA | {"x" * 100_000: 0})) == (400, "invalid_body")
     assert error_of(ask(replica, b'{"model": "lora", "\xff": 1}')) == (400, "invalid_json")
     assert replica.megabytes() - before < 30
+
+
+@pytest.mark.parametrize("model", ["lora", "m"])
+def test_bodies_whose_replies_have_not_begun_take_no_more_memory_than_their_size(start_replica, router, model):
+    replica = start_replica()
+    replica.push(table({"m": router.url, "lora": Route(model="m", url=router.url, send_as="lora-1")}, 2))
+    router.default = lambda exchange: exchange.wait_for_hang_up()
+    body, before = json.dumps({"model": model, "prompt": "x" * 30 * 2**20}).encode(), replica.peak_megabytes()
+    waiting = [send(connect(replica), body) for _ in range(8)]
+    wait_for(lambda: len(router.requests) == len(waiting), "every body to be passed on", 120)
+    assert replica.peak_megabytes() - before < Limits.max_buffered_bytes / 1e6 + 40
+    assert len(json.loads(router.requests[-1].body)["prompt"]) == 30 * 2**20
 
 
 def test_a_reply_has_the_clients_name_and_the_models_own_words(replica, router, adapter):

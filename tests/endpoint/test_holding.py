@@ -2,7 +2,7 @@ import pytest
 
 from testbed.cluster.control_plane import free_port
 from testbed.waiting import wait_for
-from tests.endpoint.servers import Router, ask, connect, error_of, send
+from tests.endpoint.servers import Router, ask, connect, error_of, no_engine, send
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def test_held_requests_are_answered_once_there_is_an_engine_and_hold_up_no_other
 
 
 def test_a_router_that_is_up_without_engines_is_waited_for_too(replica, router):
-    router.scripts = [lambda exchange: exchange.answer(503)] * 4
+    router.scripts = [no_engine] * 4
     assert ask(replica).status == 200
     assert len(router.requests) == 5
 

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from testbed.waiting import wait_for
-from tests.endpoint.servers import ask, connect, error_of, send
+from tests.endpoint.servers import ask, connect, error_of, no_engine, send
 
 
 def test_each_chunk_reaches_the_client_before_the_next_exists(replica, router):
@@ -71,7 +71,8 @@ FAILURES = {
     "no answer": lambda exchange: exchange.hang_up(),
     "only headers": lambda exchange: (exchange.begin_stream(), exchange.hang_up()),
     "502": lambda exchange: exchange.answer(502),
-    "503": lambda exchange: exchange.answer(503),
+    "an engine's 503": lambda exchange: exchange.answer(503),
+    "a router's 503": no_engine,
     "a plain 500": lambda exchange: exchange.answer(500, b"Request failed: error sending request"),
     "sglang-router's 500": lambda exchange: exchange.answer(500, X_SMG_Error_Code="call_upstream_request_error"),
 }

@@ -8,10 +8,11 @@ from workerpool.api.endpoint_table import Route
 from workerpool.endpoint.adapters import Renamer
 from workerpool.endpoint.body import with_model
 from workerpool.endpoint.config import Config
+from workerpool.endpoint.failures import Failure
 from workerpool.endpoint.metrics import Meter
 from workerpool.endpoint.releases import Releases
 from workerpool.endpoint.results import Sample, Tally
-from workerpool.endpoint.routers import Failure, Reply, Routers
+from workerpool.endpoint.routers import Reply, Routers
 
 # After this many failures at the canary, a request waits for the stable revision alone.
 MAX_CANARY_FAILURES = 3
@@ -50,14 +51,14 @@ class Attempts:
         return [route.url, *([route.canary.url] if route.canary and self._may_try_canary else [])]
 
     async def next(self) -> Answer | Failure:
-        """A failure is the stable revision's, since the canary's own never fails a request."""
-        if not self._meter.attempts and self._is_for_canary() and (answer := await self._to_canary()):
-            return answer
+        """A failure is the stable revision's, since the canary's own fails a request only by using up its time."""
+        if not self._meter.attempts and self._is_for_canary() and (final := await self._to_canary()):
+            return final
         outcome = await self._to_stable()
         if outcome is Failure.UNAVAILABLE:
             # The first time, another of the stable revision's routers may well have an engine.
-            if self._stable_was_unavailable and self._may_try_canary and (answer := await self._to_canary()):
-                return answer
+            if self._stable_was_unavailable and self._may_try_canary and (final := await self._to_canary()):
+                return final
             self._stable_was_unavailable = True
         return outcome
 
@@ -78,13 +79,15 @@ class Attempts:
         tally = self._releases[route.canary.release].stable if route.canary else None
         return await self._send(route, route.url, route.send_as, tally)
 
-    async def _to_canary(self) -> Answer | None:
+    async def _to_canary(self) -> Answer | Failure | None:
         route = self._config.route(self._inference.name)
         if not route.loaded or not (canary := route.canary):
             return None
         self._meter.revision = "canary"
         tally = self._releases[canary.release].canary
         outcome = await self._send(route, canary.url, canary.send_as or route.send_as, tally)
+        if outcome is Failure.TIMED_OUT:
+            return outcome
         if isinstance(outcome, Answer):
             if not outcome.reply.is_our_fault:
                 return outcome
@@ -95,7 +98,7 @@ class Attempts:
     async def _send(self, route: Route, url: str, send_as: str | None, tally: Tally | None) -> Answer | Failure:
         inference, meter = self._inference, self._meter
         headers = {**inference.headers, **self._config.headers_for(route.model)}
-        body = with_model(inference.body, send_as) if send_as else inference.body
+        body = with_model(inference.body, send_as)
         sample = self._samples.setdefault(tally, Sample(tally, inference.path)) if tally else None
         meter.sending(url)
         if sample:
@@ -106,7 +109,7 @@ class Attempts:
             if sample:
                 sample.abandoned()
             raise
-        if sample and (outcome.is_our_fault if isinstance(outcome, Reply) else outcome is Failure.BROKEN):
+        if sample and (outcome.is_our_fault if isinstance(outcome, Reply) else outcome is not Failure.UNAVAILABLE):
             sample.failed()
         if isinstance(outcome, Failure):
             return outcome

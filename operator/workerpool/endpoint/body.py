@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
 import msgspec
 from aiohttp import web
@@ -12,6 +12,10 @@ from workerpool.endpoint.errors import Refusal
 from workerpool.endpoint.limits import Limits
 
 MAX_FIELDS = 1000
+MAX_FIELD_NAME_LENGTH = 256
+
+Pieces = Sequence[bytes | memoryview]
+"""A body to be sent. Its large pieces are views of the client's, so it takes no memory that the limits do not count."""
 
 
 class Bodies:
@@ -103,17 +107,26 @@ class _FieldName(str):
     """msgspec calls the decoder's hook for each of these, so they can be counted before many are built."""
 
 
-def with_model(body: bytearray, name: str) -> bytes:
-    """The values of the other fields are copied byte for byte, and never built."""
+def with_model(body: bytearray, name: str | None) -> Pieces:
+    """The body with `name`, if there is one, as its `model`. The other values are neither built nor copied."""
+    if name is None:
+        return [memoryview(body)]
     seen = itertools.count()
 
     def counted(_: type, key: str) -> _FieldName:
         if next(seen) >= MAX_FIELDS:
             raise Refusal(400, "invalid_body", f"The body has more than {MAX_FIELDS} fields.")
+        if len(key) > MAX_FIELD_NAME_LENGTH:
+            raise Refusal(400, "invalid_body", f"A field's name is longer than {MAX_FIELD_NAME_LENGTH} characters.")
         return _FieldName(key)
 
     try:
         fields = msgspec.json.decode(body, type=dict[_FieldName, msgspec.Raw], dec_hook=counted)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise Refusal(400, "invalid_json", f"The body is not valid JSON: {error}.") from None
-    return msgspec.json.encode({str(key): value for key, value in fields.items()} | {"model": name})
+    pieces: list[bytes | memoryview] = []
+    for key, value in fields.items():
+        separator = b"," if pieces else b"{"
+        pieces.append(separator + msgspec.json.encode(str(key)) + b":")
+        pieces.append(msgspec.json.encode(name) if key == "model" else memoryview(value))
+    return [*pieces, b"}"]

@@ -12,17 +12,20 @@ from workerpool.endpoint.attempts import Answer, Attempts, Inference
 from workerpool.endpoint.config import Config
 from workerpool.endpoint.demand import Demands
 from workerpool.endpoint.errors import Refusal
+from workerpool.endpoint.failures import Failure
 from workerpool.endpoint.holding import Holding
 from workerpool.endpoint.limits import Limits
 from workerpool.endpoint.metrics import Meter
 from workerpool.endpoint.releases import Releases
-from workerpool.endpoint.routers import Failure, Routers
+from workerpool.endpoint.routers import Routers
 
 # Tracing, and what the routers use to keep a session on one engine. No other header is passed on, so no key is.
 SESSION_HEADERS = ("X-Session-Id", "X-Tenant-Id", "X-User-Id")
 PASSED_HEADERS = ("Accept", "Anthropic-Version", "Traceparent", "Tracestate", "X-SMG-Routing-Key", *SESSION_HEADERS)
-# The pause before each further attempt after a broken one. The last gives a router time to lose a dead engine.
+# The pause before each further attempt that an engine may have begun. The routers make no attempts of their own.
 RETRY_PAUSES = (0, 2)
+# The same while the router chooses a dead engine. Together they outlast the health checks that find one.
+DEAD_ENGINE_PAUSES = (0, 0, 0.25, 0.5, 1, 2, 4, 4, 4, 4, 4)
 MAX_HOLD_PAUSE_SECONDS = 4
 
 
@@ -32,28 +35,42 @@ class Delivery:
         self._holding = Holding(limits)
 
     async def deliver(self, request: web.BaseRequest, model: str, body: bytearray, meter: Meter) -> Answer:
-        deadline = time.monotonic() + self._config.table.hold_seconds
+        inference = Inference(request.path, model, self._headers(request, model, meter), body)
+        answer = await self._until_answered(inference, meter)
+        if answer.reply.response.status == 401:  # Passed on, it would tell the client that its own key is wrong.
+            answer.reply.response.close()
+            message = f"The engines of `{model}` refused the endpoint. Check the pool's spec.endpoint.engineKeysSecret."
+            raise Refusal(502, "engine_key_refused", message)
+        return answer
+
+    def _headers(self, request: web.BaseRequest, model: str, meter: Meter) -> dict[str, str]:
         headers = {name: value for name in PASSED_HEADERS if (value := request.headers.get(name)) and value.isascii()}
         # Such a router goes by a session's header first, by the request's id next, and only then by the body.
         if not self._config.route(model).hashes_request_id or headers.keys() & SESSION_HEADERS:
             headers[request_log.HEADER] = meter.request_id
-        inference = Inference(request.path, model, headers, body)
+        return headers
+
+    async def _until_answered(self, inference: Inference, meter: Meter) -> Answer:
         attempts = Attempts(self._config, self._routers, self._releases, inference, meter)
-        pauses, times_unavailable = iter(RETRY_PAUSES), 0
-        while isinstance(outcome := await attempts.next(), Failure):
+        outcome = await attempts.next()
+        # An engine may die long after a request arrived, so its time to be held counts from its first failure.
+        deadline = time.monotonic() + self._config.table.hold_seconds
+        pauses = _Pauses(deadline)
+        times_unavailable = 0
+        while True:
             if outcome is Failure.UNAVAILABLE:
                 if times_unavailable:  # The first time, another router may well have an engine.
                     await self._hold(inference, attempts, deadline, times_unavailable - 1, meter)
                 times_unavailable += 1
-            elif (pause := next(pauses, None)) is None:
-                raise Refusal(502, "engine_failed", f"The model `{model}` failed to answer, each time it was tried.")
-            else:
+            elif (pause := pauses.after(outcome)) is not None:
+                if isinstance(outcome, Answer):
+                    outcome.reply.response.close()
                 await asyncio.sleep(pause)
-        if outcome.reply.response.status == 401:  # Passed on, it would tell the client that its own key is wrong.
-            outcome.reply.response.close()
-            message = f"The engines of `{model}` refused the endpoint. Check the pool's spec.endpoint.engineKeysSecret."
-            raise Refusal(502, "engine_key_refused", message)
-        return outcome
+            elif isinstance(outcome, Answer):
+                return outcome
+            else:
+                raise _given_up(inference.name, outcome)
+            outcome = await attempts.next()
 
     async def _hold(
         self, inference: Inference, attempts: Attempts, deadline: float, times_held: int, meter: Meter
@@ -80,3 +97,32 @@ class Delivery:
             return await self._holding.is_any_ready(urls)
         await self._config.next_table()  # Only a table can say that an adapter is loaded.
         return False
+
+
+class _Pauses:
+    """The further attempts that one request has left."""
+
+    def __init__(self, deadline: float) -> None:
+        self._deadline = deadline
+        self._retries = iter(RETRY_PAUSES)
+        self._at_dead_engines = iter(DEAD_ENGINE_PAUSES)
+
+    def after(self, outcome: Answer | Failure) -> float | None:
+        """How long to wait before the next attempt, or None if there is to be none."""
+        if outcome is Failure.TIMED_OUT:
+            return None
+        # An engine answers 503 when its queue is full or it is stopping, and then another may take the request.
+        if isinstance(outcome, Answer) and outcome.reply.response.status != 503:
+            return None
+        if outcome is Failure.DEAD_ENGINE and time.monotonic() < self._deadline:
+            pause = next(self._at_dead_engines, None)
+            if pause is not None:
+                return pause
+        return next(self._retries, None)
+
+
+def _given_up(model: str, failure: Failure) -> Refusal:
+    if failure is Failure.TIMED_OUT:
+        message = f"The model `{model}` did not answer within its router's time limit. Ask for fewer tokens."
+        return Refusal(504, "engine_timeout", message)
+    return Refusal(502, "engine_failed", f"The model `{model}` failed to answer, each time it was tried.")

@@ -2,9 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,13 +11,16 @@ import aiohttp
 from aiohttp.connector import Connection
 from yarl import URL
 
-from workerpool.endpoint import adapters, sockets
+from workerpool.endpoint import adapters, failures, sockets
+from workerpool.endpoint.body import Pieces
+from workerpool.endpoint.failures import DeadEngines, Failure
 
 CONNECT_SECONDS = 2
 # A Service chooses a pod once for each connection. Using a connection only this long spreads requests over the
 # routers, and takes them off a pod that has left the Service before its preStop delay is over.
 REUSE_SECONDS = 2
 ERROR_BYTES = 4096  # So much of an error is read to learn its cause.
+WRITE_BYTES = 64 * 1024
 
 
 @dataclass(frozen=True)
@@ -37,43 +39,44 @@ class Reply:
         return status >= 500 or status == 401
 
 
-class Failure(Enum):
-    UNAVAILABLE = auto()  # No engine took the request, so it can be sent any number of times.
-    BROKEN = auto()  # An engine may have begun it, and the request itself may be what broke the engine.
-
-
 class Routers:
     def __init__(self) -> None:
         options: dict[str, Any] = {"limit": 0, "socket_factory": sockets.to_router}
         self._pooled = _session(_BrieflyReused(keepalive_timeout=REUSE_SECONDS, **options))
         self._fresh = _session(aiohttp.TCPConnector(force_close=True, **options))
+        self._dead_engines = DeadEngines()
 
     async def close(self) -> None:
         await self._pooled.close()
         await self._fresh.close()
 
     async def send(
-        self, url: str, headers: Mapping[str, str], body: bytes | bytearray, fresh: bool, adapter: str | None = None
+        self,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | Pieces,
+        fresh: bool,
+        adapter: str | None = None,
+        timeout_seconds: int | None = None,
     ) -> Reply | Failure:
-        """With `fresh` it opens a new connection, so that the Service chooses a pod again."""
-        session = self._fresh if fresh else self._pooled
-        try:
-            response = await session.post(url, headers=headers, data=body, allow_redirects=False)
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
-            return Failure.UNAVAILABLE
-        except aiohttp.ClientError:
-            return Failure.BROKEN
-        try:
-            reply = Reply(response, await _beginning(response, whole_error=bool(adapter)))
-        except aiohttp.ClientError:
-            response.close()
-            return Failure.BROKEN
-        except asyncio.CancelledError:
-            response.close()
-            raise
-        if failure := _failure(reply, adapter):
-            response.close()
-        return failure or reply
+        """With `fresh` it opens a new connection, so that the Service chooses a pod again.
+
+        A router reports its own time limit, `timeout_seconds`, in the same words as a dead engine.
+        """
+        sent_at = time.monotonic()
+        reply = await _post(self._fresh if fresh else self._pooled, url, headers, body, adapter)
+        failure = _failure(reply, adapter) if isinstance(reply, Reply) else reply
+        if failure is None:
+            return reply
+        error = b""
+        if isinstance(reply, Reply):
+            error = reply.first_chunk
+            reply.response.close()
+        if failure is not Failure.BROKEN:
+            return failure
+        if timeout_seconds and time.monotonic() - sent_at >= timeout_seconds:
+            return Failure.TIMED_OUT
+        return self._dead_engines.record(error, sent_at)
 
 
 async def accepts_connections(url: str) -> bool:
@@ -88,9 +91,40 @@ async def accepts_connections(url: str) -> bool:
     return True
 
 
-async def _beginning(response: aiohttp.ClientResponse, whole_error: bool) -> bytes:
+async def _post(
+    session: aiohttp.ClientSession, url: str, headers: Mapping[str, str], body: bytes | Pieces, adapter: str | None
+) -> Reply | Failure:
+    pieces = [body] if isinstance(body, bytes) else body
+    size = sum(map(len, pieces))
+    data = b"".join(pieces) if size <= WRITE_BYTES else _slices(pieces)
+    headers = {**headers, "Content-Length": str(size)}
+    try:
+        response = await session.post(url, headers=headers, data=data, allow_redirects=False)
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
+        return Failure.UNAVAILABLE
+    except aiohttp.ClientError:
+        return Failure.BROKEN
+    try:
+        return Reply(response, await _beginning(response, adapter))
+    except aiohttp.ClientError:
+        response.close()
+        return Failure.BROKEN
+    except asyncio.CancelledError:
+        response.close()
+        raise
+
+
+async def _slices(pieces: Pieces) -> AsyncIterator[bytes]:
+    """aiohttp copies whatever it is given to write, so it gets a large body a little at a time."""
+    for piece in pieces:
+        for start in range(0, len(piece), WRITE_BYTES):
+            yield bytes(piece[start : start + WRITE_BYTES])
+
+
+async def _beginning(response: aiohttp.ClientResponse, adapter: str | None) -> bytes:
     data = await response.content.readany()
-    while whole_error and response.status >= 400 and len(data) < ERROR_BYTES and not response.content.at_eof():
+    needs_cause = response.status >= (400 if adapter else 500)
+    while needs_cause and len(data) < ERROR_BYTES and not response.content.at_eof():
         data += await response.content.readany()
     return data
 
@@ -98,12 +132,9 @@ async def _beginning(response: aiohttp.ClientResponse, whole_error: bool) -> byt
 def _failure(reply: Reply, adapter: str | None) -> Failure | None:
     status = reply.response.status
     # An engine that lacks the adapter has just restarted, or has a newer version than the table that we went by.
-    if status == 503 or (adapter and adapters.is_unknown(adapter, status, reply.first_chunk)):
+    if adapter and adapters.is_unknown(adapter, status, reply.first_chunk):
         return Failure.UNAVAILABLE
-    # The routers answer 500 when they cannot reach an engine: sglang-router with this header, the others in plain text.
-    # An engine's own 500 is its answer. The router has tried it again already, and more would open its circuit breaker.
-    from_router = "X-SMG-Error-Code" in reply.response.headers or not reply.first_chunk.startswith(b"{")
-    return Failure.BROKEN if status in (502, 504) or (status == 500 and from_router) else None
+    return failures.of_reply(status, reply.response.headers, reply.first_chunk)
 
 
 def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
