@@ -45,6 +45,8 @@ class Route(_Lenient):
     canary: CanaryRoute | None = None
     hashes_request_id: bool = False
     """Whether the routers would choose an engine by a request's id, in place of the session that its body names."""
+    router_timeout_seconds: int | None = None
+    """How long the routers let a request take, if they have a limit. One that took so long is not sent again."""
 
 
 class Table(_Lenient):

@@ -104,7 +104,9 @@ class Attempts:
         if sample:
             sample.sending()
         try:
-            outcome = await self._routers.send(url + inference.path, headers, body, meter.attempts > 1, send_as)
+            outcome = await self._routers.send(
+                url + inference.path, headers, body, meter.attempts > 1, send_as, route.router_timeout_seconds
+            )
         except asyncio.CancelledError:
             if sample:
                 sample.abandoned()

@@ -147,13 +147,13 @@ metadata:
   labels:
     workerpool.dev/pool: chat
   annotations:
-    workerpool.dev/spec-hash: f75512be5a
+    workerpool.dev/spec-hash: 7fb4cb559a
 data:
   table.json: "{\n \"namespace\": \"ml\",\n \"pool\": \"chat\",\n \"uid\": \"\",\n \"version\": 1,\n \"holdSeconds\": 300,\n
     \"routes\": {\n  \"large\": {\n   \"model\": \"large\",\n   \"url\": \"http://chat-large.ml.svc:8000\",\n   \"sendAs\":
-    null,\n   \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false\n  },\n  \"small\": {\n   \"model\":
-    \"small\",\n   \"url\": \"http://chat-small.ml.svc:8000\",\n   \"sendAs\": null,\n   \"loaded\": true,\n   \"canary\":
-    null,\n   \"hashesRequestId\": false\n  }\n }\n}"
+    null,\n   \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": null\n
+    \ },\n  \"small\": {\n   \"model\": \"small\",\n   \"url\": \"http://chat-small.ml.svc:8000\",\n   \"sendAs\": null,\n
+    \  \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": null\n  }\n }\n}"
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -177,11 +177,12 @@ metadata:
   labels:
     workerpool.dev/pool: quickstart
   annotations:
-    workerpool.dev/spec-hash: 532ee60d69
+    workerpool.dev/spec-hash: 884cb4021a
 data:
   table.json: "{\n \"namespace\": \"ml\",\n \"pool\": \"quickstart\",\n \"uid\": \"\",\n \"version\": 1,\n \"holdSeconds\":
     300,\n \"routes\": {\n  \"smol\": {\n   \"model\": \"smol\",\n   \"url\": \"http://quickstart-smol.ml.svc:8000\",\n   \"sendAs\":
-    null,\n   \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false\n  }\n }\n}"
+    null,\n   \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": null\n
+    \ }\n }\n}"
 ---
 apiVersion: apps/v1
 kind: Deployment

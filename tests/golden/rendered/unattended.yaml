@@ -82,11 +82,11 @@ metadata:
   labels:
     workerpool.dev/pool: chat
   annotations:
-    workerpool.dev/spec-hash: abfce24d88
+    workerpool.dev/spec-hash: 3f4c93dacd
 data:
   table.json: "{\n \"namespace\": \"ml\",\n \"pool\": \"chat\",\n \"uid\": \"\",\n \"version\": 1,\n \"holdSeconds\": 300,\n
     \"routes\": {\n  \"qwen\": {\n   \"model\": \"qwen\",\n   \"url\": \"http://chat-qwen.ml.svc:8000\",\n   \"sendAs\": null,\n
-    \  \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false\n  }\n }\n}"
+    \  \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": null\n  }\n }\n}"
 ---
 apiVersion: apps/v1
 kind: Deployment
