@@ -61,3 +61,11 @@ def test_the_api_server_and_the_operator_refuse_alike(control_plane, spec, field
 def test_kubectl_explain_describes_nested_fields(control_plane):
     said = control_plane.kubectl("explain", "wp.spec.models.engines.rollout.drainSeconds").stdout
     assert "finish its requests" in " ".join(said.split())
+
+
+@pytest.mark.parametrize(("fields", "accepted"), [({}, True), ({"engines": PAIR}, False)])
+def test_vllm_routers_default_policy_may_be_written_out_where_it_is_the_default(control_plane, fields, accepted):
+    spec = model(runtime="vllm", router={"policy": "power_of_two"}, **fields)
+    pool = {"apiVersion": "workerpool.dev/v1alpha1", "kind": "WorkerPool", "metadata": {"name": "p"}, "spec": spec}
+    done = control_plane.kubectl("apply", "--dry-run=server", "-f", "-", input=json.dumps(pool), check=False)
+    assert (done.returncode == 0) == accepted, done.stderr

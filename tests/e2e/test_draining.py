@@ -27,7 +27,7 @@ def serve(real, *models):
 
 def abrupt_model(replicas, **fields):
     engine = {"name": "engine", "replicas": replicas, "args": ABRUPT, **fields}
-    return model("m", "vllm", engine, router={"kind": "sglang", "policy": "round_robin"})
+    return model("m", "vllm", engine, router={"kind": "sglang"})
 
 
 def change(pool, group, **fields):

@@ -65,7 +65,7 @@ def test_vllm_prefill_and_decode_share_a_node_and_a_new_engine_gets_a_new_router
         roles = [{"name": "prefill", "role": "prefill"}, {"name": "decode", "role": "decode", "replicas": decodes}]
         one_node = {"spec": {"nodeSelector": {"kubernetes.io/hostname": "node1"}}}
         engines = [role | {"gpus": 2} for role in roles]
-        return model("qwen", "vllm", *engines, podTemplate=one_node, router={"policy": "round_robin"})
+        return model("qwen", "vllm", *engines, podTemplate=one_node)
 
     start(real, "chat", split(decodes=1))
     service = service_url(real, "chat-qwen")

@@ -3,50 +3,37 @@
 import contextlib
 import importlib
 import json
-import os
 import re
-import sys
 import threading
-import urllib.error
-import urllib.request
 from argparse import ArgumentParser
-from pathlib import Path
 
 import pytest
 
-from testbed.cluster.control_plane import free_port
-from testbed.cluster.daemon import Daemon
 from testbed.drivers.replica import table
 from testbed.waiting import wait_for
+from tests.endpoint.real_routers import ADMIN_KEY, KINDS, post, serving, status_of
 from tests.endpoint.servers import CHAT, Router, ask, connect, error_of, send
 from tests.endpoint.test_adapters import sglang_lacks, vllm_lacks
-from tests.specs.launches import PAIR, blueprint, cell
 from workerpool.api.endpoint_table import Route
 from workerpool.specs.routers import sglang, vllm
 
-LAUNCHERS = {
-    "sglang": [sys.executable, "-m", "sglang_router.launch_router"],
-    "vllm": [Path(sys.executable).with_name("vllm-router"), "--worker-startup-check-interval=1"],
-}
 PATH = "/v1/completions"
 BODY = {"model": "m", "prompt": "Hello", "stream": True}
 
 
-@pytest.mark.parametrize("kind", LAUNCHERS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_router_passes_on_keys_hang_ups_and_errors_and_its_own_failure_is_tried_again(
     start_replica, router, tmp_path, kind
 ):
-    engine, port, replica = router, free_port(), start_replica()
+    engine, replica = router, start_replica()
     (replica.engine_keys / "m").write_text("own")
-    replica.push(table({"m": f"http://127.0.0.1:{port}"}, 2, hold_seconds=0))
-    flags = [f"--port={port}", f"--prometheus-port={free_port()}", "--host=127.0.0.1", "--policy=round_robin"]
 
     def engine_does(script):
         engine.default = lambda exchange: script(exchange) if exchange.path == PATH else exchange.answer()
 
-    with Daemon([*LAUNCHERS[kind], *flags, "--worker-urls", engine.url], tmp_path / "router.log"):
+    with serving(kind, tmp_path, [engine]) as (_, url):
+        replica.push(table({"m": url}, 2, hold_seconds=0))
         engine_does(lambda exchange: exchange.answer(200 if exchange.headers["Authorization"] == "Bearer own" else 400))
-        wait_for(lambda: urllib.request.urlopen(f"http://127.0.0.1:{port}/readiness").read(), "the router", 60)
         wait_for(lambda: ask(replica, BODY, PATH).status == 200, "the engine to get its key")
 
         # A router notices that its client has gone when it has the next token to pass on.
@@ -74,78 +61,60 @@ def test_a_router_passes_on_keys_hang_ups_and_errors_and_its_own_failure_is_trie
         assert replica.metric("retries_total") > retries
 
 
-@contextlib.contextmanager
-def as_in_a_pod(kind, folder, *flags, **model):
-    """The router's container's own command and variables, with engines as arguments. It yields the process and URL."""
-    [worker] = cell(blueprint(kind, **model), "m-router")
-    env = {name: value for name, value in worker.env.items() if name == "RUST_LOG"}
-    env["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    ports = ["--host=127.0.0.1", f"--port={(port := free_port())}", f"--prometheus-port={free_port()}"]
-    argv = [*worker.container["command"], *ports, "--worker-startup-check-interval=1", *flags]
-    with Daemon(argv, folder / "router.log", env) as process:
-        wait_for(lambda: status_of(f"http://127.0.0.1:{port}/liveness"), "the router", 90)
-        yield process, f"http://127.0.0.1:{port}"
-
-
-def status_of(url):
-    try:
-        return urllib.request.urlopen(url, timeout=10).status
-    except urllib.error.HTTPError as error:
-        return error.status
-
-
 def sent_to(engine):
     return [request for request in engine.requests if request.path == CHAT]
 
 
 @pytest.mark.parametrize("paired", [False, True], ids=["regular", "prefill and decode"])
-@pytest.mark.parametrize("kind", LAUNCHERS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_an_adapters_name_and_the_requests_id_get_through_a_router_and_so_does_an_engines_lack_of_it(
     replica, route, router, tmp_path, kind, paired
 ):
     send_as, lacks = ("m:lora-1", sglang_lacks("lora-1")) if kind == "sglang" else ("lora-1", vllm_lacks("lora-1"))
     whole = json.dumps({"model": send_as, "kv_transfer_params": {}}).encode()
-    pairing = "--pd-disaggregation" if kind == "sglang" else "--vllm-pd-disaggregation"
-    with Router() as prefill:
-        flags = [pairing, "--prefill", prefill.url, "--decode", router.url] if paired else ["--worker-urls", router.url]
-        model = {"engines": PAIR} if paired else {}
-        with as_in_a_pod(kind, tmp_path, "--policy=round_robin", *flags, **model) as (process, url):
-            wait_for(lambda: status_of(f"{url}/readiness") == 200, "its engines", 60)
-            route({"lora": Route(model="m", url=url, send_as=send_as)})
-            prefill.default = router.default = lambda exchange: exchange.answer(200, whole)
-            for engine, stream in [(router, False), (router, True), *[(prefill, False), (prefill, True)] * paired]:
-                refusals = [lacks]
-                engine.default = lambda exchange, left=refusals: exchange.answer(
-                    *(left.pop() if left and exchange.path == CHAT else (200, whole))
-                )
-                body = {"model": "lora", "messages": [{"role": "user", "content": "private"}], "stream": stream}
-                response = ask(replica, body, X_Request_Id="followed")
-                assert (response.status, refusals) == (200, [])
-                assert json.loads(response.data)["model"] == "lora"
-            assert {json.loads(request.body)["model"] for request in sent_to(router)} == {send_as}
-            # vllm-router makes the id that pairs prefill with decode.
-            ids = {request.headers["X-Request-Id"] for request in sent_to(router)}
-            assert (ids == {"followed"}) == (kind == "sglang" or not paired)
-            if kind == "sglang":
-                wait_for(lambda: re.search(f'request_id="followed".*url={router.url}', process.log()), "its line")
+    with Router() as prefill, serving(kind, tmp_path, [router], prefill=[prefill] * paired) as (process, url):
+        route({"lora": Route(model="m", url=url, send_as=send_as)})
+        prefill.default = router.default = lambda exchange: exchange.answer(200, whole)
+        for engine, stream in [(router, False), (router, True), *[(prefill, False), (prefill, True)] * paired]:
+            refusals = [lacks]
+            engine.default = lambda exchange, left=refusals: exchange.answer(
+                *(left.pop() if left and exchange.path == CHAT else (200, whole))
+            )
+            body = {"model": "lora", "messages": [{"role": "user", "content": "private"}], "stream": stream}
+            response = ask(replica, body, X_Request_Id="followed")
+            assert (response.status, refusals) == (200, [])
+            assert json.loads(response.data)["model"] == "lora"
+        assert {json.loads(request.body)["model"] for request in sent_to(router)} == {send_as}
+        # vllm-router makes the id that pairs prefill with decode.
+        ids = {request.headers["X-Request-Id"] for request in sent_to(router)}
+        assert (ids == {"followed"}) == (kind == "sglang" or not paired)
+        if kind == "sglang":
+            wait_for(lambda: re.search(f'request_id="followed".*url={router.url}', process.log()), "its line")
     assert "INFO" in process.log()
     assert not re.search("\x1b|private", process.log())
 
 
 def test_sglang_routers_log_keeps_errors_and_loses_our_polls_and_it_still_gets_its_signal(tmp_path):
-    with as_in_a_pod("sglang", tmp_path, "--shutdown-grace-period-secs=1") as (process, url):
-        assert [status_of(url + path) for path in ("/liveness", "/readiness", "/workers")] == [200, 503, 200]
-        assert status_of(f"{url}/workers/nobody") >= 400
+    with serving("sglang", tmp_path, [], "--shutdown-grace-period-secs=1") as (process, url):
+        assert [status_of(url + path, ADMIN_KEY) for path in ("/liveness", "/readiness", "/workers")] == [200, 503, 200]
+        assert status_of(f"{url}/workers/nobody", ADMIN_KEY) >= 400
         wait_for(lambda: re.search("WARN.*uri=/workers/nobody", process.log()), "the failed request's line")
         assert not re.search("uri=/(liveness|readiness|workers) ", process.log())
         assert process.stop(60) == 0
 
 
+def test_vllm_routers_log_has_no_key_and_no_false_alarm_and_it_still_gets_its_signal(router, tmp_path):
+    with serving("vllm", tmp_path, [router], "--api-key=private") as (process, url), Router() as other:
+        post(f"{url}/workers", {"url": other.url})
+        assert post(url + PATH, BODY)[0] == 200
+        assert process.stop(60) == 0
+    wait_for(lambda: "graceful shutdown" in process.log(), "its last line")
+    assert not re.search("private|DEBUG|ERROR|discovery|selection", process.log())
+
+
 def test_vllm_router_keeps_a_session_on_one_engine_only_if_the_id_is_kept_back(replica, route, router, tmp_path):
     body = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "session_params": {"session_id": "one"}}
-    flags = ["--policy=consistent_hash", "--worker-urls", router.url]
-    with Router() as other, as_in_a_pod("vllm", tmp_path, *flags, other.url) as (_, url):
-        wait_for(lambda: status_of(f"{url}/readiness") == 200, "its engines", 60)
+    with Router() as other, serving("vllm", tmp_path, [router, other], policy="consistent_hash") as (_, url):
 
         def spread(hashes_request_id, **headers):
             """How many engines got the session's requests, and whether with their ids."""

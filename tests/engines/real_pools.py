@@ -76,7 +76,6 @@ def serve(
         "args": [*ARGS[runtime].split(), "--dtype", "float32", *args],
         "env": [{"name": name, "value": value} for name, value in variables.items()],
         "podTemplate": {"spec": {"volumes": volumes, "containers": [{"name": "worker", "volumeMounts": mounts}]}},
-        "router": {"policy": "round_robin"},
         **({"weights": {"secret": secret}} if secret else {}),
     } | fields
     groups = [{"name": "engine", "command": command} | engine for engine in engines]

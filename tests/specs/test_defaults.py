@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.specs.launches import PAIR, POOL, blueprint, cell, refusal
+from tests.specs.launches import POOL, blueprint, cell, refusal
 from workerpool.specs import versions
 from workerpool.specs.pool import worker_specs
 from workerpool.specs.worker import SecretRef
@@ -73,15 +73,6 @@ def test_where_there_is_no_default_an_image_is_required(model, field):
 )
 def test_the_official_llama_server_is_not_on_the_path(image, command):
     assert cell(blueprint("llamacpp", image=image))[0].container["command"] == [command]
-
-
-@pytest.mark.parametrize(
-    ("model", "disabled"),
-    [({}, True), ({"router": {"args": ["--cb-failure-threshold=50"]}}, False), ({"engines": PAIR}, False)],
-)
-def test_the_circuit_breaker_is_off_unless_it_is_tuned_or_ignores_bad_requests(model, disabled):
-    [router] = cell(blueprint("sglang", **model), "m-router")
-    assert ("--disable-circuit-breaker" in router.args) == disabled
 
 
 @pytest.mark.parametrize("runtime", ["sglang", "vllm"])

@@ -41,6 +41,43 @@ def test_both_listeners_come_from_the_block_and_traffic_waits_for_engines(kind):
     assert worker.container["livenessProbe"]["httpGet"]["path"] == "/liveness"
 
 
+@pytest.mark.parametrize("model", [{}, {"engines": PAIR}], ids=["regular", "prefill and decode"])
+@pytest.mark.parametrize("kind", ["sglang", "vllm"])
+def test_no_router_cuts_an_answer_that_takes_a_day(kind, model):
+    assert int(router(kind, **model)[0].flag("--request-timeout-secs")) > 24 * 3600
+
+
+@pytest.mark.parametrize("kind", ["sglang", "vllm"])
+@pytest.mark.parametrize(
+    ("given", "left_out"),
+    [
+        ("--cb-failure-threshold=50", "--disable-circuit-breaker"),
+        ("--retry-max-retries=2", "--disable-retries"),
+        ("--request-timeout-secs=60", "--request-timeout-secs"),
+        ("--health-check-interval-secs=60", "--health-check-interval-secs"),
+        ("--balance-abs-threshold=64", "--balance-abs-threshold"),
+        ("--balance-rel-threshold=2", "--balance-rel-threshold"),
+    ],
+)
+def test_a_default_gives_way_to_the_users_own_flag(kind, given, left_out):
+    assert left_out in router(kind)[0].args
+    assert left_out not in router(kind, router={"args": [given]})[0].args
+
+
+@pytest.mark.parametrize(
+    ("settings", "seconds"),
+    [
+        ({"kind": "sglang"}, 604800),
+        ({"kind": "vllm", "args": ["--request-timeout-secs", "90"]}, 90),
+        ({"kind": "sglang", "args": ["--request-timeout-secs=$(LIMIT)"], "env": [{"name": "LIMIT"}]}, None),
+        ({"kind": "miles"}, None),
+    ],
+)
+def test_a_routers_time_limit_is_known_unless_a_variable_holds_it(settings, seconds):
+    group = blueprint("sglang", router=settings).groups["m-router"]
+    assert ROUTERS[settings["kind"]].timeout_seconds(group.settings) == seconds
+
+
 def test_the_sglang_routers_admin_key_comes_from_a_generated_secret():
     worker, program = router("sglang")
     assert worker.flag("--control-plane-api-keys").endswith(":admin:$(WORKERPOOL_ROUTER_KEY)")
@@ -105,7 +142,6 @@ def test_a_router_that_cannot_serve_prefill_and_decode_is_refused(runtime, setti
     ("settings", "said"),
     [
         ({"kind": "sglang", "policy": "power_of_two"}, "policy: with power_of_two the router cannot start"),
-        ({"kind": "vllm", "policy": "power_of_two"}, "policy: with power_of_two the router cannot start"),
         ({"kind": "miles", "policy": "random"}, "policy: the Miles router always picks the least busy engine"),
         ({"kind": "sglang", "args": ["--prometheus-p", "1"]}, "args: --prometheus-p is short for --prometheus-port"),
         ({"kind": "vllm", "args": ["--pol=random"]}, "args: --pol is short for --policy"),

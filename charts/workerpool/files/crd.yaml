@@ -526,7 +526,8 @@ spec:
                           - none
                           type: string
                         policy:
-                          description: The router's load-balancing policy, such as `cache_aware` or `round_robin`.
+                          description: 'The router''s load-balancing policy, such as `round_robin`. Default: `cache_aware`
+                            for `sglang`, and for `vllm` `power_of_two`, or `round_robin` with prefill and decode.'
                           maxLength: 63
                           pattern: ^[a-z][a-z0-9_]*$
                           type: string
@@ -1153,8 +1154,10 @@ spec:
                     message: the Miles router has no prefill/decode mode, nor can a bare Service pair them; use sglang or
                       vllm
                     fieldPath: .router.kind
-                  - rule: '!has(self.router) || !has(self.router.policy) || self.router.policy != ''power_of_two'''
-                    message: power_of_two cannot start without engines, and routers start empty; use cache_aware or round_robin
+                  - rule: '!has(self.router) || !has(self.router.policy) || self.router.policy != ''power_of_two'' || ((has(self.router.kind)
+                      ? self.router.kind : self.runtime == ''vllm'' ? ''vllm'' : ''sglang'') == ''vllm'' && !self.engines.exists(e,
+                      has(e.role) && e.role != ''regular''))'
+                    message: with power_of_two this router cannot start until it has two engines; use cache_aware or round_robin
                     fieldPath: .router.policy
                   - rule: self.runtime != 'sglang' || !(has(self.args) && self.args.exists(a, a == '--port' || a.startsWith('--port='))
                       || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--port' || a.startsWith('--port='))))

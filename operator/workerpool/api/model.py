@@ -35,7 +35,8 @@ class Router(Replicated):
     kind: Annotated[str, one_of("routers")] | None = None
     """Default: `vllm` for the vLLM runtime, otherwise `sglang`. With `none` the Service selects the engines."""
     policy: Annotated[str, Field(max_length=63, pattern=r"^[a-z][a-z0-9_]*$")] | None = None
-    """The router's load-balancing policy, such as `cache_aware` or `round_robin`."""
+    """The router's load-balancing policy, such as `round_robin`. Default: `cache_aware` for `sglang`, and for `vllm`
+    `power_of_two`, or `round_robin` with prefill and decode."""
     registration: Literal["Operator", "External"] = "Operator"
     """`External` leaves the registration of engines to someone else, such as a trainer."""
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from workerpool.api.model import NO_ROUTER
 from workerpool.api.schema import Json
 from workerpool.specs import endpoint, ray, serving
-from workerpool.specs.routers import ROUTERS
-from workerpool.specs.routers.sglang_family import NEEDS_TWO_ENGINES
+from workerpool.specs.routers import ROUTERS, vllm
+from workerpool.specs.routers.sglang_family import POWER_OF_TWO
 from workerpool.specs.runtimes import RUNTIMES
 from workerpool.specs.runtimes.description import DEFAULT_ROUTER
 from workerpool.specs.worker import Managed
@@ -77,8 +77,9 @@ def _layouts() -> Iterator[Json]:
         ".router.kind",
     )
     yield _rule(
-        f"!has(self.router) || !has(self.router.policy) || self.router.policy != '{NEEDS_TWO_ENGINES}'",
-        f"{NEEDS_TWO_ENGINES} cannot start without engines, and routers start empty; use cache_aware or round_robin",
+        f"!has(self.router) || !has(self.router.policy) || self.router.policy != '{POWER_OF_TWO}'"
+        f" || ({_router_kind()} == '{vllm.ROUTER.name}' && !{DISAGGREGATED})",
+        f"with {POWER_OF_TWO} this router cannot start until it has two engines; use cache_aware or round_robin",
         ".router.policy",
     )
 

@@ -260,6 +260,21 @@ spec:
     - '20137'
     - --prometheus-host
     - 0.0.0.0
+    - --policy
+    - power_of_two
+    - --service-discovery
+    - --selector
+    - workerpool.dev/discovered=never
+    - --disable-circuit-breaker
+    - --disable-retries
+    - --health-check-interval-secs
+    - '2'
+    - --request-timeout-secs
+    - '604800'
+    - --balance-abs-threshold
+    - '2'
+    - --balance-rel-threshold
+    - '1.25'
     - --worker-startup-check-interval
     - '1'
     env:
@@ -267,6 +282,10 @@ spec:
       valueFrom:
         fieldRef:
           fieldPath: status.podIP
+    - name: KUBECONFIG
+      value: /dev/null
+    - name: KUBERNETES_SERVICE_PORT
+      value: none
     ports:
     - name: http
       containerPort: 20136

@@ -247,8 +247,15 @@ spec:
     - --shutdown-grace-period-secs
     - '120'
     - --disable-circuit-breaker
+    - --disable-retries
     - --health-check-interval-secs
-    - '5'
+    - '2'
+    - --request-timeout-secs
+    - '604800'
+    - --balance-abs-threshold
+    - '2'
+    - --balance-rel-threshold
+    - '1.25'
     - --control-plane-api-keys
     - operator:workerpool:admin:$(WORKERPOOL_ROUTER_KEY)
     env:

@@ -503,7 +503,8 @@ spec:
     - "import os, re, sys\nsource, sink = os.pipe()\nif os.fork():\n    os.dup2(sink, 1)\n    os.execvp(sys.argv[2], sys.argv[2:])\nos.close(sink)\nfor
       line in open(source, \"rb\"):\n    line = re.sub(rb\"\\x1b\\[[0-9;]*m\", b\"\", line)\n    if not (sys.argv[1] and re.match(sys.argv[1].encode(),
       line)):\n        os.write(1, line)"
-    - ''
+    - 'DEBUG: |\S+ \S+ +(ERROR|WARN) .*: (Failed to start|Continuing without) service discovery|\S+ \S+ +INFO .*: Power-of-two
+      selection: '
     - vllm-router
     args:
     - --host
@@ -514,6 +515,21 @@ spec:
     - '20019'
     - --prometheus-host
     - 0.0.0.0
+    - --policy
+    - power_of_two
+    - --service-discovery
+    - --selector
+    - workerpool.dev/discovered=never
+    - --disable-circuit-breaker
+    - --disable-retries
+    - --health-check-interval-secs
+    - '2'
+    - --request-timeout-secs
+    - '604800'
+    - --balance-abs-threshold
+    - '2'
+    - --balance-rel-threshold
+    - '1.25'
     - --worker-startup-check-interval
     - '1'
     env:
@@ -521,6 +537,10 @@ spec:
       valueFrom:
         fieldRef:
           fieldPath: status.podIP
+    - name: KUBECONFIG
+      value: /dev/null
+    - name: KUBERNETES_SERVICE_PORT
+      value: none
     ports:
     - name: http
       containerPort: 20018

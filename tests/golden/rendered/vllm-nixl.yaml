@@ -453,6 +453,8 @@ spec:
     - '20060'
     - --prometheus-host
     - 0.0.0.0
+    - --policy
+    - round_robin
     - --prefill
     - http://split-qwen-prefill-0-0:20000
     - --prefill
@@ -462,6 +464,16 @@ spec:
     - --vllm-pd-disaggregation
     - --kv-connector
     - nixl
+    - --disable-circuit-breaker
+    - --disable-retries
+    - --health-check-interval-secs
+    - '2'
+    - --request-timeout-secs
+    - '604800'
+    - --balance-abs-threshold
+    - '2'
+    - --balance-rel-threshold
+    - '1.25'
     - --worker-startup-check-interval
     - '1'
     env:

@@ -66,6 +66,8 @@ class RouterKind:
     admin_api: AdminApi
     hashes_request_id: Callable[[Model, Settings], bool] = lambda _model, _settings: False
     """Whether a request's id would decide its engine, and so undo the policy. The endpoint then keeps the id back."""
+    timeout_seconds: Callable[[Settings], int | None] = lambda _settings: None
+    """After how long it gives a request up. None if it never does, or if only the pod will know the number."""
     pairs_runtimes: tuple[str, ...] = ()
     """The runtimes whose prefill engines it can pair with their decode engines."""
     image: str = ""

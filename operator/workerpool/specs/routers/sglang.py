@@ -1,5 +1,6 @@
 """sglang-router."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from workerpool.api import names
@@ -50,7 +51,7 @@ NOISE = (
 
 
 def program(pool: Pool, model: Model, settings: Settings) -> Program:
-    refuse([*sglang_family.policy_problems(model, settings, POLICIES), *flags.abbreviations(settings, MANAGED)])
+    refuse(_problems(model, settings))
     # A trainer that registers engines itself sends no key, and must reach the router while it is still empty.
     ours = model.router.registration == "Operator"
     key = SecretRef(names.owned(pool, model.name, "router-key"))
@@ -64,7 +65,7 @@ def program(pool: Pool, model: Model, settings: Settings) -> Program:
                 *(["--policy", model.router.policy] if model.router.policy else []),
                 *(["--pd-disaggregation"] if model.disaggregated else []),
                 *flags.unless_given(settings, "--shutdown-grace-period-secs", settings.group.rollout.drain_seconds),
-                *_failure_flags(model, settings),
+                *sglang_family.default_flags(settings),
                 # The launcher reads no variable for the key, so the kubelet expands one.
                 *(["--control-plane-api-keys", "operator:workerpool:admin:$(WORKERPOOL_ROUTER_KEY)"] if ours else []),
             ],
@@ -89,17 +90,10 @@ def program(pool: Pool, model: Model, settings: Settings) -> Program:
     )
 
 
-def _failure_flags(model: Model, settings: Settings) -> list[object]:
-    """Except with prefill/decode, the circuit breaker counts a client's bad requests against the engine.
-
-    Ten of them would take it out for a minute. Without the breaker, health checks must find a dead engine sooner.
-    """
-    if model.disaggregated or any(flag.name.startswith("--cb-") for flag in flags.given(settings)):
-        return []
-    return [
-        *flags.unless_given(settings, "--disable-circuit-breaker"),
-        *flags.unless_given(settings, "--health-check-interval-secs", 5),
-    ]
+def _problems(model: Model, settings: Settings) -> Iterator[str]:
+    yield from sglang_family.unknown_policy(model, settings, POLICIES)
+    yield from sglang_family.power_of_two_problems(model, settings)
+    yield from flags.abbreviations(settings, MANAGED)
 
 
 def _read_list(answer: Json) -> list[ListedEngine]:
@@ -133,6 +127,7 @@ ROUTER = RouterKind(
     program=program,
     managed=MANAGED,
     admin_api=AdminApi(AdminCalls(sglang_family.LIST_ENGINES, _read_list, sglang_family.add, _remove)),
+    timeout_seconds=sglang_family.timeout_seconds,
     pairs_runtimes=("sglang",),
     image="docker.io/lmsysorg/sgl-model-gateway:v0.3.2",
 )

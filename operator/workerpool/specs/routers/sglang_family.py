@@ -12,9 +12,43 @@ from workerpool.specs.routers.description import Call, ListedEngine
 from workerpool.specs.settings import Settings
 from workerpool.specs.worker import Upstream
 
-NEEDS_TWO_ENGINES = "power_of_two"
+POWER_OF_TWO = "power_of_two"
 LIST_ENGINES = Call("GET", "/workers")
 USUAL_PORTS = {30000: "http", 29000: "metrics"}
+HEALTH_CHECK_SECONDS = 2  # Three failed checks take an engine out. The routers' own interval is a minute.
+# The routers' own limit of half an hour cuts long answers, and they cannot be told to have none.
+REQUEST_SECONDS = 7 * 24 * 3600
+# `cache_aware` follows a shared prefix until the busiest engine is ahead of the idlest by both of these. With the
+# routers' own 64 requests and 1.5, one system prompt overfills one engine while the others idle.
+BALANCE_REQUESTS, BALANCE_RATIO = 2, 1.25
+
+
+def default_flags(settings: Settings) -> list[object]:
+    """Where the routers' own defaults would fail, repeat or pile up requests."""
+    return [
+        # The breaker counts failed requests against the engine, so one client could take it from all the others.
+        *_unless_tuned(settings, "--disable-circuit-breaker", "--cb-"),
+        # A retry starts again what an engine has refused or begun, even a request that made it crash.
+        *_unless_tuned(settings, "--disable-retries", "--retry-"),
+        *flags.unless_given(settings, "--health-check-interval-secs", HEALTH_CHECK_SECONDS),
+        *flags.unless_given(settings, "--request-timeout-secs", REQUEST_SECONDS),
+        *flags.unless_given(settings, "--balance-abs-threshold", BALANCE_REQUESTS),
+        *flags.unless_given(settings, "--balance-rel-threshold", BALANCE_RATIO),
+    ]
+
+
+def timeout_seconds(settings: Settings) -> int | None:
+    given = flags.last(settings, "--request-timeout-secs")
+    if not given:
+        return REQUEST_SECONDS
+    return int(given.value) if given.value.isdecimal() else None
+
+
+def _unless_tuned(settings: Settings, switch: str, prefix: str) -> list[object]:
+    """A user who gives one of a feature's settings wants to keep the feature."""
+    if any(flag.name.startswith(prefix) for flag in flags.given(settings)):
+        return []
+    return flags.unless_given(settings, switch)
 
 
 def add(engine: Upstream) -> Call:
@@ -39,19 +73,19 @@ def chosen_policies(model: Model, settings: Settings) -> list[tuple[str, str | N
     return [(f"{settings.path}.policy", model.router.policy), *by_role]
 
 
-def policy_problems(model: Model, settings: Settings, known: Sequence[str]) -> Iterator[str]:
-    yield from _unknown_policy(model, settings, known)
+def power_of_two_problems(model: Model, settings: Settings) -> Iterator[str]:
     for path, policy in chosen_policies(model, settings):
-        if policy == NEEDS_TWO_ENGINES:
-            yield f"{path}: with {policy} the router cannot start until it has two engines; use cache_aware instead"
+        if policy == POWER_OF_TWO:
+            cause = f"with {policy} the router cannot start until it has two engines"
+            yield f"{path}: {cause}; use cache_aware or round_robin"
 
 
-def _unknown_policy(model: Model, settings: Settings, known: Sequence[str]) -> Iterator[str]:
+def unknown_policy(model: Model, settings: Settings, known: Sequence[str]) -> Iterator[str]:
     """An image of the user's may hold a version with more policies, so there only a slip of the pen is refused."""
     policy = model.router.policy
     if not policy or policy in known or settings.group.command:
         return
-    usable = [name for name in known if name != NEEDS_TWO_ENGINES]
+    usable = [name for name in known if name != POWER_OF_TWO]
     if settings.image and not any(_is_misspelling(policy, name) for name in known):
         return
     [nearest] = difflib.get_close_matches(policy, usable, 1, cutoff=0)

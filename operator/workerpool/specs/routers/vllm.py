@@ -39,6 +39,17 @@ MANAGED = Managed(
 # These choose an engine by a session's header, else by X-Request-Id, and only else by the session that the body names.
 HASHING_POLICIES = ("consistent_hash", "rendezvous_hash", "sticky_least_loaded")
 POLICIES = ("cache_aware", "round_robin", "random", "kv_aware", *HASHING_POLICIES, "power_of_two")
+# The binary in the official image starts with no engine only if it is to discover them, and so does `power_of_two`.
+START_EMPTY = ("--service-discovery", "--selector", "workerpool.dev/discovered=never")
+# With no way to the API server it carries on without discovery, and does not watch all the cluster's pods.
+NO_API_SERVER = {"KUBECONFIG": "/dev/null", "KUBERNETES_SERVICE_PORT": "none"}
+# What it prints as it starts, which has its --api-key, and of the discovery that it does without. Then one line for
+# each request that names no request.
+NOISE = (
+    r"DEBUG: "
+    r"|\S+ \S+ +(ERROR|WARN) .*: (Failed to start|Continuing without) service discovery"
+    r"|\S+ \S+ +INFO .*: Power-of-two selection: "
+)
 
 
 def program(pool: Pool, model: Model, settings: Settings) -> Program:
@@ -48,18 +59,19 @@ def program(pool: Pool, model: Model, settings: Settings) -> Program:
 
     def launch(context: Context) -> Launch:
         port = context.ports["http"]
-        pairs = ["--vllm-pd-disaggregation", "--kv-connector", model.kv_transfer or DEFAULT_TRANSPORT]
         return Launch(
             launcher=["vllm-router"],
             flags=[
                 *("--host", ANY_ADDRESS, "--port", port, "--prometheus-port", context.ports["metrics"]),
                 *flags.unless_given(settings, "--prometheus-host", ANY_ADDRESS),
-                *(["--policy", model.router.policy] if model.router.policy else []),
-                *([*_engine_flags(context.upstreams), *pairs] if model.disaggregated else []),
+                *("--policy", _policy(model)),
+                *(_pairing_flags(model, context.upstreams) if model.disaggregated else START_EMPTY),
+                *sglang_family.default_flags(settings),
                 # One missed health check would otherwise hold up its start, or a registration, for 30 s.
                 *flags.unless_given(settings, "--worker-startup-check-interval", 1),
             ],
-            wrapper=log_filter.wrapper(settings) if has_python else (),
+            env={} if model.disaggregated else NO_API_SERVER,
+            wrapper=log_filter.wrapper(settings, NOISE) if has_python else (),
             startup=http_probe(port, "/liveness", period=1, failures=300),
             readiness=http_probe(port, "/readiness" if ours else "/liveness", period=1, failures=2),
             liveness=http_probe(port, "/liveness", period=10, failures=6),
@@ -80,15 +92,28 @@ def hashes_request_id(model: Model, settings: Settings) -> bool:
     return any(policy in HASHING_POLICIES for _, policy in sglang_family.chosen_policies(model, settings))
 
 
-def _engine_flags(upstreams: Sequence[Upstream]) -> Iterator[object]:
+def _policy(model: Model) -> str:
+    """The router's own default, `cache_aware`, has every engine tokenize every prompt, which vLLM refuses by default.
+
+    With prefill and decode, `power_of_two` asks the engines for their load at a path that vLLM does not have.
+    """
+    if model.router.policy:
+        return model.router.policy
+    return "round_robin" if model.disaggregated else sglang_family.POWER_OF_TWO
+
+
+def _pairing_flags(model: Model, upstreams: Sequence[Upstream]) -> Iterator[object]:
     for engine in upstreams:
         yield from (f"--{engine.role}", engine.url)
         if engine.role == "prefill" and engine.bootstrap_port:
             yield engine.bootstrap_port
+    yield from ("--vllm-pd-disaggregation", "--kv-connector", model.kv_transfer or DEFAULT_TRANSPORT)
 
 
 def _problems(model: Model, settings: Settings) -> Iterator[str]:
-    yield from sglang_family.policy_problems(model, settings, POLICIES)
+    yield from sglang_family.unknown_policy(model, settings, POLICIES)
+    if model.disaggregated:
+        yield from sglang_family.power_of_two_problems(model, settings)
     yield from flags.abbreviations(settings, MANAGED)
     if model.disaggregated and model.router.registration == "External":
         yield f"{settings.path}.registration: vllm-router cannot register prefill and decode over HTTP; use Operator"
@@ -107,6 +132,7 @@ ROUTER = RouterKind(
     managed=MANAGED,
     admin_api=AdminApi(AdminCalls(sglang_family.LIST_ENGINES, _read_list, sglang_family.add, sglang_family.remove)),
     hashes_request_id=hashes_request_id,
+    timeout_seconds=sglang_family.timeout_seconds,
     pairs_runtimes=("vllm",),
     image="docker.io/vllm/vllm-router:v0.1.17",
 )
