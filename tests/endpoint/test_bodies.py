@@ -1,4 +1,5 @@
 import contextlib
+import gzip
 import json
 
 import pytest
@@ -26,6 +27,13 @@ from tests.endpoint.servers import ask, connect, error_of, head, raw, response_o
 def test_a_bad_body_gets_400(replica, router, body, code):
     assert error_of(ask(replica, body)) == (400, code)
     assert not router.requests
+
+
+def test_a_compressed_body_is_refused_by_the_name_of_its_encoding(replica):
+    refused = ask(replica, gzip.compress(b'{"model": "m"}'), Content_Encoding="gzip")
+    assert (error_of(refused), refused.headers["Accept-Encoding"]) == ((415, "unsupported_encoding"), "identity")
+    assert b"`gzip`" in refused.data
+    assert ask(replica, Content_Encoding="Identity").status == 200
 
 
 def test_a_body_that_is_announced_as_too_large_is_refused_before_it_is_sent(replica):

@@ -4,7 +4,7 @@ import pytest
 
 from testbed.cluster.control_plane import free_port
 from testbed.waiting import wait_for
-from tests.endpoint.servers import KEY, ask, raw, response_on
+from tests.endpoint.servers import KEY, ask, no_engine, raw, response_on
 
 MADE = r"[0-9a-f]{32}"
 
@@ -16,7 +16,7 @@ def line_of(replica, response):
 
 
 def test_a_clients_id_goes_on_with_each_attempt_comes_back_and_finds_its_one_line(replica, router):
-    router.scripts = [lambda exchange: exchange.answer(503)] * 2
+    router.scripts = [no_engine] * 2
     router.default = lambda exchange: exchange.answer(X_Request_Id="the-routers-own")
     response = ask(replica, {"model": "m", "prompt": "a private matter"}, X_Request_Id="req_1-a.B")
     assert response.headers.get_all("X-Request-Id") == ["req_1-a.B"]

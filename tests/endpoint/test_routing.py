@@ -25,6 +25,7 @@ def test_the_openai_client_lists_models_that_have_no_engine_and_gets_its_404_for
     route({"m": "http://127.0.0.1:1", "org/Other-8B": "http://127.0.0.1:1"})
     client = openai.OpenAI(base_url=f"{replica.url}/v1", api_key=KEY, max_retries=0)
     assert [model.id for model in client.models.list()] == ["m", "org/Other-8B"]
+    assert ask(replica, b"", "/v1/models", "HEAD").status == 200
     assert client.models.retrieve("org/Other-8B").id == "org/Other-8B"
     for call in (lambda: client.models.retrieve("nope"), lambda: client.embeddings.create(model="nope", input="")):
         with pytest.raises(openai.NotFoundError, match="`nope` does not exist") as raised:

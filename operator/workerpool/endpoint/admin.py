@@ -12,7 +12,10 @@ from workerpool.endpoint.releases import Releases
 
 
 def application(config: Config, demands: Demands, releases: Releases) -> web.Application:
-    async def health(_: web.Request) -> web.Response:
+    async def health(request: web.Request) -> web.Response:
+        # A replica that is not ready takes no other's place, so a mistyped Secret stops its own rollout.
+        if "ready" in request.query and not config.has_had_keys:
+            return web.Response(status=503, text="a Secret with keys is missing or empty\n")
         return web.Response(text="ok\n")
 
     async def scrape(_: web.Request) -> web.Response:

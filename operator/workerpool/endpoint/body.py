@@ -1,15 +1,15 @@
 """Reads a request's body within the limits, and finds or replaces its `model`."""
 
 import asyncio
-import contextlib
 import itertools
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 
 import msgspec
 from aiohttp import web
 
 from workerpool.endpoint.errors import Refusal
 from workerpool.endpoint.limits import Limits
+from workerpool.endpoint.room import Claim
 
 MAX_FIELDS = 1000
 MAX_FIELD_NAME_LENGTH = 256
@@ -18,44 +18,36 @@ Pieces = Sequence[bytes | memoryview]
 """A body to be sent. Its large pieces are views of the client's, so it takes no memory that the limits do not count."""
 
 
-class Bodies:
-    """Counts the bytes that have arrived, since a client may announce a length and never send it."""
+async def read_body(request: web.BaseRequest, limits: Limits, claim: Claim) -> bytearray:
+    """It claims the bytes that have arrived, since a client may announce a length and never send it."""
+    encoding = request.headers.get("Content-Encoding", "").lower()
+    if encoding not in ("", "identity"):
+        message = f"The body has the Content-Encoding `{encoding[:64]}`. Send it uncompressed."
+        raise Refusal(415, "unsupported_encoding", message)
+    _check_size(request.content_length or 0, limits)
+    body = bytearray()
+    while not request.content.at_eof():
+        chunk = await _next_chunk(request, limits)
+        _check_size(len(body) + len(chunk), limits)
+        claim.grow(len(chunk))
+        body += chunk
+    return body
 
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
-        self._buffered = 0
 
-    @contextlib.asynccontextmanager
-    async def read(self, request: web.BaseRequest) -> AsyncIterator[bytearray]:
-        """The body counts against the limit until the block ends."""
-        limits, body = self._limits, bytearray()
-        try:
-            self._check_size(request.content_length or 0)
-            while not request.content.at_eof():
-                chunk = await self._next_chunk(request)
-                self._check_size(len(body) + len(chunk))
-                if self._buffered + len(chunk) > limits.max_buffered_bytes:
-                    message = f"The endpoint already has {limits.max_buffered_bytes} bytes of unanswered requests."
-                    raise Refusal(503, "overloaded", message)
-                self._buffered += len(chunk)
-                body += chunk
-            yield body
-        finally:
-            self._buffered -= len(body)
+def _check_size(size: int, limits: Limits) -> None:
+    if size > limits.max_body_bytes:
+        raise Refusal(413, "request_too_large", f"The body is over {limits.max_body_bytes} bytes.")
 
-    def _check_size(self, size: int) -> None:
-        if size > self._limits.max_body_bytes:
-            raise Refusal(413, "request_too_large", f"The body is over {self._limits.max_body_bytes} bytes.")
 
-    async def _next_chunk(self, request: web.BaseRequest) -> bytes:
-        try:
-            async with asyncio.timeout(self._limits.stall_seconds):
-                return await request.content.readany()
-        except TimeoutError:
-            message = f"No more of the body arrived for {self._limits.stall_seconds} seconds."
-            raise Refusal(408, "request_timeout", message) from None
-        except web.RequestPayloadError:
-            raise Refusal(400, "invalid_body", "The body's transfer encoding is broken.") from None
+async def _next_chunk(request: web.BaseRequest, limits: Limits) -> bytes:
+    try:
+        async with asyncio.timeout(limits.stall_seconds):
+            return await request.content.readany()
+    except TimeoutError:
+        message = f"No more of the body arrived for {limits.stall_seconds} seconds."
+        raise Refusal(408, "request_timeout", message) from None
+    except web.RequestPayloadError:
+        raise Refusal(400, "invalid_body", "The body's transfer encoding is broken.") from None
 
 
 # msgspec checks the syntax of the other fields without building them, so a body costs no more memory than its size.

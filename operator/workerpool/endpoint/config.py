@@ -29,6 +29,8 @@ class Config:
         self._file = mounts.table.read_bytes()
         self._followers: list[Callable[[Table], None]] = []
         self._replaced = asyncio.Event()
+        self.has_had_keys = False
+        """Whether each Secret that it was given has had a key. Revoking them all later must still give 401."""
         self._take(Table.model_validate_json(self._file))
         self._read_secrets()
 
@@ -70,6 +72,7 @@ class Config:
 
     def _take(self, table: Table) -> None:
         self.table = table
+        self.models = {route.model for route in table.routes.values()}
         self.models_with_adapters = {route.model for route in table.routes.values() if route.send_as}
         for follower in self._followers:
             follower(table)
@@ -81,3 +84,7 @@ class Config:
         self.client_keys = Keys(read_secret(mounts.client_keys)) if mounts.client_keys else None
         self.engine_keys = read_secret(mounts.engine_keys) if mounts.engine_keys else {}
         self.push_token = Keys(read_secret(mounts.push_token))
+        lacks_client_keys = mounts.client_keys and not self.client_keys
+        lacks_engine_keys = mounts.engine_keys and not self.engine_keys
+        if not lacks_client_keys and not lacks_engine_keys:
+            self.has_had_keys = True

@@ -76,9 +76,13 @@ class Delivery:
         self, inference: Inference, attempts: Attempts, deadline: float, times_held: int, meter: Meter
     ) -> None:
         config, name = self._config, inference.name
+        model = config.route(name).model
         try:
-            with self._holding.place(len(inference.body)), meter.held(), self._demands.held(config.route(name).model):
-                async with asyncio.timeout(deadline - time.monotonic()):
+            async with (
+                self._holding.place(model, meter.key, len(inference.body)),
+                asyncio.timeout(deadline - time.monotonic()),
+            ):
+                with meter.held(), self._demands.held(model):
                     # A router can accept connections and still answer 503, so each release waits longer than the last.
                     with contextlib.suppress(TimeoutError):
                         await asyncio.wait_for(config.next_table(), min(times_held / 2, MAX_HOLD_PAUSE_SECONDS))

@@ -2,7 +2,14 @@
 
 from aiohttp import web
 
+from workerpool.api.schema import Json
+
 RETRY_AFTER_SECONDS = 5
+HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    415: {"Accept-Encoding": "identity"},
+    503: {"Retry-After": str(RETRY_AFTER_SECONDS)},
+}
 
 
 class Refusal(Exception):
@@ -12,8 +19,9 @@ class Refusal(Exception):
         super().__init__(message)
         self.status, self.code, self.param = status, code, param
 
-    def response(self) -> web.Response:
+    def body(self) -> Json:
         kind = "server_error" if self.status >= 500 else "invalid_request_error"
-        error = {"message": str(self), "type": kind, "param": self.param, "code": self.code}
-        headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(RETRY_AFTER_SECONDS)}}
-        return web.json_response({"error": error}, status=self.status, headers=headers.get(self.status))
+        return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
+
+    def response(self) -> web.Response:
+        return web.json_response(self.body(), status=self.status, headers=HEADERS.get(self.status))

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
 
 from workerpool.endpoint import routers
 from workerpool.endpoint.errors import Refusal
@@ -11,26 +13,61 @@ from workerpool.endpoint.limits import Limits
 CHECK_SECONDS = 0.5
 
 
+@dataclass(frozen=True, eq=False)
+class _Held:
+    model: str
+    key: str
+    size: int
+    timeout: asyncio.Timeout  # It is set only to end the wait early.
+
+
 class Holding:
-    """It asks the model's Service and not the operator, so held requests are released while the operator is down."""
+    """It asks the model's Service and not the operator, so held requests are released while the operator is down.
+
+    Any model or key may fill the room. Once it is full, whoever has most of it gives way to those who have less.
+    """
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._requests = self._bytes = 0
+        self._held: list[_Held] = []  # oldest first
         self._checks: dict[str, asyncio.Task[bool]] = {}
 
-    @contextlib.contextmanager
-    def place(self, size: int) -> Iterator[None]:
-        limits = self._limits
-        if self._requests >= limits.max_held_requests or self._bytes + size > limits.max_held_bytes:
-            raise Refusal(503, "hold_full", "The model has no ready engine, and no more requests can wait for one.")
-        self._requests += 1
-        self._bytes += size
+    @contextlib.asynccontextmanager
+    async def place(self, model: str, key: str, size: int) -> AsyncIterator[None]:
+        """Refuses the request, at once or within the block, if there is no room for it."""
+        held = _Held(model, key, size, asyncio.timeout(None))
+        self._admit(held)
         try:
-            yield
+            async with held.timeout:
+                yield
+        except TimeoutError:
+            if held.timeout.expired():
+                raise _full() from None
+            raise
         finally:
-            self._requests -= 1
-            self._bytes -= size
+            if held in self._held:
+                self._held.remove(held)
+
+    def _admit(self, new: _Held) -> None:
+        staying = self._held.copy()
+        leaving = []
+        while cost := self._scarce([*staying, new]):
+            other = _giving_way(staying, new, cost)
+            if other is None:
+                raise _full()
+            staying.remove(other)
+            leaving.append(other)
+        self._held = [*staying, new]
+        for other in leaving:
+            other.timeout.reschedule(0)
+
+    def _scarce(self, requests: Sequence[_Held]) -> Callable[[_Held], int] | None:
+        """What a request takes of the limit that these would pass, if there is one."""
+        if len(requests) > self._limits.max_held_requests:
+            return lambda _: 1
+        if sum(held.size for held in requests) > self._limits.max_held_bytes:
+            return lambda held: held.size
+        return None
 
     async def is_any_ready(self, urls: Sequence[str]) -> bool:
         """Waits for the next check of each Service, which all the requests that are held for it share."""
@@ -48,3 +85,35 @@ class Holding:
             return await routers.accepts_connections(url)
         finally:
             del self._checks[url]
+
+
+def _giving_way(requests: Sequence[_Held], new: _Held, cost: Callable[[_Held], int]) -> _Held | None:
+    """Models share the room evenly, and keys share their model's part. A key's newest request is the one to go."""
+    by_model: Counter[str] = Counter()
+    for held in requests:
+        by_model[held.model] += cost(held)
+    model = _with_more_than(new.model, by_model, cost(new)) or new.model
+
+    by_key: Counter[str] = Counter()
+    newest = {}
+    for held in requests:
+        if held.model == model:
+            by_key[held.key] += cost(held)
+            newest[held.key] = held
+    if model != new.model:
+        [(largest, _)] = by_key.most_common(1)
+        return newest[largest]
+    key = _with_more_than(new.key, by_key, cost(new))
+    return None if key is None else newest[key]
+
+
+def _with_more_than(name: str, taken: Counter[str], wanted: int) -> str | None:
+    """Who has taken most, if that is more than `name` would have with what it wants."""
+    for largest, amount in taken.most_common(1):
+        if amount > taken[name] + wanted:
+            return largest
+    return None
+
+
+def _full() -> Refusal:
+    return Refusal(503, "hold_full", "The model has no ready engine, and no more requests can wait for one.")

@@ -7,6 +7,10 @@ MIB = 2**20
 
 @dataclass(frozen=True)
 class Limits:
+    # On the public port. Past it, the connection that has been idle longest is closed.
+    max_connections: int = 6144
+    # A request's first line and its headers.
+    max_head_bytes: int = 32 * 1024
     # Requests in flight, held ones included.
     max_requests: int = 4096
     max_body_bytes: int = 32 * MIB
@@ -14,7 +18,7 @@ class Limits:
     max_buffered_bytes: int = 256 * MIB
     max_held_requests: int = 1024
     max_held_bytes: int = 64 * MIB
-    # How long a client may go without sending more of its body, or without reading a reply that is waiting for it.
+    # How long a client may take over a head, go without sending more of its body, or leave a reply unread.
     stall_seconds: int = 30
     # How long a revision may take over a whole probe, which asks for 16 tokens.
     probe_timeout_seconds: int = 10

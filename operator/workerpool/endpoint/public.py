@@ -7,7 +7,7 @@ import time
 from aiohttp import web
 
 from workerpool.endpoint import adapters, request_log
-from workerpool.endpoint.body import Bodies, check_names_no_adapter, model_of
+from workerpool.endpoint.body import check_names_no_adapter, model_of, read_body
 from workerpool.endpoint.config import Config
 from workerpool.endpoint.delivery import Delivery
 from workerpool.endpoint.demand import Demands
@@ -15,6 +15,7 @@ from workerpool.endpoint.errors import Refusal
 from workerpool.endpoint.limits import Limits
 from workerpool.endpoint.metrics import Meter
 from workerpool.endpoint.relay import relay
+from workerpool.endpoint.room import Room
 
 # Some routers pass any path on to their engines, so this lists what is allowed. A path must match byte for byte, and
 # the query is dropped.
@@ -32,14 +33,17 @@ INFERENCE_PATHS = frozenset(
     }
 )
 MODELS_PATH = "/v1/models"
-HEALTH_PATH = "/health"
+# Load balancers send no key. Those of GKE and AWS check `/` unless they are told otherwise.
+HEALTH_PATHS = ("/", "/health")
+READING_METHODS = ("GET", "HEAD")
 REQUEST_ID = web.RequestKey("request_id", str)
 
 
 class PublicApi:
     def __init__(self, config: Config, limits: Limits, delivery: Delivery, demands: Demands) -> None:
         self._config, self._limits, self._delivery, self._demands = config, limits, delivery, demands
-        self._bodies = Bodies(limits)
+        self._requests = Room(config, limits.max_requests, "requests")
+        self._bytes = Room(config, limits.max_buffered_bytes, "bytes of unanswered requests")
         self._in_flight = 0
         self._last_ended = 0.0
 
@@ -49,7 +53,7 @@ class PublicApi:
     async def handle(self, request: web.Request) -> web.StreamResponse:
         """aiohttp cancels this when the client leaves."""
         request[REQUEST_ID] = request_log.id_of(request)
-        if request.method == "GET" and request.path == HEALTH_PATH:  # Load balancers send no key.
+        if request.method in READING_METHODS and request.path in HEALTH_PATHS:
             return web.Response(text="ok\n")
         meter = Meter(self._config.table.namespace, self._config.table.pool, request[REQUEST_ID])
         self._in_flight += 1
@@ -76,7 +80,7 @@ class PublicApi:
         path = request.rel_url.raw_path
         if request.method == "POST" and path in INFERENCE_PATHS:
             return await self._infer(request, meter)
-        if request.method == "GET" and (path == MODELS_PATH or path.startswith(f"{MODELS_PATH}/")):
+        if request.method in READING_METHODS and (path == MODELS_PATH or path.startswith(f"{MODELS_PATH}/")):
             response = self._models(request.path.removeprefix(MODELS_PATH).removeprefix("/"))
             meter.status = response.status
             return response
@@ -100,13 +104,16 @@ class PublicApi:
         return web.json_response(listed[only] if only else {"object": "list", "data": list(listed.values())})
 
     async def _infer(self, request: web.Request, meter: Meter) -> web.StreamResponse:
-        if self._in_flight > self._limits.max_requests:
-            raise Refusal(503, "overloaded", f"The endpoint already has {self._limits.max_requests} requests.")
         with contextlib.ExitStack() as until_the_end:
-            async with self._bodies.read(request) as body:
+            place = until_the_end.enter_context(self._requests.claim(meter.key))
+            place.grow(1)
+            with self._bytes.claim(meter.key) as buffered:
+                body = await read_body(request, self._limits, buffered)
                 model = model_of(body)
                 route = self._config.route(model)
                 meter.model = model
+                place.assign(route.model)
+                buffered.assign(route.model)
                 if route.model in self._config.models_with_adapters:
                     check_names_no_adapter(body)
                     adapters.check_path(route, request.path)

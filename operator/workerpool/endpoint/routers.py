@@ -46,7 +46,7 @@ class Routers:
         self._fresh = _session(aiohttp.TCPConnector(force_close=True, **options))
         self._dead_engines = DeadEngines()
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._pooled.close()
         await self._fresh.close()
 

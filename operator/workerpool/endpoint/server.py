@@ -1,15 +1,18 @@
 """Runs a replica's two ports until SIGTERM, and then until its last request has ended."""
 
 import asyncio
+import contextlib
 import logging
 import signal
 import time
+from collections.abc import AsyncIterator
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from workerpool.endpoint import admin, sockets
 from workerpool.endpoint.config import Config
+from workerpool.endpoint.connections import Connection, Connections
 from workerpool.endpoint.delivery import Delivery
 from workerpool.endpoint.demand import Demands
 from workerpool.endpoint.limits import Limits
@@ -18,8 +21,8 @@ from workerpool.endpoint.public import PublicApi
 from workerpool.endpoint.releases import Releases
 from workerpool.endpoint.routers import Routers
 
-# Longer than load balancers keep an idle connection, so that they are the ones to close it.
-KEEP_ALIVE_SECONDS = 620
+# Only the operator, the kubelet and Prometheus connect to the admin port.
+MAX_ADMIN_CONNECTIONS = 256
 
 log = logging.getLogger(__name__)
 
@@ -44,36 +47,45 @@ async def serve(config: Config, limits: Limits, port: int, admin_port: int) -> N
     public.on_response_prepare.extend([api.add_request_id, close_when_stopping])
     logging.getLogger("aiohttp.server").addFilter(_is_not_about_a_malformed_request)
     private = admin.application(config, demands, releases)
-    runners = [await _listen(public, port, limits), await _listen(private, admin_port, limits)]
-    following = asyncio.create_task(config.follow_files())
-    log.info("serving version %d of the table on port %d", config.table.version, port)
+    async with (
+        contextlib.aclosing(routers),
+        _listening(private, admin_port, MAX_ADMIN_CONNECTIONS, limits),
+        _listening(public, port, limits.max_connections, limits),
+    ):
+        following = asyncio.create_task(config.follow_files())
+        log.info("serving version %d of the table on port %d", config.table.version, port)
+        await stopping.wait()
+        probes.stop()
+        await _until_quiet(api, limits.quiet_seconds)
+        following.cancel()
 
-    await stopping.wait()
-    probes.stop()
+
+async def _until_quiet(api: PublicApi, seconds: int) -> None:
     # The Service takes a moment to forget this pod, and a keep-alive client may be about to use its connection again.
     # Closing either now would fail a request, so both are served, and each reply tells its client to connect anew.
-    log.info("stopping once no request has been seen for %d seconds", limits.quiet_seconds)
+    log.info("stopping once no request has been seen for %d seconds", seconds)
     signalled = time.monotonic()
-    while (left := max(signalled, api.idle_since()) + limits.quiet_seconds - time.monotonic()) > 0:
+    while (left := max(signalled, api.idle_since()) + seconds - time.monotonic()) > 0:
         await asyncio.sleep(left)
-    following.cancel()
-    for runner in runners:
-        await runner.cleanup()
-    await routers.close()
 
 
-async def _listen(app: web.Application, port: int, limits: Limits) -> web.AppRunner:
-    runner = web.AppRunner(
-        app,
-        handler_cancellation=True,
-        access_log=None,
-        auto_decompress=False,
-        keepalive_timeout=KEEP_ALIVE_SECONDS,
-        read_bufsize=sockets.BUFFER_BYTES,
-    )
+@contextlib.asynccontextmanager
+async def _listening(app: web.Application, port: int, max_connections: int, limits: Limits) -> AsyncIterator[None]:
+    runner = web.AppRunner(app, handler_cancellation=True)
     await runner.setup()
-    await web.SockSite(runner, sockets.listener(port, limits.stall_seconds), backlog=sockets.BACKLOG).start()
-    return runner
+    server = runner.server
+    assert server
+    connections = Connections(max_connections)
+    listener = await asyncio.get_running_loop().create_server(
+        lambda: Connection(server, connections, limits),
+        sock=sockets.listener(port, limits.stall_seconds),
+        backlog=sockets.BACKLOG,
+    )
+    try:
+        yield
+    finally:
+        listener.close()
+        await runner.cleanup()
 
 
 def _is_not_about_a_malformed_request(record: logging.LogRecord) -> bool:
