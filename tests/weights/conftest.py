@@ -1,8 +1,11 @@
 import contextlib
+import subprocess
+import sys
 
 import pytest
 
 from testbed.stores.hub import Hub
+from testbed.stores.s3 import S3
 from tests.weights.containers import Container
 
 
@@ -12,9 +15,25 @@ def hub():
         yield hub
 
 
+@pytest.fixture(scope="module")
+def s3_server():
+    with S3() as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server):
+    s3_server.outflow.sent, s3_server.outflow.stop_at, s3_server.outflow.corrupt = 0, None, False
+    return s3_server
+
+
 @pytest.fixture
 def cache(tmp_path):
-    return tmp_path / "cache"
+    """It lies on a disk of its own, so that no test depends on how full the machine's is."""
+    (disk := tmp_path / "disk").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256m,mode=755", "disk", disk], check=True)
+    yield disk / "cache"
+    subprocess.run(["umount", "--lazy", disk], check=True)
 
 
 @pytest.fixture
@@ -22,9 +41,11 @@ def start(cache, hub, tmp_path):
     """Starts a container on the test's cache and hub."""
     with contextlib.ExitStack() as started:
 
-        def start(path=None, *flags, files="safetensors", namespace="team", env=None, wrapper=()):
+        def start(
+            path=None, *flags, files="safetensors", namespace="team", env=None, wrapper=(), python=sys.executable
+        ):
             flags = [f"--path={path}", f"--files={files}", *flags] if path else flags
-            container = Container(cache, namespace, flags, hub.variables() | (env or {}), tmp_path, wrapper)
+            container = Container(cache, namespace, flags, hub.variables() | (env or {}), tmp_path, [*wrapper, python])
             started.callback(lambda: print(container.log()))
             return started.enter_context(container)
 

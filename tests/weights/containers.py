@@ -3,7 +3,6 @@
 import json
 import random
 import socket
-import sys
 import urllib.error
 import urllib.request
 
@@ -29,6 +28,25 @@ def adapter(seed=0):
     return {"adapter_config.json": b"{}", "adapter_model.safetensors": random.Random(seed).randbytes(1000)}
 
 
+def sharded(count=2):
+    shards = {f"model-{n:05}-of-{count:05}.safetensors": bytes([n]) * 1000 for n in range(1, count + 1)}
+    index = {"metadata": {}, "weight_map": {f"layers.{n}": name for n, name in enumerate(shards)}}
+    return {"config.json": b"{}", "model.safetensors.index.json": json.dumps(index).encode(), **shards}
+
+
+def mistral():
+    """Both layouts, as Mistral publishes them."""
+    return model() | {"consolidated.safetensors": b"Mistral's own", "params.json": b"{}", "tekken.json": b"{}"}
+
+
+def without(files, *names):
+    return {name: content for name, content in files.items() if name not in names}
+
+
+def over(download):
+    return download.state in ("Resolved", "Ready", "Failed")
+
+
 def size(files):
     return sum(map(len, files.values()))
 
@@ -38,11 +56,11 @@ def contents(folder):
 
 
 class Container(Daemon):
-    def __init__(self, cache, namespace, flags, variables, log_folder, wrapper=()):
+    def __init__(self, cache, namespace, flags, variables, log_folder, python):
         with socket.create_server(("", 0)) as free:
             self.port = free.getsockname()[1]
         self.root = cache / namespace
-        command = [*wrapper, sys.executable, "-m", "workerpool.weights", f"--cache={cache}", f"--namespace={namespace}"]
+        command = [*python, "-m", "workerpool.weights", f"--cache={cache}", f"--namespace={namespace}"]
         variables = {TOKEN_VARIABLE: TOKEN, "AWS_EC2_METADATA_DISABLED": "true", "HOME": str(log_folder)} | variables
         super().__init__([*command, f"--port={self.port}", *flags], log_folder / f"{self.port}.log", variables)
 

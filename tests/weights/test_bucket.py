@@ -2,27 +2,35 @@
 
 import fcntl
 import hashlib
+import os
 import random
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
-from testbed.stores.s3 import KEY, PUBLIC_BUCKET, S3
-from tests.weights.containers import MIB, contents, model, size
+from testbed.artifacts import releases
+from testbed.stores.s3 import KEY, PUBLIC_BUCKET
+from tests.weights.containers import MIB, contents, mistral, model, over, sharded, size, without
+from workerpool.api.downloads import locate
+from workerpool.weights.failure import Failure
+from workerpool.weights.fetch import bucket
 from workerpool.weights.fetch.bucket import checksum_matches
 
 pytestmark = pytest.mark.xdist_group("s3")
+TRAINERS_OUTPUT = {
+    "train.log": b"loss 1",
+    "events.out.tfevents.1700000000.host.1.0": b"event",
+    "global_step_100/actor/model_world_size_8_rank_0.pt": b"checkpoint",
+    "global_step_100/config.json": b"checkpoint",
+}
 
 
-@pytest.fixture(scope="module")
-def server():
-    with S3() as server:
-        yield server
-
-
-@pytest.fixture
-def s3(server):
-    server.outflow.sent, server.outflow.stop_at, server.outflow.corrupt = 0, None, False
-    return server
+def pinned(s3, path):
+    """The flag for its revision, without the seconds for which a look-up watches a fresh upload."""
+    with mock.patch.dict(os.environ, s3.variables()):
+        remote = bucket.Bucket(locate(path))
+        return f"--revision={remote.revision(remote.list(''))}"
 
 
 def test_a_revision_holds_for_every_kind_of_pod_until_a_needed_file_changes(s3, start):
@@ -30,7 +38,8 @@ def test_a_revision_holds_for_every_kind_of_pod_until_a_needed_file_changes(s3, 
     s3.publish("llm-2", model(2))
     revision = start(path, "--resolve-only", env=s3.variables()).until("Resolved").revision
     flag = f"--revision={revision}"
-    s3.publish("llm", {"README.md": b"new", "checkpoint-100/model.safetensors": b"new"})
+    s3.publish("llm", TRAINERS_OUTPUT | {"README.md": b"new", "checkpoint-100/model.safetensors": b"new"})
+    assert start(path, flag, env=s3.variables()).until(over).message == ""
     assert contents(start(path, flag, env=s3.variables()).folder()) == model()
     assert contents(start(path, flag, files="tokenizer", env=s3.variables()).folder()).keys() == {"config.json"}
 
@@ -43,18 +52,56 @@ def test_a_revision_holds_for_every_kind_of_pod_until_a_needed_file_changes(s3, 
     assert "change weights.refreshId" in failed.message
 
 
+def test_a_bucket_is_not_pinned_until_it_has_the_whole_model(s3, start):
+    files, last = sharded(), "model-00002-of-00002.safetensors"
+    container = start(s3.publish("uploading", without(files, last)), env=s3.variables())
+    failed = container.until(over)
+    assert (failed.reason, failed.revision) == ("WeightsIncomplete", "")
+    assert f"it lacks 1 of the 2 files that model.safetensors.index.json names, such as {last}" in failed.message
+    s3.publish("uploading", files)
+    assert contents(container.folder()) == files
+
+
+def test_a_file_that_arrives_just_after_the_weights_is_waited_for(s3, monkeypatch):
+    for name, value in s3.variables().items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(bucket, "SETTLE_SECONDS", 3600)
+    monkeypatch.setattr(bucket, "time", SimpleNamespace(sleep=lambda _: s3.publish("fresh", {"tokenizer.json": b"{}"})))
+    remote = bucket.Bucket(locate(s3.publish("fresh", model())))
+    with pytest.raises(Failure, match="still changing"):
+        remote.check_settled(remote.list(""))
+    remote.check_settled(remote.list(""))
+
+
+def test_what_an_earlier_release_pinned_and_cached_is_used_as_it_is(s3, start):
+    earlier = releases.command("b1cb5e4").with_name("python")
+    files = mistral() | {"notes.txt": b"notes", "q4.gguf": b"4"}
+    logged, quiet = s3.publish("logged", files | TRAINERS_OUTPUT), s3.publish("quiet", files)
+    before = {path: start(path, env=s3.variables(), python=earlier) for path in (logged, quiet)}
+    held = {path: contents(container.folder()) for path, container in before.items()}
+    s3.publish("quiet", TRAINERS_OUTPUT)
+    for path, container in before.items():
+        flags, sent = (f"--revision={container.downloads()[0].revision}", "--layout=prefer-mistral"), s3.outflow.sent
+        assert start(path, *flags, env=s3.variables()).folder() == container.folder()
+        assert (contents(container.folder()), s3.outflow.sent) == (held[path], sent)
+        elsewhere = start(path, *flags, namespace="not-cached", env=s3.variables())
+        assert elsewhere.until(over).message == ""
+        assert contents(elsewhere.folder()) == without(files, "model.safetensors", "q4.gguf")
+
+
 @pytest.mark.slow
 def test_a_public_bucket_needs_no_credentials_and_a_killed_download_resumes(s3, start):
     files = model(size=8 * MIB)
     path = s3.publish("llm", files, bucket=PUBLIC_BUCKET)
+    revision = pinned(s3, path)
     s3.outflow.stop_at = 4 * MIB
-    first = start(path, env=s3.variables(None))
+    first = start(path, revision, env=s3.variables(None))
     first.until(lambda download: download.done_bytes >= 3 * MIB)
     first.kill()
     with next(first.root.rglob("download.lock")).open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # until the process that it started has ended too
     s3.outflow.stop_at = None
-    assert contents(start(path, env=s3.variables(None)).folder()) == files
+    assert contents(start(path, revision, env=s3.variables(None)).folder()) == files
     assert size(files) < s3.outflow.sent < 11 * MIB
 
 
@@ -68,13 +115,15 @@ def test_a_spoiled_object_is_noticed_however_it_was_uploaded(s3, start, upload):
         s3.upload_in_parts(f"{upload}/model.safetensors", parts)
     else:
         s3.publish(upload, {"model.safetensors": data})
+    path = f"s3://private/{upload}"
+    revision = pinned(s3, path)
     s3.outflow.corrupt = True
-    container = start(f"s3://private/{upload}", env=s3.variables())
+    container = start(path, revision, env=s3.variables())
     download = container.until(lambda download: download.state in ("Failed", "Ready"))
     assert "does not match the server's checksum" in download.message
     container.kill()
     s3.outflow.corrupt = False
-    assert contents(start(f"s3://private/{upload}", env=s3.variables()).folder()) == {"model.safetensors": data}
+    assert contents(start(path, revision, env=s3.variables()).folder()) == {"model.safetensors": data}
 
 
 @pytest.mark.parametrize(

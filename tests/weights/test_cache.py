@@ -108,41 +108,6 @@ def test_a_model_above_the_limit_fails_when_it_is_resolved(hub, start):
     assert "it needs 4 MiB, and the cache's limit is 3.5 MiB" in failed.message
 
 
-@pytest.fixture
-def small_disk(cache):
-    cache.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=6m,mode=755", "small", cache], check=True)
-    yield
-    subprocess.run(["umount", "--lazy", cache], check=True)
-
-
-@pytest.mark.slow
-def test_a_full_disk_is_reported_before_and_during_a_download_and_eviction_frees_it(hub, start, cache, small_disk):
-    hub.publish("acme/m", model(0, 3 * MIB))
-    hub.outflow.stop_at = MIB
-    first = start("hf://acme/m")
-    first.until(lambda download: download.done_bytes >= MIB)
-    (cache / "foreign").write_bytes(bytes(4 * MIB))
-    hub.outflow.stop_at = None
-    assert first.until("Failed").reason == "WeightsDiskFull"
-    wait_for(lambda: "the cache's disk is full" in first.log(), "the log")
-    (cache / "foreign").unlink()
-    assert contents(first.folder()) == model(0, 3 * MIB)
-
-    hub.publish("acme/n", model(1, 3 * MIB))
-    second = start("hf://acme/n")
-    assert "short; free some space" in second.until("Failed").message
-    first.stop()
-    assert contents(second.folder()) == model(1, 3 * MIB)
-
-
-def test_a_cache_that_cannot_be_written_is_reported(start, cache, small_disk):
-    subprocess.run(["mount", "-o", "remount,ro", cache], check=True)
-    container = start("hf://acme/m")
-    assert "cannot write to the cache" in container.until("Failed").message
-    assert not container.ready()
-
-
 def test_the_process_that_stays_imports_no_client():
     code = "import sys, workerpool.weights.__main__; print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())

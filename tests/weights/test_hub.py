@@ -4,9 +4,10 @@ import os
 
 import pytest
 
+from testbed.artifacts import releases
 from testbed.stores.hub import STRANGER_TOKEN, TOKEN
 from testbed.waiting import wait_for
-from tests.weights.containers import MIB, PATIENCE, contents, model, size
+from tests.weights.containers import MIB, PATIENCE, contents, mistral, model, size, without
 from workerpool.api.downloads import SECRET_VARIABLE
 
 
@@ -51,6 +52,28 @@ def test_a_folder_and_a_sharded_gguf_file_are_taken_out_of_their_repository(hub,
     hub.publish("acme/m", model(1) | inside)
     folder, gguf = start("hf://acme/m/a b"), start("hf://acme/m/a b/q4-00001-of-00002.gguf", files="gguf")
     assert (contents(folder.folder()), contents(gguf.folder())) == (model(), shards)
+
+
+def test_each_pod_adds_what_its_args_need_to_an_entry_that_an_earlier_release_shares(hub, start):
+    earlier = releases.command("b1cb5e4").with_name("python")
+    files = mistral() | {"original/tokenizer.model": b"named"}
+    revision = f"--revision={hub.publish('acme/m', files)}"
+    folder = start("hf://acme/m", revision, python=earlier).folder()
+    assert contents(folder) == without(files, "consolidated.safetensors", "original/tokenizer.model")
+    asking = ("--layout=mistral", "--with=original/tokenizer.model")
+    assert start("hf://acme/m", revision, *asking).folder() == folder
+    assert (contents(folder), hub.outflow.sent) == (files, size(files))
+
+    hub.requests.clear()
+    for container in (start("hf://acme/m", revision, *asking), start("hf://acme/m", revision, python=earlier)):
+        assert contents(container.folder()) == files
+    assert hub.requests == []
+
+
+def test_vllm_gets_mistrals_layout_on_a_node_where_another_engine_has_the_usual_one(hub, start):
+    revision = f"--revision={hub.publish('acme/m', mistral())}"
+    assert "consolidated.safetensors" not in contents(start("hf://acme/m", revision).folder())
+    assert contents(start("hf://acme/m", revision, "--layout=prefer-mistral").folder()) == mistral()
 
 
 @pytest.mark.parametrize("honours_ranges", [True, pytest.param(False, marks=pytest.mark.slow)])

@@ -17,6 +17,8 @@ MODELS, ADAPTERS, COMPILED = "models", "adapters", "compiled"  # the folders und
 SCHEMES = ("hf://", "s3://")
 
 Files = Literal["safetensors", "gguf", "tokenizer", "adapter"]  # which of a repository's files are needed
+# Which copy of the weights an engine reads. `prefer-mistral` is Mistral's own if there is one, and else the usual one.
+Layout = Literal["usual", "prefer-mistral", "mistral", "pt", "tensorizer"]
 _NAME = r"[A-Za-z0-9_][-A-Za-z0-9._]*"
 _HUB = re.compile(rf"hf://({_NAME}/{_NAME})(?:/([^@]*))?(?:@([A-Za-z0-9_][-A-Za-z0-9._/]*))?")
 _BUCKET = re.compile(r"s3://([a-z0-9][-a-z0-9.]{1,61}[a-z0-9])(?:/(.*))?")
@@ -38,10 +40,12 @@ class Source(msgspec.Struct, frozen=True):
     path: str
     files: Files
     revision: str = ""  # a commit, or a digest of a bucket's listing; if empty, the container looks it up
+    layout: Layout = "usual"
+    named: tuple[str, ...] = ()  # files and folders that the engine's args name, relative to the path's folder
 
     @property
     def entry(self) -> str:
-        """The name of its folder, which two paths share if they lead to the same files."""
+        """The name of its folder, which two paths share if they lead to the same files, whatever their args add."""
         scheme, repository, inside, _ = locate(self.path)
         identity = "\n".join((scheme, repository, inside, self.revision, self.files))
         return hashlib.sha256(identity.encode()).hexdigest()[:32]

@@ -8,7 +8,7 @@ import signal
 import sys
 from typing import get_args
 
-from workerpool.api.downloads import TOKEN_VARIABLE, Files, Source, locate
+from workerpool.api.downloads import TOKEN_VARIABLE, Files, Layout, Source, locate
 from workerpool.weights.attempt import Settings
 from workerpool.weights.holdings import Holdings
 from workerpool.weights.server import serve
@@ -27,6 +27,8 @@ def main() -> None:
     parser.add_argument("--max-bytes", type=int, help="the cache's size limit; default: what the disk holds")
     parser.add_argument("--path", type=_remote_path, help="the model, as hf:// or s3://")
     parser.add_argument("--files", choices=get_args(Files), help="which of the model's files are needed")
+    parser.add_argument("--layout", choices=get_args(Layout), default="usual", help="which copy of the weights")
+    parser.add_argument("--with", dest="named", action="append", default=[], help="a file or a folder to take as well")
     parser.add_argument("--revision", default="", help="the model's commit or digest; default: look it up")
     parser.add_argument("--resolve-only", action="store_true", help="look the revision up, and download nothing")
     parser.add_argument("--compiled", type=_folder_name, metavar="KEY", help="the name of a folder for compile caches")
@@ -40,7 +42,7 @@ def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     os.umask(0o022)
     settings = Settings(args.cache, args.namespace, args.max_bytes, int(stall_seconds))
-    model = Source(args.path, args.files, args.revision) if args.path else None
+    model = Source(args.path, args.files, args.revision, args.layout, tuple(args.named)) if args.path else None
     holdings = Holdings(settings, model, args.compiled, args.resolve_only)
     holdings.start()  # First, so that on a cache hit the first answer is already Ready.
     try:

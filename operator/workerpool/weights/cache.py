@@ -54,6 +54,10 @@ class Entry:
         return self.state / "record.json"
 
     @property
+    def listing(self) -> Path:
+        return self.state / "listing.json"
+
+    @property
     def progress(self) -> Path:
         return self.state / "progress.json"
 
@@ -92,6 +96,28 @@ def write_atomically(path: Path, data: bytes) -> None:
     unfinished = path.with_suffix(".new")
     unfinished.write_bytes(data)
     unfinished.replace(path)
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    """The same for what must outlast a loss of power, after which a file that was only renamed can be empty."""
+    unfinished = path.with_suffix(".new")
+    with unfinished.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    unfinished.replace(path)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some network file systems cannot sync a folder.
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def share_like(cache: Path) -> None:

@@ -9,12 +9,11 @@ import shutil
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from workerpool.weights import cache
+from workerpool.weights import cache, disk
 from workerpool.weights.cache import Entry
 from workerpool.weights.failure import DISK_FULL, MORE_DISK, Failure, amount
 
 LOCK = ".eviction.lock"  # No namespace has such a name.
-SPARE_BYTES = 2**20  # for folders, locks and records
 RAISE_LIMIT = "set weights.claim, or raise weightsCache.size in the chart's values and delete this pod"
 log = logging.getLogger(__name__)
 
@@ -45,18 +44,25 @@ def check_limit(size: int, limit: int | None) -> None:
         raise Failure(DISK_FULL, f"it needs {amount(size)}, and the cache's limit is {amount(limit)}; {RAISE_LIMIT}")
 
 
-def reserve(entry: Entry, size: int, missing: int, limit: int | None) -> None:
+def check_disk(path: Path, size: int, leave_free: int) -> None:
+    """Raises Failure if writing so many bytes would take what is kept for the node."""
+    if leave_free > disk.SPARE_BYTES and shutil.disk_usage(path).free - size < leave_free:
+        raise Failure(DISK_FULL, f"the cache's disk is full{_kept(leave_free)}; {MORE_DISK}")
+
+
+def reserve(entry: Entry, size: int, missing: int, limit: int | None, leave_free: int) -> None:
     """Makes room for an entry that the caller holds. If there can be none, it evicts nothing and raises Failure."""
     check_limit(size, limit)
     with cache.lock(entry.cache / LOCK, fcntl.LOCK_EX):
         entry.reservation.unlink(missing_ok=True)
         others = [usage for usage in _survey(entry.cache) if usage.entry != entry]
-        over_limit, over_disk = _excess(entry.cache, others, size, missing, limit)
+        over_limit, over_disk = _excess(entry.cache, others, size, missing + leave_free, limit)
         unused = sum(usage.stored for usage in others if not usage.in_use)
         if max(over_limit, over_disk) <= unused:
             unused = _evict(others, max(over_limit, over_disk))
         if over_disk > unused:
-            raise Failure(DISK_FULL, f"the cache's disk is {amount(over_disk - unused)} short; {MORE_DISK}")
+            cause = f"the cache's disk is {amount(over_disk - unused)} short{_kept(leave_free)}"
+            raise Failure(DISK_FULL, f"{cause}; {MORE_DISK}")
         if over_limit > unused:
             cause = f"it needs {amount(size)}, and what other pods use leaves {amount(over_limit - unused)} too little"
             raise Failure(DISK_FULL, f"{cause} of the cache's {amount(limit or 0)}; {RAISE_LIMIT}")
@@ -67,14 +73,20 @@ def trim(folder: Path, limit: int | None) -> None:
     """Compile caches grow without asking, so the cache can be over its limit with no download."""
     with cache.lock(folder / LOCK, fcntl.LOCK_EX):
         found = _survey(folder)
-        _evict(found, max(_excess(folder, found, 0, 0, limit)))
+        _evict(found, max(_excess(folder, found, 0, disk.to_leave_free(folder), limit)))
 
 
-def _excess(folder: Path, others: list[Usage], size: int, missing: int, limit: int | None) -> tuple[int, int]:
-    """How many bytes must go to stay within the limit, and how many to fit on the disk."""
+def _kept(leave_free: int) -> str:
+    if leave_free <= disk.SPARE_BYTES:
+        return ""
+    return f", as a fifth of it ({amount(leave_free)}) stays free so that the kubelet evicts no pod"
+
+
+def _excess(folder: Path, others: list[Usage], size: int, room: int, limit: int | None) -> tuple[int, int]:
+    """How many bytes must go to stay within the limit, and how many for the disk to have that much room."""
     promised = sum(usage.promised for usage in others)
     over_limit = 0 if limit is None else sum(usage.stored for usage in others) + promised + size - limit
-    return over_limit, promised + missing + SPARE_BYTES - shutil.disk_usage(folder).free
+    return over_limit, promised + room - shutil.disk_usage(folder).free
 
 
 def _survey(folder: Path) -> list[Usage]:

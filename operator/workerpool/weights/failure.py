@@ -9,10 +9,12 @@ GATED = "WeightsGated"
 UNAUTHORIZED = "WeightsUnauthorized"
 DISK_FULL = "WeightsDiskFull"
 CHANGED = "WeightsChanged"
+INCOMPLETE = "WeightsIncomplete"
 DOWNLOAD_FAILED = "WeightsDownloadFailed"
 
 SECRET = "the Secret that weights.secret names"
 MORE_DISK = "free some space, or set weights.claim to a larger volume"
+FINISH_UPLOAD = "finish the upload, which is then found by itself, or correct path"
 CHECK_NETWORK = f"check that pods can reach it, or set a mirror or a proxy in {SECRET}"
 MAX_QUOTED = 300
 _SECRET_VARIABLE = re.compile(r"TOKEN|SECRET|PASSWORD|KEY")

@@ -14,7 +14,7 @@ from typing import BinaryIO
 import msgspec
 
 from workerpool.api.downloads import Download, Source, locate
-from workerpool.weights import attempt, cache, eviction, record, secret
+from workerpool.weights import attempt, cache, eviction, listing, record, secret
 from workerpool.weights.attempt import POLL_SECONDS, Released, Report, Settings, Task
 from workerpool.weights.cache import Entry
 from workerpool.weights.failure import DOWNLOAD_FAILED, Failure, amount, explain
@@ -59,7 +59,7 @@ class Holder:
         self._set(revision=revision)
         entry = self._entry(revision)
         with eviction.hold(entry) as held:
-            while (size := record.intact_bytes(entry)) is None:
+            while (size := self._ready_bytes(entry)) is None:
                 self.looked.set()
                 try:
                     self._download_or_wait(entry, held)
@@ -71,6 +71,9 @@ class Holder:
             while not self._released.wait(TOUCH_SECONDS):  # A killed pod cannot say when it last used the entry.
                 touch(held)
             touch(held)
+
+    def _ready_bytes(self, entry: Entry) -> int | None:
+        return record.intact_bytes(entry) if listing.is_served(entry, self._source) else None
 
     def _resolve(self) -> str:
         reference = locate(self._source.path).reference
@@ -105,7 +108,7 @@ class Holder:
             touch(held)
 
         with cache.lock(entry.download_lock, fcntl.LOCK_EX | fcntl.LOCK_NB) as downloading:
-            if record.intact_bytes(entry) is not None:
+            if self._ready_bytes(entry) is not None:
                 return
             source = msgspec.structs.replace(self._source, revision=self.download.revision)
             try:
@@ -113,7 +116,7 @@ class Holder:
             finally:
                 entry.progress.unlink(missing_ok=True)
                 entry.reservation.unlink(missing_ok=True)
-            if record.intact_bytes(entry) is None:
+            if self._ready_bytes(entry) is None:
                 cause = "the files changed as soon as they were downloaded"
                 raise Failure(DOWNLOAD_FAILED, f"{cause}; check the cache's disk, and that nothing else writes to it")
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import msgspec
 
 from workerpool.api.downloads import Location, locate
-from workerpool.weights import eviction, record
+from workerpool.weights import eviction, listing, record
 from workerpool.weights.attempt import Task
 from workerpool.weights.cache import Entry
 from workerpool.weights.failure import explain
-from workerpool.weights.fetch import selection, transfer
+from workerpool.weights.fetch import completeness, selection, transfer
 from workerpool.weights.fetch.progress import Progress
 from workerpool.weights.fetch.remote import File, Remote
 
@@ -39,24 +39,33 @@ def main() -> None:
 
 
 def _resolve(task: Task, remote: Remote, progress: Progress) -> None:
-    progress.revision, files = _list(task, remote)
+    files = _choose(task, remote, remote.list(task.source.revision))
     progress.total_bytes = sum(file.size for file in files)
     eviction.check_limit(progress.total_bytes, task.settings.max_bytes)
+    if task.source.files == "safetensors":
+        remote.check_settled(files)
+    progress.revision = remote.revision(files)
 
 
 def _download(task: Task, remote: Remote, progress: Progress) -> None:
     entry = Entry(Path(task.settings.cache), task.settings.namespace, task.kind, task.source.entry)
     good = transfer.recheck(entry, progress)
-    if not good or good.keys() != record.read(entry).keys():
-        good = transfer.fill(entry, remote, _list(task, remote)[1], good, task.settings.max_bytes, progress)
+    if good.keys() != record.read(entry).keys() or not listing.is_served(entry, task.source):
+        offered = remote.list(task.source.revision)
+        wanted = set(_choose(task, remote, offered))
+        of_other_pods = transfer.held_before(entry)
+        files = [file for file in offered if file in wanted or file.name in of_other_pods]
+        good |= transfer.recognise(entry, remote, files, progress)
+        good = transfer.fill(entry, remote, files, good, task.settings.max_bytes, progress)
+        listing.write(entry, offered)
     transfer.publish(entry, good)
 
 
-def _list(task: Task, remote: Remote) -> tuple[str, list[File]]:
-    revision, listing = remote.list(task.source.revision)
-    files = selection.select(listing, task.source.files, locate(task.source.path).file)
+def _choose(task: Task, remote: Remote, offered: list[File]) -> list[File]:
+    files = selection.select(offered, task.source)
     remote.check_access(max(files, key=lambda file: file.size))
-    return revision, files
+    completeness.check(remote, offered, files, task.source)
+    return files
 
 
 def _connect(location: Location) -> Remote:

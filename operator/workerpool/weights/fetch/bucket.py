@@ -3,23 +3,35 @@
 import base64
 import hashlib
 import re
+import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import botocore.session
 from botocore import UNSIGNED, exceptions
 from botocore.config import Config
 
-from workerpool.api.downloads import Files, Location
-from workerpool.weights.failure import CHANGED, NOT_FOUND, SECRET, UNAUTHORIZED, Failure, quote
-from workerpool.weights.fetch import selection
+from workerpool.api.downloads import Location
+from workerpool.weights.failure import (
+    CHANGED,
+    FINISH_UPLOAD,
+    INCOMPLETE,
+    NOT_FOUND,
+    SECRET,
+    UNAUTHORIZED,
+    Failure,
+    quote,
+)
+from workerpool.weights.fetch import bucket_revision
 from workerpool.weights.fetch.progress import Progress
 from workerpool.weights.fetch.remote import CHUNK_BYTES, SOCKET_SECONDS, File, prefix
 
 KEYS = f"put an AWS_ACCESS_KEY_ID and an AWS_SECRET_ACCESS_KEY that may list and read it into {SECRET}"
 _CHANGED = "its files have changed since their revision was recorded; change weights.refreshId to take the new ones"
+SETTLE_SECONDS = 5  # No index names the tokenizer, which uploads send right after the weights.
 _MD5_ETAG = re.compile(r'"?([0-9a-f]{32})(?:-(\d+))?"?')
 _BAD_KEYS = {"ExpiredToken", "InvalidToken", "AuthorizationHeaderMalformed", "InvalidIdentityToken"}
 
@@ -29,8 +41,10 @@ class Bucket:
         self._location, self._prefix = location, prefix(location)
         self._client: Any = None
         self._signed = False
+        self._listing: Sequence[File] = ()
+        self._modified: dict[str, datetime] = {}
 
-    def list(self, revision: str) -> tuple[str, list[File]]:
+    def list(self, revision: str) -> list[File]:
         session = botocore.session.get_session()
         self._signed = session.get_credentials() is not None
         config = Config(
@@ -40,17 +54,23 @@ class Bucket:
             retries={"mode": "standard"},
         )
         self._client = session.create_client("s3", config=config)
-        pages = self._client.get_paginator("list_objects_v2")
-        listing = [
-            File(item["Key"].removeprefix(self._prefix), item["Size"], item["ETag"])
-            for page in pages.paginate(Bucket=self._location.repository, Prefix=self._prefix)
-            for item in page.get("Contents", [])
-            if not item["Key"].endswith("/")  # Consoles make such objects to show a folder.
-        ]
-        found = _digest(listing, self._location.file)
-        if revision and found != revision:
+        self._read_listing()
+        if revision and not bucket_revision.holds(self._listing, self._location.file, revision):
             raise Failure(CHANGED, _CHANGED)
-        return found, listing
+        return [*self._listing]
+
+    def revision(self, chosen: Sequence[File]) -> str:
+        return bucket_revision.of(self._listing, self._location.file, chosen)
+
+    def check_settled(self, chosen: Sequence[File]) -> None:
+        age = (datetime.now(UTC) - max(self._modified[file.name] for file in chosen)).total_seconds()
+        if age >= SETTLE_SECONDS:
+            return
+        before = self.revision([])
+        time.sleep(SETTLE_SECONDS - max(age, 0))
+        self._read_listing()
+        if self.revision([]) != before:
+            raise Failure(INCOMPLETE, f"its files are still changing; {FINISH_UPLOAD}")
 
     def check_access(self, file: File) -> None:
         self._client.head_object(**self._object(file))
@@ -88,6 +108,18 @@ class Bucket:
             return Failure(UNAUTHORIZED, f"the bucket refused {refused} ({code}); {KEYS}")
         return None
 
+    def _read_listing(self) -> None:
+        pages = self._client.get_paginator("list_objects_v2")
+        listing = []
+        for page in pages.paginate(Bucket=self._location.repository, Prefix=self._prefix):
+            for item in page.get("Contents", []):
+                if item["Key"].endswith("/"):  # Consoles make such objects to show a folder.
+                    continue
+                name = item["Key"].removeprefix(self._prefix)
+                listing.append(File(name, item["Size"], item["ETag"]))
+                self._modified[name] = item["LastModified"]
+        self._listing = listing
+
     def _parts_match(self, file: File, path: Path, parts: int, etag: str, progress: Progress) -> bool:
         """The ETag is the MD5 of the parts' MD5s, so it takes their sizes. Most uploads make all but the last equal."""
 
@@ -122,13 +154,6 @@ def checksum_matches(head: Mapping[str, Any], sha256: str, content: Iterable[byt
     if expected := head.get("ChecksumCRC32"):
         return base64.b64decode(expected) == _crc32(content)
     return None
-
-
-def _digest(listing: Sequence[File], named: str) -> str:
-    """Of what any kind of pod would take, so that they share a revision, and a new log or checkpoint is no change."""
-    kinds = ("gguf",) if named else get_args(Files)
-    files = sorted({file for kind in kinds for file in selection.needed(listing, kind, named)})
-    return hashlib.sha256("".join(f"{name}\0{size}\0{tag}\0" for name, size, tag in files).encode()).hexdigest()[:40]
 
 
 def _md5(chunks: Iterable[bytes]) -> bytes:

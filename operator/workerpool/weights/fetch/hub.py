@@ -1,7 +1,7 @@
 """Reads from a Hugging Face hub. `hf_hub_download` starts a file afresh in each process, so this asks for ranges."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from huggingface_hub import HfApi, RepoFile, errors, get_hf_file_metadata, get_session, get_token, hf_hub_url
@@ -20,15 +20,21 @@ class Hub:
     def __init__(self, location: Location) -> None:
         self._location, self._prefix, self._commit = location, prefix(location), ""
 
-    def list(self, revision: str) -> tuple[str, list[File]]:
+    def list(self, revision: str) -> list[File]:
         api, repository = HfApi(), self._location.repository
         self._commit = revision or str(api.model_info(repository, revision=self._location.reference or "main").sha)
         tree = api.list_repo_tree(repository, self._prefix.rstrip("/"), recursive=True, revision=self._commit)
-        return self._commit, [
+        return [
             File(file.path.removeprefix(self._prefix), file.size, LFS + file.lfs.sha256 if file.lfs else file.blob_id)
             for file in tree
             if isinstance(file, RepoFile) and file.path.startswith(self._prefix)
         ]
+
+    def revision(self, chosen: Sequence[File]) -> str:
+        return self._commit
+
+    def check_settled(self, chosen: Sequence[File]) -> None:
+        """A commit does not change."""
 
     def check_access(self, file: File) -> None:
         get_hf_file_metadata(self._url(file), timeout=SOCKET_SECONDS)

@@ -1,6 +1,6 @@
 """What a download needs of a hub or a bucket."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -19,8 +19,14 @@ class File(NamedTuple):
 
 
 class Remote(Protocol):
-    def list(self, revision: str) -> tuple[str, list[File]]:
-        """The revision, which is looked up if it is empty, and all files under the path's folder."""
+    def list(self, revision: str) -> list[File]:
+        """All files under the path's folder, at that revision or, if it is empty, as they are now."""
+
+    def revision(self, chosen: Sequence[File]) -> str:
+        """That of the last listing, of which these files are taken."""
+
+    def check_settled(self, chosen: Sequence[File]) -> None:
+        """Raises Failure if more of the model is arriving. It may wait for some seconds to find out."""
 
     def check_access(self, file: File) -> None:
         """Both kinds of server may list files that they refuse to send."""

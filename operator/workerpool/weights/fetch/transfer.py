@@ -1,4 +1,8 @@
-"""Fills an entry, or repairs it. Files are downloaded and checked beside it, and moved in when all are right."""
+"""Fills an entry, or repairs it.
+
+New files are downloaded and checked beside it, and moved in when all are right. A damaged file is overwritten where it
+is: that takes no room, and removing it would free none while an engine has it open.
+"""
 
 import hashlib
 import logging
@@ -8,10 +12,11 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
-from workerpool.weights import cache, eviction, record
+from workerpool.weights import cache, disk, eviction, record
 from workerpool.weights.cache import Entry
 from workerpool.weights.failure import DOWNLOAD_FAILED, Failure
 from workerpool.weights.fetch.progress import Progress
@@ -37,20 +42,50 @@ def recheck(entry: Entry, progress: Progress) -> Record:
     return good
 
 
+def recognise(entry: Entry, remote: Remote, listing: Sequence[File], progress: Progress) -> Record:
+    """The files that the server's checksums show to be right, among those whose record is lost."""
+    unrecorded = record.names_in(entry.folder) - record.read(entry).keys()
+    good = {}
+    for file in listing:
+        path = entry.folder / file.name
+        if file.name not in unrecorded or _size(path) != file.size:
+            continue
+        sha256 = _sha256(path, progress)
+        if remote.matches(file, path, sha256, progress):
+            good[file.name] = record.describe(path, sha256)
+    return good
+
+
+def held_before(entry: Entry) -> set[str]:
+    """The names of the files that the entry has had, which running engines may need."""
+    if not entry.folder.exists():
+        return set()
+    return record.names_in(entry.folder) | record.read(entry).keys()
+
+
 def fill(
     entry: Entry, remote: Remote, files: Sequence[File], good: Record, limit: int | None, progress: Progress
 ) -> Record:
     missing = sorted((file for file in files if file.name not in good), key=lambda file: -file.size)
-    for name in record.names_in(entry.partial) - {file.name for file in missing}:
+    damaged = record.names_in(entry.folder) & {file.name for file in missing}
+    new = {file.name for file in missing} - damaged
+    for name in record.names_in(entry.partial) - new:
         (entry.partial / name).unlink()
-    done = {file.name: file.size if file.name in good else _size(entry.partial / file.name) for file in files}
-    total = sum(file.size for file in files)
+    done = {name: each.size for name, each in good.items()} | {name: _size(entry.partial / name) for name in new}
+    total = sum(each.size for each in good.values()) + sum(file.size for file in missing)
     progress.begin(done, total)
-    eviction.reserve(entry, total, max(total - sum(done.values()), 0), limit)
+
+    # A repair takes back only the room that the entry had, so it goes ahead on a disk that is already too full.
+    leave_free = 0 if new <= held_before(entry) else disk.to_leave_free(entry.cache)
+    stored = sum(done.values()) + sum(_size(entry.folder / name) for name in damaged)
+    eviction.reserve(entry, total, max(total - stored, 0), limit, leave_free)
+
     threads = ThreadPoolExecutor(FILES_AT_ONCE)  # Not waited for after a failure: the process ends.
-    started = {threads.submit(_fetch, remote, file, entry.partial / file.name, progress): file for file in missing}
-    fetched = {started[future].name: future.result() for future in as_completed(started)}
-    return {file.name: (good | fetched)[file.name] for file in files}
+    started = {}
+    for file in missing:
+        path = (entry.partial if file.name in new else entry.folder) / file.name
+        started[threads.submit(_fetch, remote, file, path, done.get(file.name, 0), leave_free, progress)] = file
+    return good | {started[future].name: future.result() for future in as_completed(started)}
 
 
 def publish(entry: Entry, files: Record) -> None:
@@ -64,28 +99,26 @@ def publish(entry: Entry, files: Record) -> None:
             (entry.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (entry.partial / name).replace(entry.folder / name)
         shutil.rmtree(entry.partial, ignore_errors=True)
-    cache.write_atomically(entry.record, msgspec.json.encode(files))
+    for folder in {entry.folder.parent, *((entry.folder / name).parent for name in files)}:
+        cache.sync_folder(folder)
+    cache.write_durably(entry.record, msgspec.json.encode(files))
 
 
-def _fetch(remote: Remote, file: File, path: Path, progress: Progress) -> Recorded:
+def _fetch(remote: Remote, file: File, path: Path, offset: int, leave_free: int, progress: Progress) -> Recorded:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("ab") as output:
+    path.touch()
+    with path.open("r+b") as output:
+        output.seek(offset)
         fruitless = 0
         while (before := output.tell()) < file.size:
             try:
-                for chunk in remote.read(file, before):
-                    output.write(chunk)
-                    output.flush()
-                    progress.reach(file.name, output.tell())
-                    if output.tell() > file.size:
-                        break
-                if output.tell() == before:
-                    raise EOFError(f"the server sent {before} of the {file.size} bytes of {file.name}")
+                _copy(remote, file, output, leave_free, progress)
             except Exception as error:
                 fruitless = 0 if output.tell() > before else fruitless + 1
-                if fruitless == TRIES or remote.explain(error) or (isinstance(error, OSError) and error.errno):
+                if fruitless == TRIES or _lasts(remote, error):
                     raise
                 time.sleep(fruitless)
+        output.truncate()
         os.fsync(output.fileno())
     sha256 = _sha256(path, progress)
     if _size(path) != file.size or not remote.matches(file, path, sha256, progress):
@@ -94,6 +127,26 @@ def _fetch(remote: Remote, file: File, path: Path, progress: Progress) -> Record
         cause = f"{file.name} does not match the server's checksum"
         raise Failure(DOWNLOAD_FAILED, f"{cause}; if that lasts, upload it again, or check the mirror or proxy")
     return record.describe(path, sha256)
+
+
+def _copy(remote: Remote, file: File, output: BinaryIO, leave_free: int, progress: Progress) -> None:
+    """Copies what one answer brings."""
+    before = output.tell()
+    for chunk in remote.read(file, before):
+        # Images and logs grow meanwhile. The next attempt evicts what it can.
+        eviction.check_disk(Path(output.name), len(chunk), leave_free)
+        output.write(chunk)
+        output.flush()
+        progress.reach(file.name, output.tell())
+        if output.tell() > file.size:
+            break
+    if output.tell() == before:
+        raise EOFError(f"the server sent {before} of the {file.size} bytes of {file.name}")
+
+
+def _lasts(remote: Remote, error: Exception) -> bool:
+    """Whether asking again at once cannot help."""
+    return isinstance(error, Failure) or bool(remote.explain(error) or (isinstance(error, OSError) and error.errno))
 
 
 def _sha256(path: Path, progress: Progress) -> str:
