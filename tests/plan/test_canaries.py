@@ -201,6 +201,106 @@ def test_a_canary_without_room_takes_no_last_cell_and_says_why_it_was_rolled_bac
     )
 
 
+def promote(world, path):
+    world.counted = GOOD
+    world.edit(path=path)
+    world.until("Promoted")
+    world.run(60, world.can_answer)
+    assert set(world.paths()) == {path}
+
+
+@pytest.mark.parametrize("meanwhile", [None, "Comparing", "Promoted", "RolledBack"])
+def test_a_release_that_has_served_returns_without_a_canary(meanwhile):
+    world = CanaryWorld(engines(2))
+    promote(world, "/new")
+    if meanwhile:
+        world.counted = BAD if meanwhile == "RolledBack" else GOOD
+        world.edit(path="/newer")
+        world.until(meanwhile)
+    world.counted = Comparison()
+    world.edit(path="/old", engines=[engines(3)])
+    world.run(40, lambda: world.canary.state == "Stable" and world.can_answer())
+    assert (world.paths(), world.paths("m-canary")) == (["/old"] * 3, [])
+
+
+def test_a_release_that_was_promoted_by_hand_and_never_served_gets_a_canary_when_it_returns():
+    world = CanaryWorld(engines(2))
+    world.starts = lambda pod: "/new" not in " ".join(argv(pod))
+    world.edit(path="/new")
+    world.mark(promoted=[world.until("Starting").release])
+    world.run(30)
+    world.edit(path="/old")
+    world.run(30)
+    world.edit(path="/new")
+    world.run(30, lambda: world.canary.state == "Starting")
+
+
+NO_IMAGE = {"state": {"waiting": {"reason": "ImagePullBackOff"}}}
+CRASHING = {"restartCount": 3, "state": {"waiting": {"reason": "CrashLoopBackOff"}}}
+
+
+class DyingWorld(CanaryWorld):
+    """One GPU. After `kill`, the engine is replaced, and no engine of the old release becomes ready again."""
+
+    def __init__(self):
+        self.container = None
+        super().__init__(gpus=1)
+
+    def kill(self, container):
+        self.container = container
+        self.starts = lambda pod: not self._is_old(pod)
+        self.delete("p-m-e-0-0")
+
+    def run_nodes(self):
+        super().run_nodes()
+        for pod in self.pods.values():
+            just_placed = "phase" in pod["status"] and "containerStatuses" not in pod["status"]
+            if self.container and self._is_old(pod) and just_placed:
+                pod["status"]["containerStatuses"] = [{"name": "worker", **self.container}]
+                self.changed(pod)
+
+    def _is_old(self, pod):
+        return "-e-" in pod["metadata"]["name"] and "/old" in " ".join(argv(pod))
+
+    def stall(self):
+        stalled = self.status().condition("Stalled")
+        return stalled.message if stalled else ""
+
+
+@pytest.mark.parametrize(
+    ("container", "seconds"),
+    [(NO_IMAGE, 75), (CRASHING, 75), ({}, 120)],
+    ids=["its tag is gone", "it crashes", "it is never ready"],
+)
+def test_a_fix_takes_the_only_gpu_from_an_old_revision_that_cannot_serve(container, seconds):
+    world = DyingWorld()
+    world.kill(container)
+    world.run(10)
+    world.edit(path="/new")
+    world.run(seconds, lambda: "serves" not in world.stall())
+    assert (world.paths(), world.paths("m-canary"), world.can_answer()) == (["/new"], [], True)
+    assert "the old revision cannot serve" in world.canary.message
+
+
+def test_an_old_revision_that_fails_for_a_moment_keeps_the_release_waiting():
+    world = DyingWorld()
+    world.kill(NO_IMAGE)
+    world.edit(path="/new")
+    world.run(45)
+    assert (world.canary.state, world.paths()) == ("Starting", ["/old"])
+
+
+def test_a_rejected_release_stays_out_when_the_old_revision_dies_and_the_status_says_so():
+    world = DyingWorld()
+    world.edit(path="/new")
+    world.mark(aborted=[world.until("Starting").release])
+    world.run(5)
+    assert "the old revision serves" in world.stall()
+    world.kill(NO_IMAGE)
+    world.run(90, lambda: "serves" not in world.stall())
+    assert world.paths() == ["/old"] and "cannot pull" in world.stall()
+
+
 def test_a_deleted_canary_starts_again_and_one_that_is_not_ready_is_probed_and_not_promoted():
     world = CanaryWorld()
     world.counted = GOOD

@@ -88,7 +88,7 @@ def test_someone_elses_controller_revision_with_the_pools_label_is_left_alone(wo
     theirs = replace(ours[0], name="of-a-stateful-set", owner="", owners=frozenset({"set"}), content={"revision": 9})
     seen = Snapshot(world.pools["p"].pool, 1, 0, world.shared.cluster, PoolStatus(), PoolStatus(), (), [*ours, theirs])
     history = kept_revisions(seen.objects, PoolStatus(), world.spec)
-    assert list(keep_history(history, world.wanted["p"], (), seen)) == []
+    assert list(keep_history(history, world.wanted["p"], seen)) == []
 
 
 def test_each_scaling_and_rollout_has_one_event_for_its_start_and_one_for_its_end(world):

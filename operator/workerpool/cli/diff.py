@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from workerpool.api.status import PoolStatus
+from workerpool.cli import history
 from workerpool.cli.cluster import LivePool, read_pool
-from workerpool.cli.output import print_json, say
+from workerpool.cli.output import print_json, say, warn
 from workerpool.controller.kube.client import Api, ApiError
 from workerpool.plan.diff import Change, changes
+from workerpool.plan.history import Revision
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.pool import worker_specs
 
@@ -25,11 +27,11 @@ async def show(api: Api, blueprints: Sequence[Blueprint], as_json: bool) -> None
         say("\n".join([f"{pool.namespace}/{pool.name}", *lines(found)]))
 
 
-def compare(live: LivePool, edited: Blueprint) -> list[Change]:
+def compare(live: LivePool, edited: Blueprint, revisions: Sequence[Revision] = ()) -> list[Change]:
     running = live.blueprint
     if running and "replicas" not in edited.spec.model_fields_set:  # Applying leaves what an autoscaler has set.
         edited = worker_specs(edited.pool, edited.spec.model_copy(update={"replicas": running.spec.replicas}))
-    return list(changes(running, edited, live.cells, live.status))
+    return list(changes(running, edited, live.cells, live.status, revisions))
 
 
 def lines(found: Sequence[Change]) -> Iterator[str]:
@@ -40,9 +42,23 @@ def lines(found: Sequence[Change]) -> Iterator[str]:
         yield "  no cell changes"
 
 
+async def _revisions(api: Api, live: LivePool, edited: Blueprint) -> list[Revision]:
+    """They tell whether the edit returns to engines that have served, which get no canary."""
+    if not any(model.canary for model in edited.spec.models):
+        return []
+    try:
+        return await history.read(api, live)
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        warn(f"warning: engines that have served before get no canary, and that cannot be checked: {error}")
+        return []
+
+
 async def _with_the_cluster(api: Api, edited: Blueprint) -> list[Change]:
     try:
-        return compare(await read_pool(api, edited.pool.namespace, edited.pool.name), edited)
+        live = await read_pool(api, edited.pool.namespace, edited.pool.name)
+        return compare(live, edited, await _revisions(api, live, edited))
     except ApiError as error:
         if error.code != 404:
             raise

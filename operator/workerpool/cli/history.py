@@ -27,7 +27,8 @@ async def show(api: Api, live: LivePool, number: int | None, as_json: bool) -> N
         say(f"{'REVISION':<14}{'CREATED':<22}CHANGES")
         for entry in _report(revisions):
             title = f"{entry['revision']}{' (current)' if entry['current'] else ''}"
-            say(f"{title:<14}{entry['created'] or '-':<22}" + f"\n{'':<36}".join(entry["changes"] or ["-"]))
+            lines = [*(entry["changes"] or ["-"]), *(f"({model} was rolled back)" for model in entry["rolledBack"])]
+            say(f"{title:<14}{entry['created'] or '-':<22}" + f"\n{'':<36}".join(lines))
 
 
 async def read(api: Api, live: LivePool) -> list[Revision]:
@@ -50,6 +51,8 @@ def _report(revisions: Sequence[Revision]) -> list[Json]:
             "current": revision is revisions[-1],
             "created": timestamp(revision.created) if revision.created else None,
             "changes": list(spec_changes.between(before.spec, revision.spec)) if before else [],
+            "served": sorted(revision.record.served),
+            "rolledBack": [canary.model for canary in revision.record.canaries if canary.state == "RolledBack"],
         }
         for before, revision in zip([None, *revisions], revisions, strict=False)
     ]

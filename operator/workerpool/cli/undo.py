@@ -1,24 +1,26 @@
 """`workerpool undo`: returns a pool's spec to one of its kept revisions."""
 
+from collections.abc import Sequence
+
 from workerpool.api.pool import parse_spec
 from workerpool.api.schema import Json, SpecError
 from workerpool.cli import diff, history, spec_changes, spec_writer
 from workerpool.cli.cluster import LivePool
 from workerpool.cli.output import fail, print_json, say, warn
 from workerpool.controller.kube.client import Api
+from workerpool.plan.history import Revision
 from workerpool.specs.pool import worker_specs
 
 
 async def undo(api: Api, live: LivePool, number: int | None, dry_run: bool, as_json: bool) -> None:
     revisions = await history.read(api, live)
-    if not number and len(revisions) < 2:
-        fail([f"{live.title} has no earlier revision to return to"])
-    wanted = history.numbered(live, revisions, number) if number else revisions[-2]
+    wanted = history.numbered(live, revisions, number) if number else _previous(live, revisions)
     try:
         blueprint = worker_specs(live.pool, parse_spec(spec_writer.with_size_of(live.spec, wanted.spec)))
     except SpecError as error:
         fail([f"revision {wanted.number} cannot run: {problem}" for problem in error.problems])
-    edits, effects = list(spec_changes.between(revisions[-1].spec, wanted.spec)), diff.compare(live, blueprint)
+    edits = list(spec_changes.between(revisions[-1].spec, wanted.spec))
+    effects = diff.compare(live, blueprint, revisions)
 
     if wanted is not revisions[-1]:
         await spec_writer.replace(api, live, wanted.spec, dry_run)
@@ -32,6 +34,17 @@ async def undo(api: Api, live: LivePool, number: int | None, dry_run: bool, as_j
     else:
         title = f"{live.title} {'would return' if dry_run else 'returns'} to revision {wanted.number}"
         say("\n".join([title, *(f"  {edit}" for edit in edits), *diff.lines(effects)]))
+
+
+def _previous(live: LivePool, revisions: Sequence[Revision]) -> Revision:
+    """Passes over revisions whose release never came through its canary, unless the pool has that release now."""
+    present = {canary.release for canary in revisions[-1].record.canaries}
+    for revision in reversed(revisions[:-1]):
+        held_back = {c.release for c in revision.record.canaries if c.state not in ("Stable", "Promoted")}
+        if held_back <= present:
+            return revision
+    but = ", but for releases that were never promoted; see `workerpool history`" if len(revisions) > 1 else ""
+    return fail([f"{live.title} has no earlier revision to return to{but}"])
 
 
 def owner_warning(meta: Json) -> str | None:

@@ -58,7 +58,8 @@ class ObjectWriter:
         if exists:
             live = await self.context.api.get(kind, self.pool.namespace, name)
         else:
-            live, created = await self.create(manifest)
+            create = self._create_by_apply if KINDS[kind].raw_data else self.create
+            live, created = await create(manifest)
             if created:
                 return
         await self.claim(manifest, live)
@@ -74,6 +75,19 @@ class ObjectWriter:
             body = await self.context.api.apply(identified)
         self.note(kind, body)
         self.log("updated", kind, name)
+
+    async def _create_by_apply(self, manifest: Json) -> tuple[Json, bool]:
+        """Like `create`, but the API server writes the JSON itself, just as it will for each later patch."""
+        kind, name = manifest["kind"], manifest["metadata"]["name"]
+        try:
+            return await self.context.api.get(kind, self.pool.namespace, name), False
+        except ApiError as error:
+            if not error.object_missing:
+                raise
+        body = await self.context.api.apply(manifest)
+        self.note(kind, body)
+        self.log("created", kind, name)
+        return body, True
 
     async def delete(self, found: Owned) -> None:
         await self.context.api.delete(found.kind, self.pool.namespace, found.name, found.uid)

@@ -10,7 +10,9 @@ from workerpool.api.model import Model
 from workerpool.api.ray import Job
 from workerpool.api.status import PoolStatus
 from workerpool.manifests import endpoint
+from workerpool.plan.canary.groups import release_of
 from workerpool.plan.effective import as_planned
+from workerpool.plan.history import Revision, has_served
 from workerpool.plan.observed.cells import Cells, every
 from workerpool.plan.serving.routing import can_serve
 from workerpool.ports import ranges
@@ -39,14 +41,18 @@ class Change(NamedTuple):
 
 
 def changes(
-    running: Blueprint | None, edited: Blueprint, cells: Cells, status: PoolStatus | None = None
+    running: Blueprint | None,
+    edited: Blueprint,
+    cells: Cells,
+    status: PoolStatus | None = None,
+    history: Sequence[Revision] = (),
 ) -> Iterator[Change]:
     status, pods = status or PoolStatus(), [(c.first.group, c.first.revision, c.first.generation) for c in every(cells)]
     edited = as_running(as_planned(edited, status), pods)
     running = running and as_running(as_planned(running, status), pods)
     found = list(_cell_changes(running, edited, cells, status))
     for model in () if edited.spec.suspend else edited.spec.models:
-        found = _with_canary(model, found, running, edited, status)
+        found = _with_canary(model, found, running, edited, status, history)
     yield from found
     if not edited.spec.suspend:
         yield from interruptions(edited, cells, found, status)
@@ -115,12 +121,17 @@ def _cell_changes(running: Blueprint | None, edited: Blueprint, cells: Cells, st
 
 
 def _with_canary(
-    model: Model, found: list[Change], running: Blueprint | None, edited: Blueprint, status: PoolStatus
+    model: Model,
+    found: list[Change],
+    running: Blueprint | None,
+    edited: Blueprint,
+    status: PoolStatus,
+    history: Sequence[Revision],
 ) -> list[Change]:
     """New engines of a model with `canary` restart nothing until they are promoted."""
     engines = {group.name: group.revision for group in edited.engines(model.name)}
     first = next((i for i, c in enumerate(found) if c.group in engines and c.action == "restart"), None)
-    if not model.canary or first is None:
+    if not model.canary or first is None or has_served(history, model.name, release_of(edited, model.name)):
         return found
     same = running is not None and engines == {group.name: group.revision for group in running.engines(model.name)}
     state = next((canary.state for canary in status.canaries or () if same and canary.model == model.name), "Stable")

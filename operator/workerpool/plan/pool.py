@@ -19,6 +19,7 @@ from workerpool.plan.placement import unschedulable
 from workerpool.plan.ray import job
 from workerpool.plan.ray.stale_weights import find_stale_weights, hold_successors
 from workerpool.plan.result import Output, Plan, collect
+from workerpool.plan.revision_records import restore_status, update_records
 from workerpool.plan.rollout import generations
 from workerpool.plan.rollout.pool import roll_pool
 from workerpool.plan.serving import gate
@@ -36,6 +37,7 @@ from workerpool.specs import revisions
 
 
 def plan_pool(spec: EffectiveSpec, seen: Snapshot) -> Plan:
+    seen = restore_status(seen)
     history, memory = recall_history(spec, recall(seen.status), seen)
     invalid = [Problem("InvalidSpec", str(spec.error))] if spec.error else []
 
@@ -100,7 +102,6 @@ def plan_pool(spec: EffectiveSpec, seen: Snapshot) -> Plan:
         *pod_edits.repair_pods(desired.blueprint, cells, seen),
         *endpoint.outputs,
         *objects.keep_objects(desired.blueprint, cells, endpoint, seen),
-        *keep_history(history, spec, [status.stable_spec for status in releases.statuses.values()], seen),
         *downloads.follow_weights(desired.blueprint, desired.groups.values(), cells, memory, seen),
         *failed,
         *failing,
@@ -128,6 +129,7 @@ def plan_pool(spec: EffectiveSpec, seen: Snapshot) -> Plan:
         generations=generations.to_remember(desired.blueprint, memory, seen),
         scheduling_problem=unschedulable.to_remember(moved),
     )
+    outputs += keep_history(update_records(history, spec.blueprint, cells, memory, seen), spec, seen)
     verdicts, memory = conditions.derive(progress, endpoint, outputs, memory, seen)
     return collect(outputs, build.full_status(desired, cells, endpoint.status, verdicts, memory, seen), seen)
 

@@ -17,6 +17,8 @@ class Kind:
     """Pools own objects of this kind. They are cached, shown to the plan, and written by server-side apply."""
     optional: bool = False
     """A cluster may lack this kind. The operator works without it, and only a pool that needs it stalls."""
+    raw_data: bool = False
+    """The API server stores part of it as the bytes that a create sent, and refuses a patch that changes them."""
 
 
 KINDS = {
@@ -29,7 +31,7 @@ KINDS = {
     "PodDisruptionBudget": Kind("apis/policy/v1", "poddisruptionbudgets", applied=True),
     "ConfigMap": Kind("api/v1", "configmaps", applied=True),
     "Deployment": Kind("apis/apps/v1", "deployments", applied=True),
-    "ControllerRevision": Kind("apis/apps/v1", "controllerrevisions", applied=True),
+    "ControllerRevision": Kind("apis/apps/v1", "controllerrevisions", applied=True, raw_data=True),
     "Ingress": Kind("apis/networking.k8s.io/v1", "ingresses", applied=True),
     "HTTPRoute": Kind("apis/gateway.networking.k8s.io/v1", "httproutes", applied=True, optional=True),
     **{

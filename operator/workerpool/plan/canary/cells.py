@@ -35,19 +35,16 @@ class CanaryCells:
     @property
     def can_carry(self) -> float:
         """Its part of the cells that serve, in the role where that is least. It is 0 while it cannot answer."""
-        new, old = _serving_roles(self.own), _serving_roles(self.stable)
+        new, old = serving_roles(self.own), serving_roles(self.stable)
         has_routers = any(group.policy.is_router and group.cells for group in self.groups)
         routed = not has_routers or any(cell.ready and cell.first.policy.is_router for cell in self.own)
-        if not routed or not can_serve(new) or _serving_roles(self.outdated):
+        if not routed or not can_serve(new) or serving_roles(self.outdated):
             return 0
         return min(new.count(role) / (new.count(role) + old.count(role)) for role in set(new))
 
     @property
-    def stable_is_starting(self) -> bool:
-        """Whether the old revision cannot answer yet, and nothing says that it will not."""
-        routers = [cell for cell in self.stable if cell.first.policy.is_router]
-        answers = can_serve(_serving_roles(self.stable)) and (not routers or any(cell.ready for cell in routers))
-        return not answers and not any(w.problem or w.unplaced for cell in self.stable for w in cell.workers)
+    def has_a_problem(self) -> bool:
+        return any(worker.problem for cell in self.own for worker in cell.workers)
 
     def faults(self, memory: Memory, since: float, now: float) -> Iterator[str]:
         # Requests for an adapter that the canary lacks all stay on the old revision, so no comparison would show it.
@@ -106,5 +103,5 @@ def fitting_cells(model: str, sizes: Mapping[str, int], cells: Cells, memory: Me
     return found
 
 
-def _serving_roles(cells: Sequence[Cell]) -> list[str]:
+def serving_roles(cells: Sequence[Cell]) -> list[str]:
     return [cell.first.record.role for cell in cells if cell.serving and cell.first.policy.is_engine]

@@ -11,8 +11,9 @@ from workerpool.api.status import CanaryStatus, seconds, timestamp
 from workerpool.plan.actions import RecordEvent
 from workerpool.plan.canary import comparison, groups
 from workerpool.plan.canary.cells import CanaryCells, cells_of, find_cells, fitting_cells
+from workerpool.plan.canary.stable import StableCells
 from workerpool.plan.effective import as_planned, with_weights
-from workerpool.plan.history import Revision
+from workerpool.plan.history import Revision, has_served
 from workerpool.plan.memory import Memory
 from workerpool.plan.observed.cells import Cells, staying
 from workerpool.plan.observed.snapshot import Problem, Snapshot
@@ -53,7 +54,7 @@ def plan_releases(
             cause = "names a group that has left the pool" if stable else "is in no ControllerRevision"
             message = f"{model.name} is rolled out without a canary, because its old spec {cause}"
             plan.outputs.append(RecordEvent("CanarySkipped", message, model.name))
-        elif _is_a_release(stable, current, last, cells):
+        elif _is_a_release(stable, current, last, history, cells):
             _Release(plan, current, stable, model, model.canary, cells, memory, seen).advance(last, history)
             continue
         message = last.message if last.state == "Stable" else ""
@@ -61,9 +62,16 @@ def plan_releases(
     return plan
 
 
-def _is_a_release(stable: Blueprint, current: Blueprint, last: CanaryStatus, cells: Cells) -> bool:
-    """Going back to cells that still run, while a promoted release is rolled out, needs no canary."""
-    if groups.release_of(stable, last.model) == groups.release_of(current, last.model):
+def _is_a_release(
+    stable: Blueprint, current: Blueprint, last: CanaryStatus, history: Sequence[Revision], cells: Cells
+) -> bool:
+    """Going back to engines that have served, or that still do, needs no canary."""
+    release = groups.release_of(current, last.model)
+    if release == groups.release_of(stable, last.model):
+        return False
+    if _is_of(last, current):
+        return True
+    if has_served(history, last.model, release):
         return False
     was, now = (
         {(g.name, name) for g in each.engines(last.model) for name in g.same_revisions} for each in (stable, current)
@@ -144,10 +152,22 @@ class _Release:
             plan.blueprint = groups.making_room(plan.blueprint, self.current, name, sizes if has_cells else {}, {})
             plan.outputs.append(Pending("Canary", f"{subject} is promoted, and its canary drains"))
         elif status.state == "RolledBack":
-            advice = "change its engines, or run `workerpool undo` or `workerpool promote`"
-            message = f"{subject} was rolled back, and the old revision serves; {advice}. The cause: {status.message}"
-            plan.outputs.append(Problem("RolledBack", message))
+            plan.outputs += self._stable_cells().deadlines()
+            plan.outputs.append(Problem("RolledBack", self._after_a_rollback(subject, status.message)))
         plan.statuses[name] = status
+
+    def _stable_cells(self) -> StableCells:
+        return StableCells(self.model.name, self.plan.blueprint, self.cells, self.memory, self.seen)
+
+    def _after_a_rollback(self, subject: str, cause: str) -> str:
+        """This stall hides any other, so it has to say if the old revision has failed too."""
+        stable, advice = self._stable_cells(), "change its engines, or run `workerpool undo` or `workerpool promote`"
+        if stable.answers:
+            return f"{subject} was rolled back, and the old revision serves; {advice}. The cause: {cause}"
+        if dead := stable.why_dead():
+            outage = f"the old revision cannot serve either: {dead}"
+            return f"{subject} was rolled back, and {outage}; {advice}. The cause of the rollback: {cause}"
+        return f"{subject} was rolled back, and the old revision does not answer now; {advice}. The cause: {cause}"
 
     def _try(self, status: CanaryStatus, sizes: dict[str, int]) -> CanaryStatus:
         plan, name, seen = self.plan, self.model.name, self.seen
@@ -167,7 +187,7 @@ class _Release:
 
         if self._has_weights():
             plan.blueprint = tried
-        plan.outputs += canary.deadlines()
+        plan.outputs += (*canary.deadlines(), *self._stable_cells().deadlines())
         if status.state == "Starting":
             plan.outputs.append(Deadline(seconds(status.start_time or "") + self.settings.start_deadline_seconds))
             plan.outputs.append(Pending("Canary", f"the canary of {name} is starting"))
@@ -178,20 +198,30 @@ class _Release:
         return status
 
     def _judged(self, status: CanaryStatus, canary: CanaryCells) -> CanaryStatus:
-        began, now = seconds(status.start_time or ""), self.seen.now
+        began, now, stable = seconds(status.start_time or ""), self.seen.now, self._stable_cells()
         if cause := next(canary.faults(self.memory, began, now), None):
             return self._enter(status, "RolledBack", cause)
-        if status.state == "Comparing" and not canary.can_carry and not canary.are_all_placed:
+        # A dead revision has nothing to protect. Its pods would keep their GPUs, and most clients would get no answer.
+        if not canary.has_a_problem and (dead := stable.why_dead()):
+            return self._enter(status, "Promoted", f"the old revision cannot serve: {dead}")
+        if status.state == "Starting":
+            return self._judged_at_its_start(status, canary, stable)
+        if not canary.can_carry and not canary.are_all_placed:
             return self._enter(status, "Starting")  # It was evicted or deleted, which is no evidence against it.
-        if status.state == "Comparing":
-            return self._compare(status, now - began, serves=canary.can_carry > 0)
-        overdue = now >= began + (limit := self.settings.start_deadline_seconds)
-        if canary.can_carry and (overdue or not canary.stable_is_starting):
+        return self._compare(status, now - began, serves=canary.can_carry > 0)
+
+    def _judged_at_its_start(self, status: CanaryStatus, canary: CanaryCells, stable: StableCells) -> CanaryStatus:
+        limit, now = self.settings.start_deadline_seconds, self.seen.now
+        overdue = now >= seconds(status.start_time or "") + limit
+        if canary.can_carry and (overdue or not stable.is_starting):
             status = self._enter(status, "Comparing")
             return self._compare(status, now - seconds(status.start_time or ""), serves=True)
-        if overdue:
-            return self._enter(status, "RolledBack", f"it did not serve within {limit} s: {canary.why_not_serving()}")
-        return status
+        if not overdue:
+            return status
+        if not canary.are_all_placed and (cell := stable.engine_in_the_way()):
+            cause = f"pod {cell.first.name} is not ready, and the canary has had no room for {limit} s"
+            return self._enter(status, "Promoted", f"the old revision cannot serve: {cause}")
+        return self._enter(status, "RolledBack", f"it did not serve within {limit} s: {canary.why_not_serving()}")
 
     def _compare(self, status: CanaryStatus, elapsed: float, serves: bool) -> CanaryStatus:
         # Time alone can decide, so the pool is planned again even if no count changes.

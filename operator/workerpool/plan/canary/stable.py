@@ -1,0 +1,94 @@
+"""What the old revision's cells say about it: whether it answers, is on its way, or will not come back."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from workerpool.plan.canary.cells import PASSING_SECONDS, cells_of, serving_roles
+from workerpool.plan.memory import Memory
+from workerpool.plan.observed.cells import Cell, Cells, staying
+from workerpool.plan.observed.snapshot import Snapshot
+from workerpool.plan.result import Deadline, problems_in
+from workerpool.plan.serving.routing import can_serve
+from workerpool.plan.weights import downloads
+from workerpool.specs.blueprint import Blueprint
+from workerpool.specs.worker import WorkerSpec
+
+REPEATED_FAILURES = 2
+
+
+@dataclass(frozen=True)
+class StableCells:
+    model: str
+    blueprint: Blueprint  # the pool with this model at its old revision
+    cells: Cells
+    memory: Memory
+    seen: Snapshot
+
+    @property
+    def own(self) -> list[Cell]:
+        return cells_of(self.model, self.cells)
+
+    @property
+    def answers(self) -> bool:
+        routers = [cell for cell in self.own if cell.first.policy.is_router]
+        routed = not routers or any(cell.ready for cell in routers)
+        return routed and can_serve(serving_roles(self.own))
+
+    @property
+    def is_starting(self) -> bool:
+        """Whether it cannot answer yet, and nothing says that it will not."""
+        workers = (worker for cell in self.own for worker in cell.workers)
+        return not self.answers and not any(worker.problem or worker.unplaced for worker in workers)
+
+    def why_dead(self) -> str | None:
+        """Why it will not answer until someone acts. None if it answers, or if that is not known."""
+        if self.answers:
+            return None
+        routers = self.blueprint.routers(self.model)
+        if routers and (cause := self._why_group_is_dead(routers)):
+            return cause
+        causes, living_roles = [], []
+        for group in self.blueprint.engines(self.model):
+            if cause := self._why_group_is_dead(group):
+                causes.append(cause)
+            elif group.cells or group.autoscale:
+                living_roles.append(group.role)
+        if causes and not can_serve(living_roles):
+            return causes[0]
+        return None
+
+    def engine_in_the_way(self) -> Cell | None:
+        """While it cannot answer, an engine that has a node and is not ready."""
+        if self.answers:
+            return None
+        engines = (cell for cell in self.own if cell.first.policy.is_engine)
+        return next((cell for cell in engines if cell.first.node and not cell.ready), None)
+
+    def deadlines(self) -> Iterator[Deadline]:
+        return (Deadline(cell.first.created + PASSING_SECONDS) for cell in self.own if not cell.ready)
+
+    def _why_group_is_dead(self, group: WorkerSpec) -> str | None:
+        its = staying(self.cells, group.name)
+        if any(cell.ready for cell in its):
+            return None
+        causes = {cell.first.cell: self._why_cell_is_dead(group, cell) for cell in its}
+        # A cell that the operator restarts has a new pod, or none, each time that it is looked at.
+        failure = self.memory.failures.get(group.name)
+        for retry in self.memory.retries.values():
+            if failure and retry.group == group.name and retry.failures >= REPEATED_FAILURES:
+                causes[retry.cell] = f"pod {failure.worker} {failure.message}"
+        if not all(causes.values()):
+            return None
+        return next(iter(causes.values()), None)
+
+    def _why_cell_is_dead(self, group: WorkerSpec, cell: Cell) -> str | None:
+        if self.seen.now < cell.first.created + PASSING_SECONDS:
+            return None
+        for worker in cell.workers:
+            if not worker.problem or worker.busy_ports:
+                continue
+            if worker.problem.reason != "OutOfMemory" or worker.restarts >= REPEATED_FAILURES:
+                return f"pod {worker.name} {worker.problem.message}"
+        alone = {group.name: {cell.first.cell: cell}}
+        failed_downloads = problems_in(downloads.follow_weights(self.blueprint, [group], alone, self.memory, self.seen))
+        return failed_downloads[0].message if failed_downloads else None
