@@ -2938,6 +2938,12 @@ spec:
                     node:
                       description: The node on which the last attempt failed.
                       type: string
+                    triedNodes:
+                      description: Nodes on which it failed twice. The next attempt keeps off them, to find out whether they
+                        are the cause.
+                      items:
+                        type: string
+                      type: array
                   required:
                   - group
                   - cell
@@ -3149,7 +3155,7 @@ spec:
               avoidedNodes:
                 description: Nodes that some group's new cells keep off for now.
                 items:
-                  description: A node on which a cell failed twice.
+                  description: A node on which a cell failed twice, and then worked on another.
                   properties:
                     group:
                       description: The group whose new cells keep off it.

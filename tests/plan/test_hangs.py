@@ -132,25 +132,116 @@ def avoided(world):
     return [(entry.node, entry.needed) for entry in world.status().avoided_nodes or ()]
 
 
-def test_a_cell_that_hangs_twice_on_one_node_minutes_apart_tries_another():
+def blames_none(world):
+    return not avoided(world) and "NodeAvoided" not in world.events
+
+
+class Crashes(World):
+    """Its engines exit at once on the broken nodes."""
+
+    def __init__(self, broken, size=4, **engine):
+        super().__init__(size)
+        self.broken, self.tried = broken, []
+        self.starts = lambda pod: pod["spec"]["nodeName"] not in self.broken
+        self.serve(**engine)
+
+    def serve(self, **engine):
+        model = {"name": "m", "path": "w", "runtime": "sglang", "image": "i", "router": {"kind": "none"}}
+        self.apply(models=[model | {"engines": [{"name": "e", **engine}]}])
+
+    def placed(self):
+        return [worker.node for worker in self.workers()]
+
+    def run_nodes(self):
+        super().run_nodes()
+        ended = {"exitCode": 2, "startedAt": timestamp(self.now), "finishedAt": timestamp(self.now)}
+        for pod in self.pods.values():
+            if "phase" in pod["status"] and not self.starts(pod) and "containerStatuses" not in pod["status"]:
+                pod["status"]["containerStatuses"] = [
+                    {"name": "worker", "restartCount": 1, "state": {"terminated": ended}}
+                ]
+                self.tried.append(self.changed(pod)["spec"]["nodeName"])
+
+    def _schedule(self, pod):
+        everywhere, avoided = self.nodes, self._read(pod).record.avoided
+        self.nodes = [node for node in everywhere if node not in avoided]
+        super()._schedule(pod)
+        self.nodes = everywhere
+
+
+@pytest.mark.parametrize(("nodes", "engine"), [(2, {}), (5, {}), (2, {"replicas": 3}), (3, {"nodes": 2, "gpus": 8})])
+def test_no_node_is_blamed_for_what_fails_everywhere(nodes, engine):
+    world = Crashes({f"n{i}" for i in range(nodes)}, nodes, **engine)
+    world.run(60, lambda: blames_none(world))
+    world.run(AVOIDED_SECONDS, lambda: blames_none(world) and world.status().condition("Stalled"))
+    assert world.status().condition("Stalled").reason == "CrashLoop"
+
+
+@pytest.mark.parametrize(("replicas", "tried"), [(1, ["n0", "n1"]), (3, ["n0", "n1", "n2"])])
+def test_pods_that_crash_on_two_nodes_stay_where_they_are_with_their_logs(replicas, tried):
+    world = Crashes({"n0", "n1", "n2", "n3"}, replicas=replicas)
+    world.run(AVOIDED_SECONDS - 10)
+    assert world.tried == tried
+
+
+def test_a_lone_worker_that_the_kubelet_keeps_restarting_is_moved_and_its_node_blamed_once_it_works():
+    world = Crashes({"n0"})
+    world.run(8, lambda: blames_none(world))
+    world.run(20)
+    assert (world.placed(), avoided(world)) == (["n1"], [("n0", False)])
+    world.log.clear()
+    world.run(AVOIDED_SECONDS)
+    assert (avoided(world), world.log, world.events.count("NodeAvoided")) == ([], [], 1)
+
+
+def test_a_lone_worker_gets_past_two_broken_nodes():
+    world = Crashes({"n0", "n1"})
+    world.settle(seconds=AVOIDED_SECONDS + 60)
+    assert (world.tried, world.placed()) == (["n0", "n1"], ["n2"])
+
+
+def test_cells_leave_broken_nodes_at_once_while_the_same_revision_works_on_another():
+    world = Crashes({"n0", "n1"}, size=3, replicas=3)
+    world.settle(seconds=60)
+    assert world.placed() == ["n2"] * 3
+
+
+def test_new_cells_keep_off_a_blamed_node_unless_no_other_has_room():
+    world = Crashes({"n0"}, size=2, gpus=4)
+    world.run(30)
+    world.broken = set()
+    for replicas, placed, needed in ((2, ["n1", "n1"], False), (3, ["n1", "n1", "n0"], True)):
+        world.serve(gpus=4, replicas=replicas)
+        world.settle(seconds=60)
+        assert (world.placed(), avoided(world)) == (placed, [("n0", needed)])
+
+
+def test_the_blame_is_withdrawn_when_the_failure_turns_up_on_the_next_node_too():
+    world = Crashes({"n0"})
+    world.run(30)
+    assert avoided(world) == [("n0", False)]
+    world.broken = {"n0", "n1", "n2", "n3"}
+    world.run(20)
+    assert avoided(world) == []
+
+
+def test_a_cell_that_hangs_twice_on_one_node_minutes_apart_tries_another_and_being_ready_there_proves_nothing():
     world = Stalls([{"name": "e"}])
     for node in ("n0", "n1"):
         world.run(300)
         world.stall(FIRST, ProbeResult(hung=True))
         world.run(30)
         assert world.pods[FIRST]["spec"]["nodeName"] == node
+    world.run(300, lambda: blames_none(world))
 
 
-def test_a_lone_cell_that_its_node_refuses_twice_tries_another_until_the_avoidance_expires():
+def test_a_lone_cell_that_its_node_refuses_twice_tries_another():
     world = Stalls([{"name": "e"}])
     for _ in range(2):
         assert world.reject(FIRST) == "n0"
         world.run(20)
     world.settle()
     assert (world.pods[FIRST]["spec"]["nodeName"], avoided(world)) == ("n1", [("n0", False)])
-    world.log.clear()
-    world.run(AVOIDED_SECONDS)
-    assert (avoided(world), world.log) == ([], [])
 
 
 def test_a_cell_goes_back_to_its_node_if_there_is_no_other():
@@ -159,17 +250,4 @@ def test_a_cell_goes_back_to_its_node_if_there_is_no_other():
         world.reject(FIRST)
         world.run(20)
     world.settle(seconds=60)
-    assert (world.pods[FIRST]["spec"]["nodeName"], avoided(world)) == ("n0", [("n0", True)])
-
-
-def test_a_lone_worker_that_the_kubelet_keeps_restarting_is_moved():
-    world = Stalls([{"name": "e"}])
-    ended = {"exitCode": 1, "startedAt": timestamp(world.now), "finishedAt": timestamp(world.now)}
-    crashed = {"name": "worker", "restartCount": 1, "state": {"terminated": ended}}
-    uid = world.pods[FIRST]["metadata"]["uid"]
-    world.starts = lambda pod: pod["metadata"]["uid"] != uid
-    world.run(1)
-    world.pods[FIRST]["status"]["containerStatuses"] = [crashed]
-    world.changed(world.pods[FIRST])
-    world.run(20)
-    assert (world.pods[FIRST]["spec"]["nodeName"], avoided(world)) == ("n1", [("n0", False)])
+    assert (world.pods[FIRST]["spec"]["nodeName"], blames_none(world)) == ("n0", True)

@@ -144,7 +144,7 @@ class CanaryStatus(Reported):
 
 
 class AvoidedNode(Reported):
-    """A node on which a cell failed twice."""
+    """A node on which a cell failed twice, and then worked on another."""
 
     group: str
     """The group whose new cells keep off it."""
@@ -222,6 +222,8 @@ class Retry(Reported):
     """The value of `topologyKey` that has room for the next attempt."""
     node: str | None = None
     """The node on which the last attempt failed."""
+    tried_nodes: list[str] | None = None
+    """Nodes on which it failed twice. The next attempt keeps off them, to find out whether they are the cause."""
 
 
 class Generation(Reported):

@@ -74,7 +74,7 @@ def create_cells(
             addresses=engines,
             quarantine=chooser.quarantine,
             domain=retry.domain if retry else None,
-            avoided_nodes=failing_nodes.avoided_by(group.name, memory),
+            avoided_nodes=failing_nodes.avoided_by(group.name, wanted.index, memory),
             preferred_nodes=downloads.preferred_nodes(group, memory),
             downloader=seen.cluster.downloader,
         )

@@ -1,6 +1,7 @@
 """Finding the cells that have failed or whose ports turned out to be in use, and reporting those that keep failing."""
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 
 from workerpool.api.status import Failure, Quarantine, seconds, timestamp
 from workerpool.plan.actions import RecordEvent, cell_key
@@ -9,6 +10,7 @@ from workerpool.plan.memory import GroupFailure, Memory
 from workerpool.plan.observed.cells import Cell, Cells, every, find
 from workerpool.plan.observed.snapshot import Problem, Snapshot, Worker
 from workerpool.plan.placement import failing_nodes
+from workerpool.plan.placement.failing_nodes import STEADY_SECONDS, Evidence
 from workerpool.plan.result import Deadline, Output
 from workerpool.plan.sizing import Desired
 from workerpool.ports import ranges
@@ -17,38 +19,28 @@ from workerpool.specs.worker import WorkerSpec
 
 QUARANTINE_SECONDS = 600
 FIXED_QUARANTINE_SECONDS = 30  # a port that cannot move has no other way to find out that it is free again
-STEADY_SECONDS = 10  # a container without a probe is ready for a moment before each crash
 QUOTA_SECONDS = 60  # the longest wait before a cell that the quota had no room for is tried again
 COMPLETION_SECONDS = 60  # how long a cell may lack members that the API server has not refused
 NOT_THE_NODES_FAULT = ("Deleted", "Evicted", "Preempted", "OutOfMemory")
 
 
 def give_up_failed_cells(desired: Desired, cells: Cells, memory: Memory, seen: Snapshot) -> Iterator[Output]:
+    @cache
+    def evidence(group: str) -> Evidence:
+        return failing_nodes.evidence(desired.groups[group], cells, memory)
+
+    yield from failing_nodes.review(desired.groups.values(), cells, memory, seen.now)
     members = {(a.cell_id, a.worker): a.uid for a in memory.allocations if a.cell_id and a.uid}
     for cell in every(cells):
         replaced = _replaced_member(cell, members) if cell.first.record.cell_size > 1 else None
-        first, group = cell.first, desired.groups.get(cell.first.group)
-        if (cell.ready and not replaced) or not group or retries.given_up(cell, memory):
+        group = desired.groups.get(cell.first.group)
+        if not group or retries.given_up(cell, memory):
             continue
         if replaced:
-            yield from fail(
-                group, cell, replaced.name, Problem("Deleted", "was replaced by another pod"), memory, seen.now
-            )
-        elif not cell.leaving and any(worker.busy_ports for worker in cell.workers):
-            yield from _leave_busy_ports(group, cell, memory, seen.now)
-        elif cause := _failure(cell, memory, seen):
-            yield from fail(group, cell, *cause, memory, seen.now)
-        elif first.problem and first.problem.reason in ("CrashLoop", "OutOfMemory") and cell.whole and not cell.leaving:
-            yield from _crash_loop(group, cell, first.problem, memory, seen.now)
-        elif first.ended and first.deleted_since and first.ended.reason in ("Evicted", "Preempted"):
-            # All of the cell is going already, so there is only the cause to keep.
-            earlier = memory.failures.get(group.name)
-            if not earlier or earlier.time < timestamp(first.deleted_since):
-                yield from _record(group, first.name, first.ended, first.deleted_since)
-        elif not cell.whole and not cell.leaving and seen.is_over_quota(group.name):
-            yield from _release_quota(cell, memory, seen.now)
-        elif not cell.whole:
-            yield Deadline(first.created + COMPLETION_SECONDS)
+            problem = Problem("Deleted", "was replaced by another pod")
+            yield from fail(group, cell, replaced.name, problem, memory, seen.now)
+        elif not cell.ready:
+            yield from _check_unready(group, cell, evidence(group.name), memory, seen)
 
 
 def fail(group: WorkerSpec, cell: Cell, pod: str, problem: Problem, memory: Memory, now: float) -> Iterator[Output]:
@@ -56,21 +48,46 @@ def fail(group: WorkerSpec, cell: Cell, pod: str, problem: Problem, memory: Memo
     node = next((w.node for w in cell.workers if w.name == pod and problem.reason not in NOT_THE_NODES_FAULT), None)
     earlier = memory.retries.get(cell.key)
     yield from _record(group, pod, problem, now)
-    if node and earlier and earlier.node == node:
-        yield from failing_nodes.avoid(group, pod, node, memory, now)
-    yield retries.fail(cell, memory, now, node)
+    retry = retries.fail(cell, memory, now, node)
+    if node and earlier and earlier.node == node and failing_nodes.may_leave(group):
+        retry = failing_nodes.leaving(retry, node)
+    yield retry
 
 
-def _crash_loop(group: WorkerSpec, cell: Cell, problem: Problem, memory: Memory, now: float) -> Iterator[Output]:
+def _check_unready(group: WorkerSpec, cell: Cell, known: Evidence, memory: Memory, seen: Snapshot) -> Iterator[Output]:
+    first = cell.first
+    if not cell.leaving and any(worker.busy_ports for worker in cell.workers):
+        yield from _leave_busy_ports(group, cell, memory, seen.now)
+    elif cause := _failure(cell, memory, seen):
+        yield from fail(group, cell, *cause, memory, seen.now)
+    elif first.problem and first.problem.reason in ("CrashLoop", "OutOfMemory") and cell.whole and not cell.leaving:
+        yield from _crash_loop(group, cell, first.problem, known, memory, seen.now)
+    elif first.ended and first.deleted_since and first.ended.reason in ("Evicted", "Preempted"):
+        # All of the cell is going already, so there is only the cause to keep.
+        earlier = memory.failures.get(group.name)
+        if not earlier or earlier.time < timestamp(first.deleted_since):
+            yield from _record(group, first.name, first.ended, first.deleted_since)
+    elif not cell.whole and not cell.leaving and seen.is_over_quota(group.name):
+        yield from _release_quota(cell, memory, seen.now)
+    elif not cell.whole:
+        yield Deadline(first.created + COMPLETION_SECONDS)
+
+
+def _crash_loop(
+    group: WorkerSpec, cell: Cell, problem: Problem, known: Evidence, memory: Memory, now: float
+) -> Iterator[Output]:
     """The kubelet restarts a lone worker on the same node for ever, so the operator moves it."""
     first, earlier = cell.first, memory.failures.get(group.name)
     movable = problem.reason == "CrashLoop" and cell.is_current(group) and not cell.draining_since
     # A Ray node exits whenever its head does, wherever it runs.
-    if movable and not group.policy.ray_node and first.node and failing_nodes.may_leave(group, first.node, memory):
-        yield from _record(group, first.name, problem, now)
-        yield from failing_nodes.avoid(group, first.name, first.node, memory, now)
-        yield retries.fail(cell, memory, now, first.node, times=2)
-    elif not earlier or seconds(earlier.time) < first.created or earlier.reason != problem.reason:
+    if movable and not group.policy.ray_node and first.node and failing_nodes.may_leave(group):
+        due = failing_nodes.next_try(cell, known, memory)
+        if now >= due:
+            yield from _record(group, first.name, problem, now)
+            yield failing_nodes.leaving(retries.fail(cell, memory, now, first.node, times=2), first.node)
+            return
+        yield Deadline(due)
+    if not earlier or seconds(earlier.time) < first.created or earlier.reason != problem.reason:
         failure = Failure(worker=first.name, reason=problem.reason, message=problem.message, time=timestamp(now))
         yield GroupFailure(group.name, failure)
 

@@ -47,7 +47,7 @@ def fail(cell: Cell, memory: Memory, now: float, node: str | None = None, times:
     earlier = memory.retries.get(cell.key)
     before = earlier.failures if earlier else 0
     retry = _retry(cell, now, backoff(before + 1), before + times, earlier.moves if earlier else 0)
-    return retry.model_copy(update={"node": node})
+    return retry.model_copy(update={"node": node, "tried_nodes": earlier and earlier.tried_nodes})
 
 
 def move(
@@ -65,7 +65,8 @@ def move(
             yield Reservation(worker=worker.name, start=start, count=worker.record.count)
     earlier = memory.retries.get(cell.key)
     failures, moves = (earlier.failures, earlier.moves) if earlier else (0, 0)
-    yield _retry(cell, now, wait, failures, moves + 1, domain)
+    retry = _retry(cell, now, wait, failures, moves + 1, domain)
+    yield retry.model_copy(update={"tried_nodes": earlier and earlier.tried_nodes})
 
 
 def may_move(cell: Cell, memory: Memory, now: float) -> bool:

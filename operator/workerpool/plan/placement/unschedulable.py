@@ -121,7 +121,7 @@ def _move_or_report(
 
 def _avoids_a_node_needlessly(cell: Cell, quarantine: Sequence[Quarantine], memory: Memory) -> bool:
     """Whether a port's quarantine, or the avoidance of a node, has ended since the pod was made."""
-    failing = failing_nodes.avoided_by(cell.first.group, memory)
+    failing = failing_nodes.avoided_by(*cell.key, memory)
     return any(set(w.record.avoided) - {*avoided(quarantine, w.host_ports), *failing} for w in cell.unplaced)
 
 
