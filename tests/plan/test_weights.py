@@ -17,6 +17,7 @@ PATH = "hf://acme/m"
 class WorldWithHub(World):
     def __init__(self):
         self.commit, self.fetches, self.pulls, self.refusals = "a" * 40, {"state": "Ready"}, True, {}
+        self.gates, self.has_room = lambda name: False, lambda name: True
         super().__init__(nodes=2)
 
     def restart(self):
@@ -26,8 +27,8 @@ class WorldWithHub(World):
         for uid, status in self.stored.items():
             self.shared.set_status(uid, status)
 
-    def serve(self, replicas=2, image="engine:1", **weights):
-        engines = [{"name": "e", "gpus": 8, "replicas": replicas}]
+    def serve(self, replicas=2, image="engine:1", gpus=8, **weights):
+        engines = [{"name": "e", "gpus": gpus, "replicas": replicas}]
         model = {"name": "m", "path": PATH, "runtime": "sglang", "image": image, "router": {"kind": "none"}}
         self.apply(models=[model | {"engines": engines, "weights": weights}])
 
@@ -37,9 +38,19 @@ class WorldWithHub(World):
     def run_nodes(self):
         super().run_nodes()
         for name, pod in self.pods.items():
-            if "-fetch" in name and self.pulls and "containerStatuses" not in pod["status"]:
+            if "-fetch" in name and self.pulls and pod["status"].keys() & {"podIP", "containerStatuses"} == {"podIP"}:
                 pod["status"]["containerStatuses"] = [{"name": "worker", "state": {"terminated": {"exitCode": 0}}}]
                 self.changed(pod)
+
+    def _schedule(self, pod):
+        name, gated = pod["metadata"]["name"], "schedulingGates" in pod["spec"]
+        if self.gates(name) != gated:
+            pod["spec"].pop("schedulingGates") if gated else pod["spec"].update(schedulingGates=[{"name": "queue"}])
+            self.changed(pod)
+        elif not gated and self.has_room(name):
+            super()._schedule(pod)
+        elif not gated:
+            self._set(pod, "PodScheduled", False)
 
     def _plan(self, wanted, seen):
         return super()._plan(wanted, replace(seen, refusals=self.refusals))
@@ -129,5 +140,46 @@ def test_no_cell_is_drained_until_its_node_has_the_weights_and_the_image(world, 
 def test_a_quota_with_no_room_for_the_pods_that_fetch_does_not_stop_a_rollout(world):
     world.refusals = {BATCH: Refusal(Problem("QuotaExceeded", "exceeded quota"), world.now + 1000)}
     world.serve(image="engine:2")
+    world.settle()
+    assert {pod["spec"]["containers"][0]["image"] for pod in world.pods.values()} == {"engine:2"}
+
+
+def test_a_look_up_that_fits_no_node_stalls_by_the_scheduling_deadline():
+    world = WorldWithHub()
+    world.has_room = lambda name: False
+    world.serve()
+    world.run(595, lambda: not world.status().condition("Stalled"))
+    assert "fits no node" in world.status().condition("Reconciling").message
+    world.run(10)
+    assert world.status().condition("Stalled").reason == "Unschedulable"
+    world.has_room = lambda name: True
+    world.settle()
+
+
+def test_a_look_up_that_a_queue_holds_is_named():
+    world = WorldWithHub()
+    world.gates = lambda name: True
+    world.serve()
+    world.run(5)
+    assert "waits for admission" in world.status().condition("Reconciling").message
+
+
+@pytest.mark.parametrize("obstacle", ["gate", "full node"])
+def test_a_pod_that_fetches_and_gets_no_node_does_not_stop_a_rollout(world, obstacle):
+    world.gates = lambda name: obstacle == "gate" and "-fetch" in name
+    world.has_room = lambda name: "-fetch" not in name
+    world.fetches = None
+    world.serve(image="engine:2", refreshId="2")
+    world.run(20, lambda: world.revisions() == ["a" * 40] * 2)
+    world.settle()
+    assert world.revisions() == ["b" * 40] * 2
+
+
+def test_pods_that_have_fetched_give_their_room_to_a_new_cell():
+    world = WorldWithHub()
+    world.serve(replicas=4, gpus=4)
+    world.settle()
+    world.has_room = lambda name: "-fetch" in name or not world.workers(component="weights")
+    world.serve(replicas=4, gpus=4, image="engine:2")
     world.settle()
     assert {pod["spec"]["containers"][0]["image"] for pod in world.pods.values()} == {"engine:2"}

@@ -37,6 +37,7 @@ def problems(*groups, **spec):
             {"podTemplate": {"spec": {"containers": [{"name": "worker", "image": "other"}]}}},
             ".podTemplate.spec.containers[0].image: would be hidden",
         ),
+        ({"podTemplate": {"spec": {"nodeSelector": ["gpu"]}}}, ".podTemplate.spec.nodeSelector: must be a mapping"),
         ({"args": ["é" * 400_000] * 2}, ".args: with what it inherits, each pod would take over 1562 KiB"),
         (
             {"podTemplate": {"metadata": {"annotations": {"a": "x" * 300_000}}}},

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from workerpool.api import downloads, names
 from workerpool.api.record import Record
 from workerpool.api.schema import Json
+from workerpool.manifests import gang, gpu_nodes
 from workerpool.manifests.metadata import metadata
 from workerpool.specs import template, weights
 from workerpool.specs.blueprint import Blueprint
+from workerpool.specs.gangs import kueue
 from workerpool.specs.worker import CachedWeights, WorkerSpec, http_probe, verbatim
 
 DEFAULT_DIRECTORY, DEFAULT_SIZE = "/var/lib/workerpool", "500Gi"
@@ -76,6 +78,7 @@ def download_pod_name(blueprint: Blueprint, group: WorkerSpec, downloader: Downl
     assert cached
     purpose = [node, blueprint.image(group), cached.source.entry] if node else [cached.path, cached.refresh_id]
     given = [cached.settings.given(), _variables(group), _inherited(group), vars(downloader)]
+    given.append(gpu_nodes.extended_resources([group]))
     return names.owned(
         blueprint.pool, names.WEIGHTS, f"{'fetch' if node else 'resolve'}{names.digest([purpose, given])}"
     )
@@ -96,22 +99,43 @@ def download_pod(blueprint: Blueprint, group: WorkerSpec, downloader: Downloader
         }
         puller = {"name": names.MAIN_CONTAINER, "image": blueprint.image(group), "command": ["true"], **own}
         containers = [container, puller | {"resources": container["resources"]}]
-        spec |= {"nodeName": node, "containers": containers, "volumes": _volumes(cached, downloader.directory)}
+        spec |= {"containers": containers, "volumes": _volumes(cached, downloader.directory)}
     else:
         container["command"].append("--resolve-only")
         container["securityContext"] = _security(group, as_root=False)
         spec |= {"containers": [container], "volumes": _volumes(cached, None)}
+    spec = template.merge(spec, _inherited(group))
+    spec = gpu_nodes.tolerating(spec, gpu_nodes.extended_resources([group, *blueprint.groups.values()]))
+    spec = _confined_to(spec, node) if node else gpu_nodes.needing_none(spec)
     meta = metadata(blueprint.pool, download_pod_name(blueprint, group, downloader, node))
     meta["labels"] |= {names.COMPONENT: names.WEIGHTS}
     meta["annotations"] = {
         names.RECORD: Record(ports={names.WEIGHTS: OWN_POD_PORT}).model_dump_json(exclude_defaults=True)
     }
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": template.merge(spec, _inherited(group))}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
+
+
+def queue_labels(group: WorkerSpec) -> dict[str, str]:
+    """What puts a pod into the queue in which the group's own pods wait, if that is one of Kueue's."""
+    layers = [gang.pod_patch(group, "").get("metadata", {}).get("labels", {})]
+    layers += [each.metadata.labels for each in group.settings.templates]
+    return {key: value for labels in layers for key, value in labels.items() if key == kueue.QUEUE_LABEL}
+
+
+def _confined_to(spec: Json, node: str) -> Json:
+    """As for a DaemonSet's pod: one with `nodeName` is refused if an admission webhook gives it a scheduling gate."""
+    here = {"key": "metadata.name", "operator": "In", "values": [node]}
+    required = spec.get("affinity", {}).get("nodeAffinity", {}).get(gpu_nodes.REQUIRED, {})
+    terms = [
+        term | {"matchFields": [*(term.get("matchFields") or ()), here]}
+        for term in required.get("nodeSelectorTerms") or [{}]
+    ]
+    return template.merge(spec, {"affinity": {"nodeAffinity": {gpu_nodes.REQUIRED: {"nodeSelectorTerms": terms}}}})
 
 
 def preferring(spec: Json, nodes: Sequence[str]) -> Json:
     """Has a pod prefer these nodes, besides what the user's affinities prefer."""
-    preferred = "preferredDuringSchedulingIgnoredDuringExecution"
+    preferred = gpu_nodes.PREFERRED
     terms = [
         *spec.get("affinity", {}).get("nodeAffinity", {}).get(preferred, ()),
         *(

@@ -20,6 +20,12 @@ MERGE_KEYS = {
     "hostAliases": "ip",
     "topologySpreadConstraints": "topologyKey",
 }
+# The operator reads these, or adds to them.
+MAPPINGS = ("affinity", "nodeAffinity", "podAffinity", "nodeSelector")
+LISTS_OF_MAPPINGS = (
+    *("tolerations", "nodeSelectorTerms", "matchExpressions", "matchFields"),
+    "preferredDuringSchedulingIgnoredDuringExecution",
+)
 # An item of these lists has one source, and a probe or hook has one handler: a new one replaces the old.
 REPLACED_ITEMS = ("env", "volumes")
 NETWORK_HANDLERS = ("httpGet", "tcpSocket", "grpc")
@@ -80,17 +86,22 @@ def problems(spec: Json, path: str) -> Iterator[str]:
 def malformed(value: Any, path: str) -> Iterator[str]:
     for field, child in value.items() if isinstance(value, dict) else ():
         here = f"{path}.{field}"
-        if child is None or field in ("nodeSelector", "matchLabels", "volumeAttributes"):  # free-form keys
+        if child is None:
             continue
-        if field in MERGE_KEYS or field == "tolerations":
-            key = MERGE_KEYS.get(field)
-            if not isinstance(child, list):
-                yield f"{here}: must be a list"
-            for i, item in enumerate(child if isinstance(child, list) else ()):
-                if not isinstance(item, dict) or (key and not isinstance(item.get(key), str | int)):
-                    yield f"{here}[{i}]: must be a mapping" + (f" with {key}" if key else "")
-                yield from malformed(item, f"{here}[{i}]")
-        elif field in ("affinity", "nodeAffinity", "podAffinity") and not isinstance(child, dict):
+        is_mapping = field in MAPPINGS or (path.endswith(".nodeAffinity") and field.startswith("required"))
+        if field in MERGE_KEYS or field in LISTS_OF_MAPPINGS:
+            yield from _malformed_items(child, MERGE_KEYS.get(field), here)
+        elif is_mapping and not isinstance(child, dict):
             yield f"{here}: must be a mapping"
-        else:
+        elif field not in ("nodeSelector", "matchLabels", "volumeAttributes"):  # free-form keys
             yield from malformed(child, here)
+
+
+def _malformed_items(items: Any, key: str | None, path: str) -> Iterator[str]:
+    if not isinstance(items, list):
+        yield f"{path}: must be a list"
+        return
+    for i, item in enumerate(items):
+        if not isinstance(item, dict) or (key and not isinstance(item.get(key), str | int)):
+            yield f"{path}[{i}]: must be a mapping" + (f" with {key}" if key else "")
+        yield from malformed(item, f"{path}[{i}]")

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator
 
 from workerpool.api import names
 from workerpool.manifests import weights as manifests
-from workerpool.plan.actions import Create, Delete
+from workerpool.plan.actions import Create, Delete, RestoreMetadata
 from workerpool.plan.observed.snapshot import Problem, Snapshot, Worker
-from workerpool.plan.result import Deadline, DownloadPod, Output, after_refusal
+from workerpool.plan.placement.unschedulable import GRACE_SECONDS
+from workerpool.plan.result import Deadline, DownloadPod, Output, Waiting, after_refusal
 from workerpool.plan.sizing import Desired
 from workerpool.specs import weights
+from workerpool.specs.worker import WorkerSpec
 
 BATCH = f"{names.WEIGHTS}.pods"  # It stands for a group's name in their creation, and no group's name has a dot.
 RETRY_SECONDS = 30
@@ -24,7 +26,7 @@ def keep_download_pods(outputs: Iterable[Output], desired: Desired, seen: Snapsh
     wanted = {manifests.download_pod_name(blueprint, each.group, downloader, each.node): each for each in asked}
     for pod in seen.download_pods:
         if each := wanted.pop(pod.name, None):
-            yield from _check(pod, each, seen.now)
+            yield from _check(pod, each, blueprint.spec.scheduling_deadline_seconds, seen.now)
         elif not pod.deleted_since:
             yield Delete([pod], "its download is over")
     if wanted:
@@ -36,16 +38,37 @@ def keep_download_pods(outputs: Iterable[Output], desired: Desired, seen: Snapsh
         yield create
 
 
-def _check(pod: Worker, wanted: DownloadPod, now: float) -> Iterator[Output]:
-    if pod.problem:
-        yield Problem(pod.problem.reason, f"pod {pod.name} {pod.problem.message}")
-    elif wanted.node or pod.deleted_since or not (pod.stopped or pod.unplaced):
+def _check(pod: Worker, wanted: DownloadPod, deadline: int, now: float) -> Iterator[Output]:
+    if pod.deleted_since:
         return
-    elif now < (due := pod.created + RETRY_SECONDS):
-        yield Deadline(due)
-        if pod.ended and pod.ended.reason in ("Exited", "OutOfMemory"):
-            yield Problem("WeightsDownloadFailed", f"pod {pod.name} {pod.ended.message}")
+    if pod.gated:
+        yield from _join_queue(pod, wanted.group)
+        yield Waiting(f"pod {pod.name} waits for admission")
+    elif pod.problem:
+        yield Problem(pod.problem.reason, f"pod {pod.name} {pod.problem.message}")
+    elif wanted.node:  # A rollout goes on without a pod that cannot fetch.
+        return
     elif pod.unplaced:
-        yield Problem("Unschedulable", f"pod {pod.name} fits no node. The scheduler says: {pod.unplaced.message}")
-    else:
+        message = f"pod {pod.name} fits no node. The scheduler says: {pod.unplaced.message}"
+        due = pod.unplaced.since + max(GRACE_SECONDS, deadline)
+        yield Deadline(due)
+        yield Problem("Unschedulable", message) if now >= due else Waiting(message)
+    elif pod.stopped:
+        yield from _replace(pod, now)
+
+
+def _join_queue(pod: Worker, group: WorkerSpec) -> Iterator[Output]:
+    """Kueue never admits a pod that names no queue. One that it has not gated stays out, and so needs no quota."""
+    labels = {("labels", key): queue for key, queue in manifests.queue_labels(group).items()}
+    if labels.keys() - pod.other_metadata.keys():
+        yield RestoreMetadata(pod, labels)
+
+
+def _replace(pod: Worker, now: float) -> Iterator[Output]:
+    due = pod.created + RETRY_SECONDS
+    if now >= due:
         yield Delete([pod], "it stopped before it had resolved its path")
+        return
+    yield Deadline(due)
+    if pod.ended and pod.ended.reason in ("Exited", "OutOfMemory"):
+        yield Problem("WeightsDownloadFailed", f"pod {pod.name} {pod.ended.message}")

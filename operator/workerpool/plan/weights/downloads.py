@@ -1,6 +1,7 @@
 """Resolving each path once, fetching before a rollout, and reporting how downloads go."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from workerpool.api import names
@@ -12,7 +13,7 @@ from workerpool.plan.memory import Memory
 from workerpool.plan.observed.cells import Cell, Cells, staying
 from workerpool.plan.observed.snapshot import Problem, Snapshot, Worker
 from workerpool.plan.requests import ReadDownloads
-from workerpool.plan.result import DownloadPod, Output, Pending, Waiting
+from workerpool.plan.result import Deadline, DownloadPod, Output, Pending, Waiting
 from workerpool.plan.serving import unreachable
 from workerpool.plan.weights.download_pods import BATCH
 from workerpool.specs import weights
@@ -20,6 +21,8 @@ from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.worker import CachedWeights, WorkerSpec
 
 MAX_NODES = 32
+PLACEMENT_SECONDS = 30  # for which a rollout waits for a pod that fetches to get its node
+GIVE_WAY_SECONDS = 10  # for which a new cell may lack a node before the pods that have fetched make room
 
 
 def follow_weights(
@@ -53,26 +56,23 @@ def prefetch(blueprint: Blueprint, group: WorkerSpec, old: Iterable[Cell], seen:
     if seen.quota_problem(BATCH) or seen.quota_problem(group.name):  # Draining a cell is then the only way to get room.
         return True, []
     has = cached.revision, names.digest(blueprint.image(group))
-    nodes = {
-        w.node
-        for cell in old
-        if cell.ready
-        for w in cell.workers
-        if w.node and (w.record.weights, w.record.image) != has
-    }
-    waiting, outputs = [], list[Output]()
+    serving = [worker for cell in old if cell.ready for worker in cell.workers]
+    nodes = {w.node for w in serving if w.node and (w.record.weights, w.record.image) != has}
+    new = [w for w in seen.workers if w.model == group.model and (w.record.weights, w.record.image) == has]
+    give_way_at = min((w.created for w in new if not w.node), default=math.inf) + GIVE_WAY_SECONDS
+    gives_way = seen.now >= give_way_at
+
+    waiting: list[str] = []
+    outputs: list[Output] = [Deadline(give_way_at)] if nodes else []
     for node in sorted(nodes):
-        outputs.append(DownloadPod(group, node))
         pod = _find(blueprint, group, node, seen)
-        if pod and pod.stopped:  # The node refused it or evicted it. The new cell will download for itself.
-            continue
-        download, more = _follow(group, pod, seen) if pod and pod.ip else (None, [])
-        outputs += more
-        if download and download.state == "Ready":
-            outputs.append(_entry(group, nodes=[node]))
-        # The container with the new image exits as soon as it has been pulled.
-        if not (pod and pod.ended and download and download.state == "Ready"):
+        over, news = _follow_fetch(group, pod, seen) if pod else (gives_way, [])
+        outputs += news
+        if not over:
             waiting.append(node)
+        # A pod whose work is over stays as the proof of that, unless it may hold the room or the quota for a new cell.
+        if not (over and gives_way):
+            outputs.append(DownloadPod(group, node))
     if waiting:
         message = (
             f"fetching the weights and the image of {group.name} on {', '.join(waiting[:3])} before any cell is drained"
@@ -120,6 +120,22 @@ def _resolve(blueprint: Blueprint, group: WorkerSpec, seen: Snapshot) -> Iterato
         yield from outputs
         if download and download.revision:
             yield _entry(group).model_copy(update={"revision": download.revision})
+
+
+def _follow_fetch(group: WorkerSpec, pod: Worker, seen: Snapshot) -> tuple[bool, list[Output]]:
+    """Whether the wait for a pod that fetches is over. If it cannot run, the new cell will download for itself."""
+    if pod.stopped:
+        return True, []
+    if not pod.node:
+        due = pod.created + PLACEMENT_SECONDS
+        return seen.now >= due, [Deadline(due)]
+    if not pod.ip:
+        return False, []
+    download, outputs = _follow(group, pod, seen)
+    if not download or download.state != "Ready":
+        return False, outputs
+    # The container with the new image exits as soon as it has been pulled.
+    return pod.ended is not None, [*outputs, _entry(group, nodes=[pod.node])]
 
 
 def _follow(group: WorkerSpec, pod: Worker, seen: Snapshot) -> tuple[Download | None, list[Output]]:

@@ -4,6 +4,7 @@ from workerpool.api.schema import Json
 from workerpool.specs.gangs.description import GangRequest, GangScheduler
 
 GROUP = "kueue.x-k8s.io"
+QUEUE_LABEL = f"{GROUP}/queue-name"
 # An installation serves one of these versions or both.
 WORKLOADS = {
     "Workload": (f"apis/{GROUP}/v1beta2", "workloads"),
@@ -13,7 +14,7 @@ WORKLOADS = {
 
 def pod_patch(gang: GangRequest) -> Json:
     """A lone worker only names its queue, and Kueue makes a Workload of that one pod."""
-    labels, annotations = {f"{GROUP}/queue-name": gang.queue}, {}
+    labels, annotations = {QUEUE_LABEL: gang.queue}, {}
     if gang.size > 1:
         labels[f"{GROUP}/pod-group-name"] = gang.name
         annotations = {
