@@ -7,6 +7,7 @@ from testbed import paths, tools
 from testbed.drivers import helm
 
 GITOPS = paths.CHECKOUT / "examples" / "gitops"
+HOLD_POOLS = ("CustomResourceDefinition", "Namespace")
 
 
 def build(folder):
@@ -26,7 +27,21 @@ def test_an_overlay_changes_the_image_of_the_operator_the_preflight_and_endpoint
     assert container["image"] == "registry.example.com/workerpool:0.1.0"
     assert container["env"] == [{"name": "PREFLIGHT_IMAGE", "value": container["image"]}]
     assert [flag for flag in container["args"] if "image=" in flag] == ["--image=$(PREFLIGHT_IMAGE)"]
-    assert objects["CustomResourceDefinition"]["metadata"]["annotations"]["kustomize.toolkit.fluxcd.io/prune"]
+
+
+def test_the_overlay_holds_nothing_whose_deletion_would_take_pools_with_it():
+    assert not {body["kind"] for body in build(GITOPS / "kustomize" / "overlay")} & set(HOLD_POOLS)
+
+
+def test_flux_and_argo_are_told_to_keep_every_crd_and_namespace_that_we_ship():
+    bodies = [*build(GITOPS / "kustomize" / "prerequisites"), *build(GITOPS / "pools")]
+    bodies += yaml.safe_load_all(helm.template())
+    bodies += (yaml.safe_load(path.read_text()) for path in (paths.CHECKOUT / "crds").iterdir())
+    kept = [body["metadata"].get("annotations", {}) for body in bodies if body and body["kind"] in HOLD_POOLS]
+    assert len(kept) == 5
+    for annotations in kept:
+        assert annotations["kustomize.toolkit.fluxcd.io/prune"] == "disabled"
+        assert annotations["argocd.argoproj.io/sync-options"] == "Prune=false,Delete=false"
 
 
 def test_the_flux_and_argo_examples_name_real_paths_and_values_that_the_chart_takes(tmp_path):

@@ -1,13 +1,17 @@
+from functools import partial
+
 import pytest
 import yaml
 
 from testbed import paths
+from testbed.artifacts import releases
 from testbed.cluster.client import is_true
 from testbed.cluster.simulated.cluster import SimulatedCluster
 from testbed.drivers import argo_health, helm
 from testbed.waiting import wait_for
 
 GITOPS = paths.CHECKOUT / "examples" / "gitops"
+PREREQUISITES, OVERLAY = (GITOPS / "kustomize" / name for name in ("prerequisites", "overlay"))
 BOTH_SIDES = pytest.mark.parametrize("side", ["--server-side=false", "--server-side=true"], ids=["client", "server"])
 POOL = """
 apiVersion: workerpool.dev/v1alpha1
@@ -50,7 +54,7 @@ def test_the_operators_manifests_show_no_diff_once_applied(empty_cluster, tool, 
         namespace = empty_cluster.create_namespace(labels={"pod-security.kubernetes.io/warn": "restricted"})
         manifests = helm.template(f"--namespace={namespace}", "--set=metrics.dashboard.enabled=true")
     else:
-        manifests = empty_cluster.kubectl("kustomize", GITOPS / "kustomize" / "overlay").stdout
+        manifests = "---\n".join(empty_cluster.kubectl("kustomize", each).stdout for each in (PREREQUISITES, OVERLAY))
         namespace = "workerpool-system"
     assert empty_cluster.kubectl("apply", side, "-f", "-", input=manifests).stderr == ""
     wait_for(lambda: len(empty_cluster.list("pods", namespace=namespace)) == 2, "the replicas to be admitted")
@@ -60,6 +64,24 @@ def test_the_operators_manifests_show_no_diff_once_applied(empty_cluster, tool, 
     # A namespace takes seconds to go, and has nothing to compare.
     rest = yaml.safe_dump_all(body for body in yaml.safe_load_all(manifests) if body and body["kind"] != "Namespace")
     empty_cluster.kubectl("delete", "--cascade=foreground", "-f", "-", input=rest)
+
+
+def test_deleting_the_overlay_leaves_every_pool_also_after_an_upgrade_from_one_that_held_the_crd(empty_cluster):
+    cluster, first_overlay = empty_cluster, releases.source(releases.RELEASES[0]) / OVERLAY.relative_to(paths.CHECKOUT)
+    cluster.kubectl("apply", "--server-side", "-k", first_overlay)
+    namespaces = [cluster.create_namespace(), "workerpool-system"]
+    for namespace in namespaces:
+        apply = partial(cluster.kubectl, "apply", f"--namespace={namespace}", "-f", "-", input=POOL)
+        wait_for(apply, "the CRD to be served")
+
+    for folder in (PREREQUISITES, OVERLAY):
+        cluster.kubectl("apply", "--server-side", "-k", folder)
+    cluster.kubectl("delete", "--cascade=foreground", "-k", OVERLAY)
+
+    assert not cluster.list("deployments", namespace="workerpool-system")
+    for namespace in namespaces:
+        assert "deletionTimestamp" not in cluster.get("workerpool", "rl", namespace=namespace)["metadata"]
+    cluster.kubectl("delete", "crd", "workerpools.workerpool.dev")
 
 
 @BOTH_SIDES

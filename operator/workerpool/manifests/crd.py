@@ -13,6 +13,12 @@ from workerpool.specs import registries
 DESCRIPTION = "Routers, engines, a Ray cluster and other workers, each with a block of ports on its node."
 # Not Adapter: server-side apply removes a keyed list with its last entry, and `adapters: []` would turn LoRA off.
 NAMED_ITEMS = {"Model", "Engine", "RayWorkerGroup", "WorkerGroup", "Port", "EnvVar"}
+# Deleting the CRD would delete every pool, so each tool is told to leave it.
+KEEP = {
+    "helm.sh/resource-policy": "keep",
+    "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+    "kustomize.toolkit.fluxcd.io/prune": "disabled",
+}
 COLUMNS = [
     ("Ready", "string", '.status.conditions[?(@.type=="Ready")].status', 0),
     ("Workers", "string", ".status.workers", 0),
@@ -51,7 +57,7 @@ def crd() -> Json:
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{PLURAL}.{GROUP}"},
+        "metadata": {"name": f"{PLURAL}.{GROUP}", "annotations": KEEP},
         "spec": {
             "group": GROUP,
             "names": {"kind": KIND, "plural": PLURAL, "singular": KIND.lower(), "shortNames": ["wp"]},

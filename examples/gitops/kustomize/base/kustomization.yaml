@@ -1,10 +1,7 @@
-# The operator without Helm. An overlay must name the image: see ../overlay.
+# The operator without Helm. An overlay must name the image: see ../overlay. The CRD is in ../prerequisites.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources:
-  - ../../../../charts/workerpool/files
-  - namespace.yaml
-  - operator.yaml
+resources: [operator.yaml]
 # Kustomize cannot rewrite an image inside an argument, so that of preflights and endpoints goes through a variable.
 configurations: [image-fields.yaml]
 patches:
