@@ -12,7 +12,16 @@ from workerpool.api.status import PoolStatus, timestamp
 from workerpool.controller.context import OperatorContext, Options
 from workerpool.controller.kube.cache import Cache
 from workerpool.controller.kube.store import identify
-from workerpool.plan.actions import Apply, Create, Delete, DeleteObject, RecordEvent, SetDraining, SetOutOfRouting
+from workerpool.plan.actions import (
+    Apply,
+    Create,
+    Delete,
+    DeleteObject,
+    RecordEvent,
+    RestoreMetadata,
+    SetDraining,
+    SetOutOfRouting,
+)
 from workerpool.plan.observed import parse
 from workerpool.plan.observed.snapshot import Node, Problem, Snapshot, Unknown
 from workerpool.plan.pool import plan_pool
@@ -208,7 +217,7 @@ class World:
             case Delete() | SetDraining():
                 for worker in action.workers:
                     self._touch(action, worker)
-            case SetOutOfRouting(worker):
+            case SetOutOfRouting(worker) | RestoreMetadata(worker):
                 self._touch(action, worker)
             case RecordEvent():
                 self.events.append(action.reason)
@@ -229,6 +238,11 @@ class World:
             self.cache.note(self.delete(worker.name))
             self.log.append(("delete", worker.name))
             self.graces[worker.name] = action.grace
+        elif isinstance(action, RestoreMetadata):
+            for (kind, key), value in action.values.items():
+                patched = pod["metadata"][kind] | {key: value}
+                pod["metadata"][kind] = {name: text for name, text in patched.items() if text is not None}
+            self.cache.note(self.changed(pod))
         elif isinstance(action, SetOutOfRouting):
             pod["metadata"]["annotations"][names.OUT_OF_ROUTING] = action.reason
             pod["metadata"]["labels"][names.SERVING] = "false" if action.reason or worker.draining_since else "true"

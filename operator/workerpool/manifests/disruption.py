@@ -1,10 +1,13 @@
-"""The PodDisruptionBudget that makes `kubectl drain` safe."""
+"""When a pod may be evicted: the PodDisruptionBudget, and the annotations that node autoscalers read."""
 
 from workerpool.api import names
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json
 from workerpool.manifests.metadata import group_selector, with_spec
 from workerpool.specs.worker import WorkerSpec
+
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 
 def budget(pool: Pool, group: WorkerSpec) -> Json:
@@ -14,7 +17,40 @@ def budget(pool: Pool, group: WorkerSpec) -> Json:
     """
     spec = {
         "selector": {"matchLabels": group_selector(pool, group.name)},
-        "minAvailable": max(0, group.cells * group.cell_size - max(1, group.max_unavailable)),
+        "minAvailable": max(0, group.cells * group.cell_size - _evictions_at_once(group)),
         "unhealthyPodEvictionPolicy": "AlwaysAllow",
     }
     return with_spec(pool, "policy/v1", "PodDisruptionBudget", names.owned(pool, group.name), spec)
+
+
+def annotations(group: WorkerSpec) -> dict[str, str]:
+    """Unless they are told otherwise, Cluster Autoscaler moves no pod of ours, and Karpenter moves any.
+
+    `kubectl drain` reads neither annotation.
+    """
+    if _must_stay(group):
+        return {DO_NOT_DISRUPT: "true"}
+    if _may_be_moved(group):
+        return {SAFE_TO_EVICT: "true"}
+    return {}
+
+
+def written_annotations(group: WorkerSpec) -> dict[str, str]:
+    """Those that the group's templates give its pods."""
+    return {key: text for layer in group.settings.templates for key, text in layer.metadata.annotations.items()}
+
+
+def _evictions_at_once(group: WorkerSpec) -> int:
+    return max(1, group.max_unavailable)
+
+
+def _must_stay(group: WorkerSpec) -> bool:
+    """Whether evictions that the budget allows could take the group's last cell, or the work of a Ray node."""
+    if written_annotations(group).get(SAFE_TO_EVICT) == "true":
+        return False
+    return group.policy.ray_node or group.cells <= _evictions_at_once(group)
+
+
+def _may_be_moved(group: WorkerSpec) -> bool:
+    """Only a router that has a twin, and that the operator fills again, is sure to lose nothing by moving."""
+    return group.program.admin is not None and group.cells > 1 and not group.fixed_ports

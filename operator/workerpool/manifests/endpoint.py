@@ -6,6 +6,7 @@ from workerpool.api.endpoint_table import FILE_NAME, Route, Table
 from workerpool.api.model import Model
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json
+from workerpool.manifests.disruption import DO_NOT_DISRUPT
 from workerpool.manifests.metadata import metadata, with_spec
 from workerpool.specs import template
 from workerpool.specs.blueprint import Blueprint
@@ -110,6 +111,8 @@ def _budget(pool: Pool) -> Json:
 
 def _deployment(pool: Pool, endpoint: EndpointSpec, image: str, replicas: int) -> Json:
     pod = {"metadata": {"labels": selector(pool)}, "spec": _pod_spec(pool, endpoint, image)}
+    if endpoint.replicas == 1:  # Its budget lets it go, and Karpenter would take it with no other to answer.
+        pod["metadata"]["annotations"] = {DO_NOT_DISRUPT: "true"}
     spec = {
         "replicas": replicas,
         "selector": {"matchLabels": selector(pool)},

@@ -6,7 +6,7 @@ from workerpool.api import names
 from workerpool.api.record import Record
 from workerpool.api.schema import Json
 from workerpool.api.status import Quarantine
-from workerpool.manifests import container, corrections, gang, weights
+from workerpool.manifests import container, corrections, disruption, gang, weights
 from workerpool.manifests.attempt import Attempt, leader_host
 from workerpool.manifests.metadata import group_selector, metadata
 from workerpool.specs import placeholders, template
@@ -16,7 +16,7 @@ from workerpool.specs.worker import PRE_STOP_SECONDS, Context, WorkerSpec
 EXIT_SECONDS = 10
 # The placeholders that work anywhere in a template's pod spec. The pod's IP is known only to the main container.
 IN_POD_SPEC = ("ports.", "cell.", "worker.index")
-SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+GPUS_PER_NODE = 8  # on the largest nodes in common use
 
 
 def pod(blueprint: Blueprint, group: WorkerSpec, attempt: Attempt, index: int, preflight_image: str | None) -> Json:
@@ -33,8 +33,7 @@ def pod(blueprint: Blueprint, group: WorkerSpec, attempt: Attempt, index: int, p
     meta = metadata(pool, names.pod(pool, group.name, attempt.cell, index))
     meta["labels"] |= _labels(group, attempt, index)
     meta["annotations"] = {names.RECORD: record.model_dump_json(exclude_defaults=True)}
-    if _may_be_moved(group):
-        meta["annotations"][SAFE_TO_EVICT] = "true"
+    meta["annotations"] |= disruption.annotations(group)
     spec = _spec(blueprint, group, attempt, index)
     launch = group.program.launch(context)
     main = container.main(blueprint.image(group), group, launch, block, values)
@@ -56,7 +55,7 @@ def pod(blueprint: Blueprint, group: WorkerSpec, attempt: Attempt, index: int, p
 
 def fixed_metadata(group: WorkerSpec, cell_id: str) -> dict[tuple[str, str], str]:
     """The labels and annotations, beyond the operator's own, that every pod of a cell has with the same value."""
-    layers = [{"annotations": {SAFE_TO_EVICT: "true"}}] if _may_be_moved(group) else []
+    layers = [{"annotations": disruption.annotations(group)}]
     if group.cell_size > 1:  # A lone pod of the first release is in a PodGroup that Volcano made, and must stay there.
         layers.append(gang.pod_patch(group, cell_id).get("metadata", {}))
     layers += [layer.metadata.given() for layer in group.settings.templates]
@@ -152,8 +151,7 @@ def _spec(blueprint: Blueprint, group: WorkerSpec, attempt: Attempt, index: int)
         spec["hostname"] = own if group.stable or index else attempt.id
         spec["subdomain"] = names.subdomain(pool, group.name)
     if _spreads(group):
-        # With a skew of 1, an empty node would score as well as one that has the weights and one cell.
-        skew = 4 if attempt.preferred_nodes else 1
+        skew = _max_skew(group, attempt)
         spread = {"maxSkew": skew, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
         selector = {"matchLabels": group_selector(pool, group.name)}
         spec["topologySpreadConstraints"] = [spread | {"labelSelector": selector}]
@@ -166,12 +164,12 @@ def _spreads(group: WorkerSpec) -> bool:
     return group.component == "router" or (group.component == "engine" and not own)
 
 
-def _may_be_moved(group: WorkerSpec) -> bool:
-    """Whether Cluster Autoscaler may evict it. By default it keeps every node that has a custom controller's pod.
-
-    Only a router that has a twin, and that the operator fills again, is sure to lose nothing by moving.
-    """
-    return group.program.admin is not None and group.cells > 1 and not group.fixed_ports
+def _max_skew(group: WorkerSpec, attempt: Attempt) -> int:
+    """Karpenter puts no more pods than this on a node, even for `ScheduleAnyway`, so it must let them use every GPU."""
+    to_fill_a_node = GPUS_PER_NODE // group.gpus if group.gpus else 1
+    # With a skew of 1, an empty node would score as well as one that has the weights and one cell.
+    least = 4 if attempt.preferred_nodes else 1
+    return max(to_fill_a_node, least)
 
 
 def _constrained(spec: Json, record: Record, cell_id: str) -> Json:

@@ -11,7 +11,7 @@ from workerpool.specs.worker import SecretRef
 
 @dataclass(frozen=True)
 class Create:
-    """A cell's pods, or its missing ones: first the leader, then what it owns, then the followers."""
+    """A cell's pods, or its missing ones: first what a gang scheduler needs, then the leader, then the rest."""
 
     group: str
     cell: int
@@ -62,7 +62,7 @@ class RestoreMetadata:
     """Gives a pod back labels and annotations that come from its template or from its gang scheduler's description."""
 
     worker: Worker
-    values: Mapping[MetadataKey, str]
+    values: Mapping[MetadataKey, str | None]  # None removes one
 
 
 @dataclass(frozen=True)

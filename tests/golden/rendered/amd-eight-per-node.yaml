@@ -82,7 +82,7 @@ spec:
   dnsPolicy: ClusterFirstWithHostNet
   terminationGracePeriodSeconds: 135
   topologySpreadConstraints:
-  - maxSkew: 1
+  - maxSkew: 8
     topologyKey: kubernetes.io/hostname
     whenUnsatisfiable: ScheduleAnyway
     labelSelector:
@@ -228,6 +228,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20136,"count":2,"ports":{"http":20136,"metrics":20137},"drainSeconds":120,"admin":"vllm"}'
+    karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
   enableServiceLinks: false

@@ -360,7 +360,7 @@ spec:
       medium: Memory
   terminationGracePeriodSeconds: 135
   topologySpreadConstraints:
-  - maxSkew: 1
+  - maxSkew: 4
     topologyKey: kubernetes.io/hostname
     whenUnsatisfiable: ScheduleAnyway
     labelSelector:
@@ -476,6 +476,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"ports":{"http":8000,"metrics":8001},"drainSeconds":120,"admin":"sglang","adminSecret":"chat-large-router-key"}'
+    karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
   enableServiceLinks: false
@@ -592,6 +593,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"ports":{"http":8000,"nccl":8001,"dist":8002,"store":8016},"servedName":"small","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
+    karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
   enableServiceLinks: false
@@ -601,7 +603,7 @@ spec:
       medium: Memory
   terminationGracePeriodSeconds: 135
   topologySpreadConstraints:
-  - maxSkew: 1
+  - maxSkew: 8
     topologyKey: kubernetes.io/hostname
     whenUnsatisfiable: ScheduleAnyway
     labelSelector:
@@ -717,6 +719,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"ports":{"http":8000,"metrics":8001},"drainSeconds":120,"admin":"sglang","adminSecret":"chat-small-router-key"}'
+    karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
   enableServiceLinks: false

@@ -146,7 +146,7 @@ spec:
   dnsPolicy: ClusterFirstWithHostNet
   terminationGracePeriodSeconds: 135
   topologySpreadConstraints:
-  - maxSkew: 1
+  - maxSkew: 8
     topologyKey: kubernetes.io/hostname
     whenUnsatisfiable: ScheduleAnyway
     labelSelector:
@@ -301,6 +301,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"ports":{"gcs":8000,"dashboard":8001,"client":8002,"node-manager":8003,"object-manager":8004,"runtime-env":8005,"agent-grpc":8006,"agent-http":8007,"metrics":8008,"scaler-metrics":8009,"dash-metrics":8010,"workers":8011}}'
+    karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
   enableServiceLinks: false

@@ -90,7 +90,7 @@ spec:
       medium: Memory
   terminationGracePeriodSeconds: 135
   topologySpreadConstraints:
-  - maxSkew: 1
+  - maxSkew: 8
     topologyKey: kubernetes.io/hostname
     whenUnsatisfiable: ScheduleAnyway
     labelSelector:
@@ -206,6 +206,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"ports":{"http":8000,"metrics":8001},"drainSeconds":120,"admin":"sglang","adminSecret":"plain-qwen-router-key"}'
+    karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
   enableServiceLinks: false

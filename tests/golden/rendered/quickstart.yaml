@@ -455,6 +455,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20003,"count":2,"ports":{"http":20003,"metrics":20004},"drainSeconds":120,"admin":"sglang","adminSecret":"quickstart-smol-router-key"}'
+    karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
   enableServiceLinks: false
@@ -588,6 +589,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20005,"count":45,"ports":{"gcs":20005,"dashboard":20006,"client":20007,"node-manager":20008,"object-manager":20009,"runtime-env":20010,"agent-grpc":20011,"agent-http":20012,"metrics":20013,"scaler-metrics":20014,"dash-metrics":20015,"workers":20016}}'
+    karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
   enableServiceLinks: false
@@ -808,6 +810,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20050,"count":40,"ports":{"node-manager":20050,"object-manager":20051,"runtime-env":20052,"agent-grpc":20053,"agent-http":20054,"metrics":20055,"workers":20056}}'
+    karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
   enableServiceLinks: false

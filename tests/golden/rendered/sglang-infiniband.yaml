@@ -131,6 +131,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20000,"count":27,"ports":{"http":20000,"nccl":20001,"dist":20002,"store":20025,"bootstrap":20026},"cellSize":2,"role":"prefill","servedName":"deepseek-v3","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs","sglang:num_prefill_prealloc_queue_reqs"]}'
+    karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Never
   enableServiceLinks: false
@@ -369,6 +370,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20000,"count":25,"ports":{"http":20000,"nccl":20001,"dist":20002},"cellSize":2,"role":"prefill","servedName":"deepseek-v3","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs","sglang:num_prefill_prealloc_queue_reqs"]}'
+    karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Never
   enableServiceLinks: false
@@ -596,6 +598,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20027,"count":42,"ports":{"http":20027,"nccl":20028,"dist":20029,"store":20068},"cellSize":4,"role":"decode","servedName":"deepseek-v3","drainSeconds":600,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
+    karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Never
   enableServiceLinks: false
@@ -863,6 +866,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20027,"count":41,"ports":{"http":20027,"nccl":20028,"dist":20029},"cellSize":4,"role":"decode","servedName":"deepseek-v3","drainSeconds":600,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
+    karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Never
   enableServiceLinks: false
@@ -1122,6 +1126,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20027,"count":41,"ports":{"http":20027,"nccl":20028,"dist":20029},"cellSize":4,"role":"decode","servedName":"deepseek-v3","drainSeconds":600,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
+    karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Never
   enableServiceLinks: false
@@ -1381,6 +1386,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20027,"count":41,"ports":{"http":20027,"nccl":20028,"dist":20029},"cellSize":4,"role":"decode","servedName":"deepseek-v3","drainSeconds":600,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
+    karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Never
   enableServiceLinks: false

@@ -686,6 +686,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20128,"count":2,"ports":{"http":20128,"metrics":20129},"drainSeconds":120,"admin":"sglang","adminSecret":"chat-qwen-router-key"}'
+    karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
   enableServiceLinks: false

@@ -130,7 +130,7 @@ spec:
   dnsPolicy: ClusterFirstWithHostNet
   terminationGracePeriodSeconds: 135
   topologySpreadConstraints:
-  - maxSkew: 1
+  - maxSkew: 4
     topologyKey: kubernetes.io/hostname
     whenUnsatisfiable: ScheduleAnyway
     labelSelector:
@@ -423,7 +423,7 @@ spec:
   dnsPolicy: ClusterFirstWithHostNet
   terminationGracePeriodSeconds: 135
   topologySpreadConstraints:
-  - maxSkew: 1
+  - maxSkew: 8
     topologyKey: kubernetes.io/hostname
     whenUnsatisfiable: ScheduleAnyway
     labelSelector:

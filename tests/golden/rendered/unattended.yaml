@@ -251,6 +251,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20000,"count":18,"ports":{"http":20000,"internal":20001,"weights":20017},"servedName":"qwen","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"],"image":"ca39551222","adapters":true}'
+    karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
   enableServiceLinks: false
@@ -266,7 +267,7 @@ spec:
   dnsPolicy: ClusterFirstWithHostNet
   terminationGracePeriodSeconds: 135
   topologySpreadConstraints:
-  - maxSkew: 1
+  - maxSkew: 8
     topologyKey: kubernetes.io/hostname
     whenUnsatisfiable: ScheduleAnyway
     labelSelector:
@@ -475,6 +476,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20018,"count":2,"ports":{"http":20018,"metrics":20019},"drainSeconds":120,"admin":"vllm"}'
+    karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
   enableServiceLinks: false

@@ -100,7 +100,7 @@ spec:
   dnsPolicy: ClusterFirstWithHostNet
   terminationGracePeriodSeconds: 135
   topologySpreadConstraints:
-  - maxSkew: 1
+  - maxSkew: 4
     topologyKey: kubernetes.io/hostname
     whenUnsatisfiable: ScheduleAnyway
     labelSelector:
@@ -253,6 +253,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20038,"count":21,"ports":{"http":20038,"internal":20039,"nixl":20055},"role":"decode","servedName":"qwen","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"]}'
+    karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
   enableServiceLinks: false
@@ -264,7 +265,7 @@ spec:
   dnsPolicy: ClusterFirstWithHostNet
   terminationGracePeriodSeconds: 135
   topologySpreadConstraints:
-  - maxSkew: 1
+  - maxSkew: 2
     topologyKey: kubernetes.io/hostname
     whenUnsatisfiable: ScheduleAnyway
     labelSelector:
@@ -421,6 +422,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20059,"count":2,"ports":{"http":20059,"metrics":20060},"drainSeconds":120,"admin":"static","upstreams":["http://split-qwen-prefill-0-0:20000","http://split-qwen-prefill-1-0:20019","http://split-qwen-decode-0-0:20038"]}'
+    karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
   enableServiceLinks: false

@@ -5,27 +5,41 @@ A value that the operator still manages is left alone, since only an admission w
 
 from collections.abc import Iterator
 
+from workerpool.manifests import disruption
 from workerpool.manifests.pod import fixed_metadata
 from workerpool.plan.actions import RestoreMetadata
 from workerpool.plan.lifecycle.create import sample_pod
 from workerpool.plan.observed.cells import Cells, staying
-from workerpool.plan.observed.snapshot import Problem, Snapshot, Worker
+from workerpool.plan.observed.snapshot import MetadataKey, Problem, Snapshot, Worker
 from workerpool.plan.result import Output
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.worker import WorkerSpec
 
 
 def repair_pods(blueprint: Blueprint, cells: Cells, seen: Snapshot) -> Iterator[Output]:
-    """The spec says nothing about the pods of an earlier revision, so those are left as they are."""
+    """The spec says nothing about the pods of an earlier revision, beyond whether their group can spare them."""
     for group in blueprint.groups.values():
-        for cell in (cell for cell in staying(cells, group.name) if cell.is_current(group)):
-            wanted = fixed_metadata(group, cell.first.cell_id)
+        for cell in staying(cells, group.name):
+            wanted = fixed_metadata(group, cell.first.cell_id) if cell.is_current(group) else {}
             for worker in cell.workers:
                 found = worker.other_metadata
-                if lost := {key: value for key, value in wanted.items() if found.get(key, ...) not in (None, value)}:
-                    yield RestoreMetadata(worker, lost)
-                if worker.edited_images:
+                lost = {key: value for key, value in wanted.items() if found.get(key, ...) not in (None, value)}
+                if changes := _protection_changes(group, worker) | lost:
+                    yield RestoreMetadata(worker, changes)
+                if worker.edited_images and cell.is_current(group):
                     yield from _report_images(blueprint, group, worker, seen)
+
+
+def _protection_changes(group: WorkerSpec, worker: Worker) -> dict[MetadataKey, str | None]:
+    """Keeps Karpenter's annotation in step with the group's size, unless a template or a person has set it."""
+    key = "annotations", disruption.DO_NOT_DISRUPT
+    if disruption.DO_NOT_DISRUPT in disruption.written_annotations(group):
+        return {}
+    wanted = disruption.annotations(group).get(disruption.DO_NOT_DISRUPT)
+    if key not in worker.other_metadata:
+        return {key: wanted} if wanted else {}
+    set_by_operator = worker.other_metadata[key] is None
+    return {key: None} if set_by_operator and not wanted else {}
 
 
 def _report_images(blueprint: Blueprint, group: WorkerSpec, worker: Worker, seen: Snapshot) -> Iterator[Problem]:
