@@ -1,6 +1,7 @@
 """Cells of several workers under the real default scheduler, and the objects that Kueue and Volcano would read."""
 
 from testbed.drivers.foreign_kinds import foreign_crd
+from testbed.drivers.pod_webhook import pod_webhook
 from testbed.drivers.pools import Pool, workers
 from testbed.waiting import wait_for
 
@@ -54,14 +55,72 @@ def test_each_attempt_at_a_cell_gets_its_own_volcano_pod_group(sim):
         return group
 
     pool.until(lambda body: len(body["status"]["allocations"]) == 2, "created")
-    old = group_of_pods()
+    old = wait_for(group_of_pods, "the leader to own the PodGroup")
     assert old["spec"] == {"minMember": 2, "queue": "gpu"}
     sim.delete("pods", "pool-w-0-1")
     pool.until(
         lambda body: [a["cellId"] != old["metadata"]["name"] for a in body["status"]["allocations"]] == [True] * 2,
         "replaced",
     )
-    assert group_of_pods()["metadata"]["name"] != old["metadata"]["name"]
+    assert wait_for(group_of_pods, "the new leader to own its PodGroup")["metadata"]["name"] != old["metadata"]["name"]
+
+
+def under_volcano(sim, **fields):
+    """No Volcano runs here, so the pods go to the default scheduler."""
+    template = {"spec": {"schedulerName": "default-scheduler"}}
+    return Pool(sim, workers=[workers(gang={"scheduler": "Volcano"}, podTemplate=template, **fields)])
+
+
+def pod_group_owners(sim):
+    return sorted(owner["name"] for group in sim.list("podgroups") for owner in group["metadata"]["ownerReferences"])
+
+
+def test_a_pool_starts_and_rolls_where_volcano_refuses_a_pod_without_its_pod_group(sim):
+    """The rule is that of Volcano's webhook up to 1.11: `checkPG` in pkg/webhooks/admission/pods/validate."""
+    refused = []
+
+    def volcano(request):
+        name = request["object"]["metadata"]["annotations"].get("scheduling.k8s.io/group-name")
+        if name and not sim.find("podgroups", name):
+            refused.append(request["name"])
+            return f"failed to get PodGroup for pod {request['name']}"
+        return None
+
+    foreign_crd(sim, "scheduling.volcano.sh", "v1beta1", "PodGroup")
+    sim.add_nodes(2)
+    sim.operator()
+    with pod_webhook(sim, "w", volcano):
+        pool = under_volcano(sim, replicas=2, workersPerCell=2, rollout={"minReadySeconds": 0})
+        pool.settled()
+        pool.spec["workers"][0]["image"] = "example/worker:2"
+        pool.apply()
+        pool.settled()
+    assert {pod["spec"]["containers"][0]["image"] for pod in pool.pods().values()} == {"example/worker:2"}
+    assert refused == []
+    wait_for(lambda: pod_group_owners(sim) == ["pool-w-0-0", "pool-w-1-0"], "each leader to own one PodGroup")
+
+
+def test_a_pod_group_whose_leader_is_refused_is_deleted(sim):
+    foreign_crd(sim, "scheduling.volcano.sh", "v1beta1", "PodGroup")
+    sim.operator()
+    groups = sim.watch("podgroups")
+    with pod_webhook(sim, "w", lambda _: "the queue is closed"):
+        under_volcano(sim)
+        wait_for(groups.deleted, "the PodGroup of the refused pod to go")
+    wait_for(lambda: pod_group_owners(sim) == ["pool-w-0-0"], "only the PodGroup of the admitted pod to be left", 60)
+
+
+def test_a_pod_group_that_a_crash_left_with_the_pool_is_handed_to_its_leader(sim):
+    foreign_crd(sim, "scheduling.volcano.sh", "v1beta1", "PodGroup")
+    sim.operator()
+    pool = under_volcano(sim)
+    wait_for(lambda: pod_group_owners(sim) == ["pool-w-0-0"], "the PodGroup")
+    [before] = (group["metadata"] for group in sim.list("podgroups"))
+    owners = {"metadata": {"ownerReferences": pool.pods()["pool-w-0-0"]["metadata"]["ownerReferences"]}}
+    path = sim.path("podgroups", before["name"], fieldManager="workerpool")
+    sim.request("PATCH", path, owners, "application/merge-patch+json")
+    wait_for(lambda: pod_group_owners(sim) == ["pool-w-0-0"], "the leader to own it again")
+    assert sim.get("podgroups", before["name"])["metadata"]["uid"] == before["uid"]
 
 
 def test_a_cell_under_kueue_has_its_workload_deleted_so_that_its_names_come_free(sim):

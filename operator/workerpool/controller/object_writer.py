@@ -122,7 +122,7 @@ class ObjectWriter:
         """Raises NameTaken unless the object has the manifest's owner, or is an orphan of a pool of this name."""
         meta, (wanted,) = live["metadata"], manifest["metadata"]["ownerReferences"]
         owners = {reference["uid"] for reference in meta.get("ownerReferences", ())}
-        if wanted["uid"] in owners:
+        if owners & {wanted["uid"], self.pool.uid}:  # The pool owns a PodGroup until its leader exists.
             return
         # The label alone is not enough, since a user may put it on an object of their own.
         made_here = names.SPEC_HASH in meta.get("annotations", {}) or any(

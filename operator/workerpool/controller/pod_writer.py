@@ -22,6 +22,7 @@ from workerpool.plan.actions import (
 )
 from workerpool.plan.observed import identity, parse
 from workerpool.plan.observed.snapshot import Worker
+from workerpool.specs.gangs import GANG_KINDS
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,11 @@ class PodWriter:
     secrets: SecretWriter
 
     async def create_cell(self, action: Create) -> None:
+        """A gang scheduler may refuse a pod that comes before its objects, so the pool owns those at first."""
+        early = [manifest for manifest in action.companions if manifest["kind"] in GANG_KINDS]
+        for manifest in early:
+            await self.objects.create(manifest)
+
         followers = list(action.pods)
         if action.leader:
             leader, uid = action.leader.name, action.leader.uid
@@ -39,8 +45,13 @@ class PodWriter:
             leader, uid = created["metadata"]["name"], created["metadata"]["uid"]
         else:
             return  # An earlier request made the leader, and the next pass completes that attempt.
+
         for manifest in action.companions:
-            await self.objects.create(owned_by_pod(manifest, leader, uid))
+            owned = owned_by_pod(manifest, leader, uid)
+            if manifest in early:
+                await self._set_owner(owned)
+            else:
+                await self.objects.create(owned)
         for pod in followers:
             await self._create(pod)
 
@@ -97,6 +108,11 @@ class PodWriter:
         self.context.cache.pods.note(
             await self.context.api.call("PATCH", "Pod", self.pool.namespace, worker.name, patch)
         )
+
+    async def _set_owner(self, manifest: Json) -> None:
+        kind, meta = manifest["kind"], manifest["metadata"]
+        patch = {"metadata": {"ownerReferences": meta["ownerReferences"]}}
+        self.objects.note(kind, await self.context.api.call("PATCH", kind, self.pool.namespace, meta["name"], patch))
 
     async def _create(self, manifest: Json) -> Json | None:
         """Returns None if the pool turns out to have the pod already."""

@@ -20,5 +20,15 @@ def objects(pool: Pool, group: WorkerSpec, cell_id: str) -> list[Json]:
     return [with_spec(pool, each.api_version, each.kind, cell_id, each.spec) for each in wanted]
 
 
+def for_dry_run(pod: Json, group: WorkerSpec) -> Json:
+    """The pod without its reference to the objects that only a real cell has."""
+    gang = group.settings.group.gang
+    if not gang:
+        return pod
+    reference = GANG_SCHEDULERS[gang.scheduler].object_annotation
+    annotations = {key: text for key, text in pod["metadata"]["annotations"].items() if key != reference}
+    return pod | {"metadata": pod["metadata"] | {"annotations": annotations}}
+
+
 def _request(group: WorkerSpec, gang: Gang, cell_id: str) -> GangRequest:
     return GangRequest(cell_id, group.cell_size, gang.queue, group.settings.template_spec.get("priorityClassName"))

@@ -9,11 +9,12 @@ from workerpool.manifests.metadata import owned_by_pod
 from workerpool.plan.actions import Apply, DeleteObject
 from workerpool.plan.observed import drift
 from workerpool.plan.observed.cells import Cells, staying
-from workerpool.plan.observed.snapshot import Snapshot
+from workerpool.plan.observed.snapshot import Owned, Snapshot
 from workerpool.plan.ray.engine_list import engine_list
 from workerpool.plan.result import Deadline, Output, after_refusal
 from workerpool.plan.serving.endpoint import EndpointPlan
 from workerpool.specs.blueprint import Blueprint
+from workerpool.specs.gangs import GANG_KINDS
 from workerpool.specs.worker import SecretRef
 
 # Kubernetes recounts and writes a budget for each change in one of its pods. So a group gets its budget when it is
@@ -25,7 +26,7 @@ def keep_objects(blueprint: Blueprint, cells: Cells, endpoint: EndpointPlan, see
     """Keeps the Services, the disruption budgets, and the objects of the cells and the endpoint. Deletes the others."""
     left_alone = (*endpoint.frozen_kinds, history.KIND)
     existing = {(found.kind, found.name): found for found in seen.objects if found.kind not in left_alone}
-    manifests = [*service.services(blueprint), *_of_cells(blueprint, cells), *endpoint.objects]
+    manifests = [*service.services(blueprint), *_of_cells(blueprint, cells, seen), *endpoint.objects]
     manifests += engine_list(blueprint, cells)
     for group in blueprint.groups.values():
         budget, its = disruption.budget(blueprint.pool, group), cells.get(group.name, {}).values()
@@ -44,13 +45,27 @@ def keep_objects(blueprint: Blueprint, cells: Cells, endpoint: EndpointPlan, see
         yield from after_refusal(apply.key, seen)
         if seen.may_write(apply.key):
             yield apply
-    # What a cell's leader owns goes with that pod.
-    yield from (DeleteObject(found) for found in existing.values() if found.owner or found.orphaned)
+    yield from (DeleteObject(found) for found in existing.values() if _is_left_over(found, seen))
 
 
-def _of_cells(blueprint: Blueprint, cells: Cells) -> Iterator[Json]:
+def _is_left_over(found: Owned, seen: Snapshot) -> bool:
+    """Judges an object that no manifest asks for."""
+    if not found.owner and not found.orphaned:
+        return False  # What a cell's leader owns goes with that pod.
+    if found.kind not in GANG_KINDS:
+        return True
+    # It is made before its pods, which may still be on their way.
+    if any(refusal.under_way for refusal in seen.refusals.values()):
+        return False
+    return all(worker.cell_id != found.name for worker in seen.workers)
+
+
+def _of_cells(blueprint: Blueprint, cells: Cells, seen: Snapshot) -> Iterator[Json]:
     """What was created together with each cell. The spec does not say what belongs to a cell of an earlier revision."""
+    being_created = {name for name, refusal in seen.refusals.items() if refusal.under_way}
     for group in blueprint.groups.values():
+        if group.name in being_created:  # The same objects are being written.
+            continue
         for cell in staying(cells, group.name) if group.cell_size > 1 or group.settings.group.gang else ():
             if cell.whole and cell.is_current(group):
                 for manifest in companions(blueprint.pool, group, cell.first.cell_id):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from workerpool.api import names
+from workerpool.manifests import gang
 from workerpool.plan.lifecycle import blocks
 from workerpool.plan.lifecycle.create import sample_pod
 from workerpool.plan.observed.cells import Cells, every, staying
@@ -45,4 +46,4 @@ def check_new_revisions(desired: Desired, cells: Cells, seen: Snapshot) -> tuple
 def _request(blueprint: Blueprint, group: WorkerSpec, seen: Snapshot) -> DryRunPod:
     start = seen.cluster.port_ranges[0].start if group.settings.host_network else None
     sample = sample_pod(blueprint, group, seen, names.cell_id(seen.pool, group.name, 0, "trial"), start)
-    return DryRunPod(group.name, group.revision, sample)
+    return DryRunPod(group.name, group.revision, gang.for_dry_run(sample, group))

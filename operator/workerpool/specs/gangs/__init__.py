@@ -4,6 +4,10 @@ from workerpool.specs.gangs import kueue, volcano
 from workerpool.specs.gangs.description import GangScheduler
 
 GANG_SCHEDULERS: dict[str, GangScheduler] = {each.name: each for each in (kueue.SCHEDULER, volcano.SCHEDULER)}
+# The kinds that the operator makes for a scheduler, such as PodGroup.
+GANG_KINDS = frozenset(
+    kind for each in GANG_SCHEDULERS.values() for kind in each.resources if kind not in each.blocking_kinds
+)
 
 
 def blocking_kinds(scheduler: str | None) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ class GangRequest:
 
 @dataclass(frozen=True)
 class GangObject:
-    """An object that is created under the cell's id and is deleted with the cell's leader."""
+    """An object that is created under the cell's id before the cell's pods, and is deleted with the cell's leader."""
 
     api_version: str
     kind: str
@@ -33,6 +33,8 @@ class GangScheduler:
     pod_patch: Callable[[GangRequest], Json]
     """A partial pod, which is merged over each of the cell's pods."""
     objects: Callable[[GangRequest], list[GangObject]] = lambda _: []
+    object_annotation: str = ""
+    """The annotation by which a pod names those objects. A dry run leaves it out, since they do not exist then."""
     blocking_kinds: tuple[str, ...] = ()
     """The kinds of the object that the scheduler makes for a cell of several pods, under the cell's id, and that
     keeps a finalizer on those pods. The operator deletes it once all of them are being deleted."""

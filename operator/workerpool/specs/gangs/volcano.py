@@ -5,10 +5,12 @@ from workerpool.specs.gangs.description import GangObject, GangRequest, GangSche
 
 GROUP = "scheduling.volcano.sh"
 API_VERSION = f"{GROUP}/v1beta1"
+# Up to 1.11, Volcano's webhook refuses a pod that names a PodGroup which does not exist.
+GROUP_NAME = "scheduling.k8s.io/group-name"
 
 
 def pod_patch(gang: GangRequest) -> Json:
-    annotations = {"scheduling.k8s.io/group-name": gang.name}
+    annotations = {GROUP_NAME: gang.name}
     return {"metadata": {"annotations": annotations}, "spec": {"schedulerName": "volcano"}}
 
 
@@ -19,4 +21,10 @@ def objects(gang: GangRequest) -> list[GangObject]:
     return [GangObject(API_VERSION, "PodGroup", spec)]
 
 
-SCHEDULER = GangScheduler("Volcano", pod_patch, objects, resources={"PodGroup": (f"apis/{API_VERSION}", "podgroups")})
+SCHEDULER = GangScheduler(
+    "Volcano",
+    pod_patch,
+    objects,
+    object_annotation=GROUP_NAME,
+    resources={"PodGroup": (f"apis/{API_VERSION}", "podgroups")},
+)
