@@ -10,13 +10,9 @@ import typer
 import yaml
 
 from workerpool.api.schema import Json
+from workerpool.cli.dialect import Dumper
 
 COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
-
-
-class Dumper(yaml.CSafeDumper):
-    def ignore_aliases(self, data: object) -> bool:
-        return True
 
 
 def print_yaml(documents: Iterable[Json]) -> None:
