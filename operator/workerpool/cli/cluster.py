@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from workerpool.api import names
-from workerpool.api.pool import Pool, parse_spec
+from workerpool.api.pool import Pool
 from workerpool.api.schema import KIND, Json
 from workerpool.api.status import PoolStatus
 from workerpool.cli.output import fail, warn
@@ -17,9 +17,8 @@ from workerpool.controller.kube.client import Api, ApiError, connect
 from workerpool.controller.status_reader import read_status
 from workerpool.plan.observed import parse
 from workerpool.plan.observed.cells import Cells, by_group
-from workerpool.plan.spec import read_spec
+from workerpool.plan.spec import effective_spec
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.pool import worker_specs
 
 T = TypeVar("T")
 POLL_SECONDS = 1
@@ -56,8 +55,7 @@ class LivePool:
     @cached_property
     def blueprint(self) -> Blueprint | None:
         """What the operator runs the pool by: the spec or, while that has a mistake, the last valid one."""
-        last_valid = self.status.last_valid_spec
-        return read_spec(self.spec, last_valid, lambda spec: worker_specs(self.pool, parse_spec(spec))).blueprint
+        return effective_spec(self.pool, self.spec, self.status).blueprint
 
     @cached_property
     def cells(self) -> Cells:

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,11 +11,14 @@ from workerpool.api.pool import Pool, parse_spec
 from workerpool.api.schema import API_VERSION, KIND, Json, SpecError, refuse
 from workerpool.cli import dialect
 from workerpool.cli.output import fail
+from workerpool.specs import size
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.pool import worker_specs
+from workerpool.specs.pool import check_size, worker_specs
 
 T = TypeVar("T")
 MAX_BYTES = 8 << 20
+MAX_POOLS = 4096
+MAX_WORKERS_IN_FILE = 8192
 NAME = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 
 
@@ -23,6 +27,7 @@ def for_each_pool(file: str, namespace: str, use: Callable[[Blueprint], T], imag
     name, results, problems = "standard input" if file == "-" else file, [], list[str]()
     try:
         pools = read(file)
+        _check_total_size(pools)
     except SpecError as error:
         fail([f"{name}: {error}"])
     for document in pools:
@@ -45,6 +50,8 @@ def read(file: str) -> list[Json]:
     pools = list(_pools(dialect.load(data)))
     if not pools:
         raise SpecError(f"holds no {KIND}; a pool has apiVersion: {API_VERSION} and kind: {KIND}")
+    if len(pools) > MAX_POOLS:
+        raise SpecError(f"holds {len(pools):,} pools, and the limit is {MAX_POOLS:,}; split it")
     return pools
 
 
@@ -54,7 +61,9 @@ def blueprint(document: Json, namespace: str, image_mirror: str = "") -> Bluepri
     problems = list(_envelope_problems(document, name, namespace))
     try:
         pool = Pool("pool", "default") if problems else Pool(str(name), namespace)
-        made = worker_specs(pool, parse_spec(document.get("spec") or {}), image_mirror)
+        spec = parse_spec(document.get("spec") or {})
+        check_size(pool, spec)
+        made = worker_specs(pool, spec, image_mirror)
     except SpecError as error:
         raise SpecError(*problems, *error.problems) from None
     refuse(problems)
@@ -64,6 +73,18 @@ def blueprint(document: Json, namespace: str, image_mirror: str = "") -> Bluepri
 def label(document: Json) -> str:
     meta = document.get("metadata")
     return f"{KIND} {meta['name']}" if isinstance(meta, dict) and isinstance(meta.get("name"), str) else KIND
+
+
+def _check_total_size(pools: list[Json]) -> None:
+    total = size.Size()
+    for document in pools:
+        with suppress(SpecError):  # It is reported with the other problems of that pool.
+            total += check_size(Pool("pool", "default"), parse_spec(document.get("spec") or {}))
+        if total.workers > MAX_WORKERS_IN_FILE or total.ports > size.MAX_PORTS or total.text > size.MAX_TEXT_BYTES:
+            raise SpecError(
+                f"its pools are too large together: the limit is {MAX_WORKERS_IN_FILE:,} workers, {size.MAX_PORTS:,} "
+                f"ports and {size.MAX_TEXT_BYTES >> 20} MiB of pods; split the file"
+            )
 
 
 def _pools(documents: list[Any]) -> Iterator[Json]:

@@ -6,7 +6,6 @@ import logging
 import math
 import time
 
-from workerpool.api.pool import parse_spec
 from workerpool.api.status import Condition, PoolStatus, timestamp
 from workerpool.controller.background import BackgroundRequests
 from workerpool.controller.backoff import Backoff
@@ -20,8 +19,7 @@ from workerpool.controller.status_writer import StatusWriter
 from workerpool.controller.telemetry import metrics
 from workerpool.plan.observed.snapshot import Snapshot
 from workerpool.plan.pool import plan_pool
-from workerpool.plan.spec import EffectiveSpec, read_spec
-from workerpool.specs.pool import worker_specs
+from workerpool.plan.spec import EffectiveSpec, effective_spec
 
 GATHER_SECONDS = 0.004  # A deletion is two events in a row.
 SMALL_PASS_SECONDS = 0.005  # A large pool pays for the rest of a pass itself, and so does not slow the others' start.
@@ -153,9 +151,7 @@ class Reconciler:
 
 
 def _effective_spec(resource: Resource, status: PoolStatus, image_mirror: str) -> EffectiveSpec:
-    effective = read_spec(
-        resource.spec, status.last_valid_spec, lambda spec: worker_specs(resource.pool, parse_spec(spec), image_mirror)
-    )
+    effective = effective_spec(resource.pool, resource.spec, status, image_mirror)
     if effective.blueprint:
         metrics.start_at_zero(resource.pool, effective.blueprint)
     return effective

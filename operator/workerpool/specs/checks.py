@@ -11,7 +11,7 @@ from workerpool.api.pool import PoolSpec
 from workerpool.api.schema import GROUP
 from workerpool.specs import model_path, placeholders, pod_checks, template
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.worker import WorkerSpec
+from workerpool.specs.worker import PortSpec, WorkerSpec
 
 
 def shapes(spec: PoolSpec, groups: Sequence[WorkerSpec]) -> Iterator[str]:
@@ -104,8 +104,17 @@ def _ports(group: WorkerSpec) -> Iterator[str]:
     yield from (f"{path}: {name} would reach port {s[-1]}; pin it lower" for name, s in spans.items() if s[-1] > 65535)
     pinned = [port for port in group.ports if port.pinned]
     for a, b in itertools.combinations(pinned, 2):
-        if any(a.run(i).start in b.run(i) or b.run(i).start in a.run(i) for i in range(group.most_cells)):
+        if group.most_cells and _overlap_in_some_cell(a, b, group.most_cells):
             yield f"{path}: the pinned ports {a.name} and {b.name} overlap; move one of them"
+
+
+def _overlap_in_some_cell(a: PortSpec, b: PortSpec, cells: int) -> bool:
+    """The distance between two pins changes by one step a cell, so only the cells where it is least are tried."""
+    distance = b.run(0).start - a.run(0).start
+    step = b.run(1).start - a.run(1).start - distance
+    crossing = -distance // step if step else 0
+    nearest = (min(max(cell, 0), cells - 1) for cell in (crossing, crossing + 1))
+    return any(a.run(cell).start in b.run(cell) or b.run(cell).start in a.run(cell) for cell in nearest)
 
 
 def _managed(group: WorkerSpec) -> Iterator[str]:
@@ -145,7 +154,7 @@ def _merged(spec: PoolSpec, group: WorkerSpec) -> Iterator[str]:
 
 
 def _placeholders(blueprint: Blueprint, path: str, text: str, known: Collection[str]) -> Iterator[str]:
-    for name in placeholders.used(text):
+    for name in dict.fromkeys(placeholders.used(text)):
         if name not in known:
             yield f"{path}: $({name}) is not a placeholder here; {_suggestion(name, known)}"
         elif name.endswith(".addrs"):
@@ -153,10 +162,15 @@ def _placeholders(blueprint: Blueprint, path: str, text: str, known: Collection[
                 if not engine.stable:
                     yield f"{path}: $({name}) would go out of date; set {engine.settings.path}.stableAddresses: true"
         elif name.startswith("groups."):
-            ports = [port.name for port in blueprint.groups[name.split(".")[1]].ports if port.count == 1]
-            for a, b in itertools.combinations(ports, 2):
-                if names.service_port(a) == names.service_port(b):
-                    yield f"{path}: the ports {a} and {b} would get the same number on a Service; rename one"
+            yield from _service_ports(blueprint.groups[name.split(".")[1]], path)
+
+
+def _service_ports(group: WorkerSpec, path: str) -> Iterator[str]:
+    first: dict[int, str] = {}
+    for name in (port.name for port in group.ports if port.count == 1):
+        other = first.setdefault(names.service_port(name), name)
+        if other != name:
+            yield f"{path}: the ports {other} and {name} would get the same number on a Service; rename one"
 
 
 def _dependencies(blueprint: Blueprint) -> Iterator[str]:

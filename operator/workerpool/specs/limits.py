@@ -17,14 +17,10 @@ MAX_ANNOTATION_BYTES = 256 << 10  # the API server's limit for all of an object'
 
 def problems(pool: Pool, groups: Sequence[WorkerSpec]) -> Iterator[str]:
     for group in groups:
-        yield from _pod_problems(group)
-    workers = sum(group.most_cells * group.cell_size for group in groups)
+        yield from pod_problems(group)
     size = sum(_status_bytes(pool, group) for group in groups)
-    if workers > MAX_WORKERS:
-        largest = max(groups, key=lambda group: group.most_cells * group.cell_size)
-        fields = f"{largest.settings.path}.replicas" + (" (times spec.replicas)" if largest.scales_with_pool else "")
-        fields = f"{largest.settings.path}.autoscale.max" if largest.autoscale else fields
-        yield f"{fields}: the pool would have {workers} workers and the limit is {MAX_WORKERS}; split it into pools"
+    if too_many := too_many_workers(groups):
+        yield too_many
     elif size > MAX_STATUS_BYTES:
         largest = max(groups, key=lambda group: _status_bytes(pool, group))
         yield (
@@ -33,7 +29,17 @@ def problems(pool: Pool, groups: Sequence[WorkerSpec]) -> Iterator[str]:
         )
 
 
-def _pod_problems(group: WorkerSpec) -> Iterator[str]:
+def too_many_workers(groups: Sequence[WorkerSpec]) -> str | None:
+    workers = sum(group.most_cells * group.cell_size for group in groups)
+    if workers <= MAX_WORKERS:
+        return None
+    largest = max(groups, key=lambda group: group.most_cells * group.cell_size)
+    fields = f"{largest.settings.path}.replicas" + (" (times spec.replicas)" if largest.scales_with_pool else "")
+    fields = f"{largest.settings.path}.autoscale.max" if largest.autoscale else fields
+    return f"{fields}: the pool would have {workers} workers and the limit is {MAX_WORKERS}; split it into pools"
+
+
+def pod_problems(group: WorkerSpec) -> Iterator[str]:
     """Only the user's own text is counted, so a pod that is refused here is certain to be too large."""
     settings = group.settings
     sizes = {

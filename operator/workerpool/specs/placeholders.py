@@ -69,9 +69,10 @@ def group_texts(group: WorkerSpec) -> Iterator[tuple[str, str]]:
     yield from ((f"{settings.path}.command[{i}]", text) for i, text in enumerate(settings.group.command))
     for path, container in settings.container_layers:
         yield from ((f"{path}.args[{i}]", text) for i, text in enumerate(container.args))
+    in_effect = {variable.name: variable.value for variable in settings.env}
     for path, layer in settings.layers:
         for i, variable in enumerate(layer.env):
-            if variable.value and variable in settings.env:
+            if variable.value and variable.value == in_effect[variable.name]:
                 yield f"{path}.env[{i}].value", variable.value
         for kind, entries in layer.pod_template.metadata.given().items():
             yield from ((f"{path}.podTemplate.metadata.{kind}[{key}]", text) for key, text in entries.items())

@@ -3,18 +3,41 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 from workerpool.api.group import WorkerGroup
 from workerpool.api.pool import Pool, PoolSpec
 from workerpool.api.schema import SpecError, refuse
-from workerpool.specs import checks, endpoint, inputs, limits, model, ray, registries, serving
+from workerpool.specs import checks, endpoint, inputs, limits, model, ray, registries, serving, size
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.settings import Settings
 from workerpool.specs.worker import Program, WorkerSpec
 
+# Finding the name that was meant is slow, and a short spec can hold thousands of mistaken placeholders.
+MAX_MISTAKEN_REFERENCES = 20
+
 
 def worker_specs(pool: Pool, spec: PoolSpec, image_mirror: str = "") -> Blueprint:
     """Raises one SpecError with everything that is wrong."""
+    groups, problems = _groups(pool, spec)
+    blueprint = Blueprint(pool, spec, {group.name: group for group in groups}, image_mirror)
+    if not problems:  # with a group missing, references to it would look like mistakes
+        problems += [*islice(checks.references(blueprint), MAX_MISTAKEN_REFERENCES), *serving.problems(blueprint)]
+    refuse([*problems, *checks.shapes(spec, groups), *limits.problems(pool, groups), *endpoint.problems(blueprint)])
+    return blueprint
+
+
+def check_size(pool: Pool, spec: PoolSpec, running: PoolSpec | None = None) -> size.Size:
+    """Call it before `worker_specs` for a spec that is new. One from a pool's history has been accepted already."""
+    groups, _ = _groups(pool, spec)
+    accepted = size.of(_groups(pool, running)[0]) if running else size.Size()
+    if problem := size.problem(groups, accepted):
+        raise SpecError(problem)
+    return size.of(groups)
+
+
+def _groups(pool: Pool, spec: PoolSpec) -> tuple[list[WorkerSpec], list[str]]:
+    """The groups that can be built, and what is wrong with the others."""
     refuse(registries.problems(spec))
     groups: list[WorkerSpec] = []
     problems: list[str] = []
@@ -25,11 +48,7 @@ def worker_specs(pool: Pool, spec: PoolSpec, image_mirror: str = "") -> Blueprin
             problems += error.problems
         else:
             groups.append(replace(group, cells=group.cells * spec.replicas) if group.scales_with_pool else group)
-    blueprint = Blueprint(pool, spec, {group.name: group for group in groups}, image_mirror)
-    if not problems:  # with a group missing, references to it would look like mistakes
-        problems += [*checks.references(blueprint), *serving.problems(blueprint)]
-    refuse([*problems, *checks.shapes(spec, groups), *limits.problems(pool, groups), *endpoint.problems(blueprint)])
-    return blueprint
+    return groups, problems
 
 
 def _builders(pool: Pool, spec: PoolSpec) -> Iterator[Callable[[], WorkerSpec]]:
