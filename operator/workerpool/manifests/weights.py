@@ -77,6 +77,7 @@ def download_pod_name(blueprint: Blueprint, group: WorkerSpec, downloader: Downl
     cached = group.weights
     assert cached
     purpose = [node, blueprint.image(group), cached.source.entry] if node else [cached.path, cached.refresh_id]
+    purpose += [cached.layout, *cached.named]
     given = [cached.settings.given(), _variables(group), _inherited(group), vars(downloader)]
     given.append(gpu_nodes.extended_resources([group]))
     return names.owned(
@@ -159,9 +160,12 @@ def _container(
         "max-bytes": None if own.claim else downloader.max_bytes,
         "path": verbatim(cached.path),
         "files": cached.files if cached.path else None,
+        "layout": None if cached.layout == "usual" else cached.layout,
         "revision": cached.revision,
         "compiled": _compiled_key(blueprint, group) if compiles and cached.cache_variables else None,
     }
+    command = ["python", "-m", "workerpool.weights", *(f"--{name}={value}" for name, value in flags.items() if value)]
+    command += [f"--with={verbatim(name)}" for name in cached.named]
     env = _variables(group)
     env.append(
         {"name": downloads.TOKEN_VARIABLE, "valueFrom": {"secretKeyRef": {"name": token.name, "key": token.key}}}
@@ -173,7 +177,7 @@ def _container(
     return {
         "name": names.WEIGHTS,
         "image": downloader.image,
-        "command": ["python", "-m", "workerpool.weights", *(f"--{k}={value}" for k, value in flags.items() if value)],
+        "command": command,
         "env": env,
         "resources": _resources(group),
         "volumeMounts": mounts,

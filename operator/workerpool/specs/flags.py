@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice, takewhile
 
 from workerpool.specs.settings import Settings
 from workerpool.specs.worker import Managed
@@ -11,7 +12,11 @@ from workerpool.specs.worker import Managed
 class Flag:
     path: str  # of the `args` that hold it
     name: str
-    value: str  # "" if it has none
+    values: tuple[str, ...]  # all that stands before the next flag
+
+    @property
+    def value(self) -> str:
+        return self.values[0] if self.values else ""
 
     def means(self, *spellings: str) -> bool:
         abbreviates = self.name.startswith("--") and len(self.name) > len("--x")
@@ -20,16 +25,21 @@ class Flag:
 
 def given(settings: Settings) -> Iterator[Flag]:
     for path, layer in settings.container_layers:
-        for argument, following in zip(layer.args, [*layer.args[1:], "-"], strict=False):
-            name, equals, value = argument.partition("=")
+        for at, argument in enumerate(layer.args):
+            name, equals, joined = argument.partition("=")
             if name.startswith("-"):
-                value = value if equals or following.startswith("-") else following
-                yield Flag(f"{path}.args", name.replace("_", "-"), value)
+                following = takewhile(lambda word: not word.startswith("-"), islice(layer.args, at + 1, None))
+                yield Flag(f"{path}.args", name.replace("_", "-"), (joined,) if equals else tuple(following))
 
 
 def last(settings: Settings, *spellings: str) -> Flag | None:
     """The occurrence that counts."""
     return next((flag for flag in reversed(list(given(settings))) if flag.means(*spellings)), None)
+
+
+def value(settings: Settings, name: str, default: str) -> str:
+    flag = last(settings, name)
+    return flag.value if flag else default
 
 
 def unless_given(settings: Settings, name: str, *values: object) -> list[object]:

@@ -8,7 +8,8 @@ from workerpool.api import downloads, names
 from workerpool.api.downloads import Files
 from workerpool.api.model import Model
 from workerpool.api.pool import Pool
-from workerpool.specs import inputs
+from workerpool.api.schema import refuse
+from workerpool.specs import inputs, weight_args
 from workerpool.specs.runtimes import RUNTIMES
 from workerpool.specs.worker import CachedWeights, PortSpec, SecretRef, WorkerSpec
 
@@ -55,6 +56,8 @@ def with_cache(pool: Pool, model: Model, group: WorkerSpec, files: Files) -> Wor
         adapters=model.lora and is_engine,
         cache_variables=RUNTIMES[model.runtime].cache_variables if remote and is_engine else {},
     )
+    if remote and is_engine:
+        cached = _as_args_ask(cached, model, group)
     own = group.program
     group = replace(
         group,
@@ -69,6 +72,13 @@ def with_cache(pool: Pool, model: Model, group: WorkerSpec, files: Files) -> Wor
         },
     )
     return at_revision(group, commit) if (commit := pinned_commit(model.path)) else group
+
+
+def _as_args_ask(cached: CachedWeights, model: Model, group: WorkerSpec) -> CachedWeights:
+    runtime, settings, mounts = RUNTIMES[model.runtime], group.settings, (MODEL_MOUNT, named_mount(model.path))
+    refuse(weight_args.problems(runtime, model.path, settings, mounts))
+    layout = runtime.weight_flags.layout(as_mounted(model).path, settings)
+    return replace(cached, layout=layout, named=weight_args.named(runtime, settings, mounts))
 
 
 def pinned_commit(path: str) -> str:

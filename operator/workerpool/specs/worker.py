@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from workerpool.api import names
-from workerpool.api.downloads import Files, Source
+from workerpool.api.downloads import Files, Layout, Source
 from workerpool.api.group import Scope
 from workerpool.api.model import Role
 from workerpool.api.record import STATIC
@@ -130,6 +130,8 @@ class CachedWeights:
     adapters: bool
     cache_variables: Mapping[str, str]
     revision: str = ""
+    layout: Layout = "usual"
+    named: tuple[str, ...] = ()  # the files and folders of the path that the engine's args name
 
     @property
     def refresh_id(self) -> str:
@@ -141,7 +143,7 @@ class CachedWeights:
 
     @property
     def source(self) -> Source:
-        return Source(self.path, self.files, self.revision)
+        return Source(self.path, self.files, self.revision, self.layout, self.named)
 
 
 @dataclass(frozen=True)

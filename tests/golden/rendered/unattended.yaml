@@ -430,6 +430,7 @@ spec:
     - --port=20017
     - --path=hf://Qwen/Qwen3-8B
     - --files=safetensors
+    - --layout=prefer-mistral
     - --compiled=b625827b3ea2e3a45e7f422a66a57a77
     env:
     - name: WORKERPOOL_WEIGHTS_TOKEN

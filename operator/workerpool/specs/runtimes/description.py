@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from workerpool.api.downloads import Files
 from workerpool.api.model import Engine, Model
 from workerpool.specs.images import OfficialImages
+from workerpool.specs.runtimes.weight_flags import WeightFlags
 from workerpool.specs.settings import Settings
 from workerpool.specs.worker import Managed, Program
 
@@ -32,5 +33,7 @@ class Runtime:
     """The variable and the flag for the key without which it loads no adapter, if it has such a key."""
     weight_files: Files = "safetensors"
     """Which of a repository's files it loads."""
+    weight_flags: WeightFlags = field(default_factory=WeightFlags)
+    """Which of its flags name a file, a layout or a version of the weights."""
     cache_variables: Mapping[str, str] = field(default_factory=dict)
     """The variables that say where it keeps what it compiles, each with a name for that folder."""

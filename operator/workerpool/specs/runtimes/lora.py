@@ -1,5 +1,6 @@
 """What the operator needs in order to load adapters into a running engine."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -30,6 +31,24 @@ def key_problems(settings: Settings, variable: str = "", flag_name: str = "--api
             f"{flag.path if flag else f'{settings.path}.env'}: the operator needs the engine's API key to load "
             f"adapters; pass {flag_name} $(VAR), with VAR from a secretKeyRef in env"
         )
+
+
+def from_args(model: Model, runtime: Runtime, settings: Settings) -> dict[str, str]:
+    """For each adapter that `args` have the engine load when it starts: what the engine is sent as `model`."""
+    known, base = runtime.weight_flags, model.served_name or model.name
+    flag = flags.last(settings, known.adapters)
+    found = [_name(value, known.adapter_name) for value in flag.values] if flag else []
+    return {name: known.adapter_model.format(base=base, adapter=name) for name in found if name and "$(" not in name}
+
+
+def _name(value: str, key: str) -> str:
+    """Of `name=path`, of JSON, or of a path alone. It is empty for JSON that the engine will refuse."""
+    if not value.lstrip().startswith("{"):
+        return value.partition("=")[0].strip()
+    try:
+        return str(json.loads(value)[key])
+    except (ValueError, KeyError, RecursionError):
+        return ""
 
 
 def with_admin_key(pool: Pool, model: Model, runtime: Runtime, settings: Settings, program: Program) -> Program:

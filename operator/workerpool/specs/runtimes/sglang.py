@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+from workerpool.api.downloads import Layout
 from workerpool.api.model import Engine, Model
 from workerpool.api.schema import Json, refuse
 from workerpool.specs import flags, model_path
 from workerpool.specs.images import OfficialImages
 from workerpool.specs.runtimes import api_key, gloo, lora, optional_ports, parallelism, sglang_api
 from workerpool.specs.runtimes.description import Runtime
+from workerpool.specs.runtimes.weight_flags import READ_ONLY, WeightFlags
 from workerpool.specs.settings import Settings
 from workerpool.specs.worker import (
     ANY_ADDRESS,
@@ -64,6 +66,8 @@ CACHES = {
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
     "FLASHINFER_WORKSPACE_BASE": "flashinfer",
 }
+LAYOUTS: dict[str, Layout] = {"mistral": "mistral", "pt": "pt"}  # by --load-format
+IN_MISTRALS_LAYOUT = ("mistral-large-3", "mistral-small-4", "leanstral")  # SGLang goes by these words in a path.
 IMAGES = OfficialImages({"nvidia.com": "docker.io/lmsysorg/sglang:v1.0.1"}, routers=("sglang",))
 # After a failed prefill/decode warm-up, /health answers 200 and /ready 503. Older releases have no /ready.
 WARMED_UP = """status() {
@@ -173,12 +177,37 @@ def _problems(model: Model, engine: Engine, settings: Settings) -> Iterator[str]
         )
 
 
+def _layout(path: str, settings: Settings) -> Layout:
+    load_format = flags.value(settings, "--load-format", "auto")
+    if load_format in LAYOUTS:
+        return LAYOUTS[load_format]
+    by_name = load_format == "auto" and any(name in path.lower() for name in IN_MISTRALS_LAYOUT)
+    return "prefer-mistral" if by_name else "usual"
+
+
+WEIGHT_FLAGS = WeightFlags(
+    layout=_layout,
+    files=(
+        *("--tokenizer-path", "--chat-template", "--completion-template", "--quantization-param-path"),
+        *("--speculative-draft-model-path", "--speculative-draft-model", "--lora-paths", "--kt-weight-path"),
+    ),
+    revisions={"--revision": ()},
+    refused={
+        "--load-format=npcache": READ_ONLY,
+        "--delete-ckpt-after-loading": READ_ONLY,
+        "--model-checksum=": "it takes the folder for a repository; remove it, since each download is checked",
+    },
+    adapters="--lora-paths",
+    adapter_name="lora_name",
+    adapter_model="{base}:{adapter}",
+)
 RUNTIME = Runtime(
     "sglang",
     program,
     MANAGED,
     images=IMAGES,
     default_kv_transfer="mooncake",
+    weight_flags=WEIGHT_FLAGS,
     cache_variables=CACHES,
     admin_key=ADMIN_KEY,
 )

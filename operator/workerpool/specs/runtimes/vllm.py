@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 
+from workerpool.api.downloads import Layout
 from workerpool.api.model import Engine, Model
 from workerpool.api.schema import refuse
 from workerpool.specs import flags, model_path
@@ -11,6 +12,7 @@ from workerpool.specs.runtimes import api_key, gloo, lora, optional_ports, paral
 from workerpool.specs.runtimes.description import Runtime
 from workerpool.specs.runtimes.idle import wait_until_idle
 from workerpool.specs.runtimes.vllm_api import LOAD
+from workerpool.specs.runtimes.weight_flags import READ_ONLY, WeightFlags
 from workerpool.specs.settings import Settings
 from workerpool.specs.worker import (
     ANY_ADDRESS,
@@ -62,6 +64,7 @@ INTERNAL_PORTS = 16
 # With data parallelism vLLM gives its ranks ten minutes to load. This leaves the limit to the startup probe.
 LOAD_TIMEOUT = {"VLLM_ENGINE_READY_TIMEOUT_S": 86400}
 CACHES = {"VLLM_CACHE_ROOT": "vllm", "TRITON_CACHE_DIR": "triton", "FLASHINFER_WORKSPACE_BASE": "flashinfer"}
+LAYOUTS: dict[str, Layout] = {"mistral": "mistral", "pt": "pt", "tensorizer": "tensorizer"}  # by --load-format
 IMAGES = OfficialImages(
     {"nvidia.com": "docker.io/vllm/vllm-openai:v0.32.0", "amd.com": "docker.io/vllm/vllm-openai-rocm:v0.32.0"}
 )
@@ -203,6 +206,31 @@ def _problems(model: Model, engine: Engine, settings: Settings) -> Iterator[str]
         )
 
 
+def _layout(_path: str, settings: Settings) -> Layout:
+    """Left to itself, vLLM takes Mistral's weights, config and tokenizer if it finds consolidated*.safetensors."""
+    load_format = flags.value(settings, "--load-format", "auto").lower()
+    elsewhere = any("tensorizer_uri" in argument for argument in settings.args)
+    if load_format in LAYOUTS and not elsewhere:
+        return LAYOUTS[load_format]
+    # Mistral's weights do not fit transformers' config or code. `--config` is a file, whose flags are not known here.
+    given = {flag.name: flag.value for flag in flags.given(settings)}
+    needs_usual = given.get("--config-format") == "hf" or given.get("--model-impl") == "transformers"
+    if needs_usual or given.keys() & {"--config", "--hf-config-path"}:
+        return "usual"
+    return "prefer-mistral" if load_format == "auto" else "usual"
+
+
+WEIGHT_FLAGS = WeightFlags(
+    layout=_layout,
+    files=(
+        *("--tokenizer", "--chat-template", "--hf-config-path", "--generation-config", "--lora-modules"),
+        *("--default-mm-loras", "--speculative-config", "-sc", "--speculative-config.model", "--spec-model"),
+        *("--tool-parser-plugin", "--reasoning-parser-plugin", "--mm-encoder-fp8-scale-path"),
+    ),
+    revisions={"--revision": (), "--tokenizer-revision": ("--tokenizer",)},
+    refused={"--load-format=npcache": READ_ONLY},
+    adapters="--lora-modules",
+)
 RUNTIME = Runtime(
     "vllm",
     program,
@@ -211,5 +239,6 @@ RUNTIME = Runtime(
     images=IMAGES,
     default_kv_transfer=DEFAULT_TRANSPORT,
     pairs_compare_paths=True,  # It is part of the hash in NIXL's handshake.
+    weight_flags=WEIGHT_FLAGS,
     cache_variables=CACHES,
 )

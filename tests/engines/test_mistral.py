@@ -1,0 +1,41 @@
+"""The real vLLM chooses Mistral's tokenizer and weights by the files that a pool's download leaves for it."""
+
+import subprocess
+import sys
+
+import pytest
+
+from testbed.artifacts import real_engines
+from testbed.stores.hub import Hub
+from tests.specs.launches import blueprint, cell
+from tests.weights.containers import Container, mistral
+
+pytestmark = pytest.mark.timeout(900)
+ASK_VLLM = """
+import os, sys
+from vllm.config import LoadConfig
+from vllm.model_executor.model_loader.default_loader import DefaultModelLoader
+from vllm.tokenizers import get_tokenizer
+
+folder = sys.argv[1]
+print(type(get_tokenizer(folder)).__name__)
+for load_format in ("auto", "mistral"):
+    files = DefaultModelLoader(LoadConfig(load_format=load_format))._prepare_weights(folder, None, None, True, None)[1]
+    print(*map(os.path.basename, files))
+"""
+
+
+def test_vllm_finds_mistrals_tokenizer_and_weights_with_no_flag(tmp_path):
+    engine = real_engines.vllm()
+    tokenizer = next(engine.glob("lib/*/site-packages/mistral_common/data/tekken_*.json"))
+    with Hub() as hub:
+        commit = hub.publish("acme/m", mistral() | {"tekken.json": tokenizer})
+        [worker] = cell(blueprint("vllm", path=f"hf://acme/m@{commit}"))
+        [sidecar] = worker.pod["spec"]["initContainers"]
+        flags = [
+            word for word in sidecar["command"] if word.startswith(("--path", "--files", "--layout", "--revision"))
+        ]
+        with Container(tmp_path / "cache", "team", flags, hub.variables(), tmp_path, [sys.executable]) as container:
+            folder = container.folder()
+    said = subprocess.check_output([engine / "bin" / "python", "-c", ASK_VLLM, folder], text=True)
+    assert said.splitlines()[-3:] == ["MistralTokenizer", "consolidated.safetensors", "consolidated.safetensors"]
