@@ -70,6 +70,7 @@ class GroupToSize:
     capacity: float | None
     serving: tuple[Worker, ...]  # leaders
     starting: int
+    revision: str | None = None  # What was learned holds only for this one.
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class Recommendation:
     capacity: float | None
     known: bool  # whether every source of the last sample answered
     least_busy: tuple[int, ...] = ()  # the serving cells in that order, if some are to go
+    revision: str | None = None  # that `capacity` was learned on
 
 
 @dataclass(frozen=True)
