@@ -9,7 +9,7 @@ import pytest
 from testbed.cluster.control_plane import free_port
 from testbed.drivers.replica import table
 from testbed.waiting import wait_for
-from tests.endpoint.servers import CHAT, Router, ask, connect, error_of, send
+from tests.endpoint.servers import CHAT, Router, ask, connect, error_of, no_engine, send
 from tests.endpoint.test_adapters import vllm_lacks
 from workerpool.api.endpoint_table import BUCKETS_PER_DOUBLING, CanaryRoute, Comparison, Demand, Route
 from workerpool.endpoint.probes import INTERVAL_SECONDS, MAX_UNANSWERED
@@ -68,43 +68,42 @@ def test_each_route_sends_its_share_and_results_last_as_long_as_the_release(repl
     assert sorted(asked[1]) == ["m"] * 5 + ["m:lora-1"] * 10
     assert counts(replica) == ((25, 0), (15, 0))
     route({"m": with_canary(router.url, canary.url, release="next")})
-    assert replica.traffic().comparisons == {"next": Comparison()}
+    comparisons = replica.traffic().comparisons
+    assert comparisons == {"next": Comparison(seconds=comparisons["next"].seconds)}
 
 
 @pytest.mark.parametrize(
     ("script", "counted"),
     [
-        (lambda exchange: exchange.answer(503), (0, 0)),
+        (no_engine, (0, 0)),
         (lambda exchange: exchange.answer(*vllm_lacks("lora-1")), (0, 0)),
         (lambda exchange: exchange.hang_up(), (1, 1)),
         (lambda exchange: exchange.answer(502), (1, 1)),
         (lambda exchange: exchange.answer(500, b'{"error": "its own"}'), (1, 1)),
         (lambda exchange: exchange.answer(401), (1, 1)),
+        (lambda exchange: exchange.answer(400), (1, 1)),
     ],
-    ids=["no engine", "no adapter", "hang-up", "502", "500", "401"],
+    ids=["no engine", "no adapter", "hang-up", "502", "500", "401", "400"],
 )
 def test_what_the_canary_cannot_take_goes_to_the_stable_revision(replica, router, canary, route, script, counted):
     route({"m": with_canary(router.url, canary.url, send_as="lora-1")})
     canary.default = script
     assert ask(replica).data == b'{"answer": 42}'
     assert len(canary.requests) == 1
-    assert counts(replica) == ((1, 0), counted)
+    assert counts(replica) == ((0, 0), counted)
 
 
-def test_a_clients_own_4xx_is_left_out_and_cut_streams_and_error_events_count(replica, router, canary, route):
+def test_a_cut_stream_is_an_error_and_one_that_its_client_leaves_is_not(replica, router, canary, route):
     route({"m": with_canary(router.url, canary.url)})
     canary.scripts = [
-        lambda exchange: exchange.answer(400),
-        lambda exchange: exchange.stream(EVENT, b'data: {"error": {}}\n\n'),
         lambda exchange: (exchange.begin_stream(), exchange.chunk(EVENT), exchange.hang_up()),
         lambda exchange: (exchange.begin_stream(), exchange.chunk(EVENT), exchange.wait_for_hang_up()),
     ]
-    assert [ask(replica).status, ask(replica).status] == [400, 200]
     with pytest.raises(http.client.IncompleteRead):
         ask(replica)
     with contextlib.closing(send(connect(replica))) as leaving:
         leaving.getresponse().close()
-    wait_for(lambda: counts(replica) == ((0, 0), (3, 2)), "the client that left to count as no error")
+    wait_for(lambda: counts(replica) == ((0, 0), (2, 1)), "the client that left to count as no error")
 
 
 def test_a_request_counts_once_at_the_stable_revision_however_often_it_is_tried(replica, router, canary, route):
@@ -116,12 +115,12 @@ def test_a_request_counts_once_at_the_stable_revision_however_often_it_is_tried(
 
 def test_while_the_stable_revision_has_no_engine_the_canary_takes_what_is_held(replica, route):
     port = free_port()
-    route({"m": with_canary(nowhere(), f"http://127.0.0.1:{port}", 0.01)})
+    route({"m": with_canary(nowhere(), f"http://127.0.0.1:{port}", 0)})
     held = send(connect(replica))
     wait_for(lambda: replica.metric("requests_held") == 1, "it to be held")
     with Router(port):
         assert (held.getresponse().status, ask(replica).status) == (200, 200)
-    wait_for(lambda: counts(replica) == ((0, 0), (2, 0)), "both to count")
+    assert counts(replica)[1] == (0, 0)  # They are not its share.
 
 
 def test_a_request_that_keeps_breaking_the_canary_waits_for_the_stable_revision(replica, canary, route):
@@ -167,7 +166,8 @@ def test_probes_go_alike_to_both_revisions_and_are_no_demand_and_time_a_slow_can
     last = canary.requests[-1]
     assert (last.path, last.headers["Authorization"], json.loads(last.body)["model"]) == (CHAT, "Bearer own", "m")
     time.sleep(3 * INTERVAL_SECONDS)  # Nothing can be waited for to show that the probes have stopped.
-    assert replica.traffic().comparisons == traffic.comparisons
+    later = replica.traffic().comparisons["r"]
+    assert (later.stable_probes, later.canary_probes) == (stable, new)
 
 
 @pytest.mark.parametrize("path", ["/v1/completions", "/v1/embeddings", "/v1/rerank"])

@@ -4,10 +4,11 @@ from collections import Counter
 
 import pytest
 
-from benchmarks.canaries import Fault, releases
-from workerpool.api.endpoint_table import BUCKETS_PER_DOUBLING, Comparison, Results
+from benchmarks.canaries.engines import FAULTS, Fault
+from benchmarks.canaries.release import releases
+from workerpool.api.endpoint_table import BUCKETS_PER_DOUBLING, Comparison, Results, Times
 from workerpool.api.serving import Canary
-from workerpool.plan.canary import comparison
+from workerpool.plan.canary import confidence
 from workerpool.plan.canary.comparison import OVERTIME_SECONDS, add, judge, needs_probes
 
 DEFAULTS = Canary()
@@ -41,12 +42,13 @@ CASES = {
     "the same": (GOOD, results(300), PROMOTE),
     "one answer too few": (GOOD, results(299), WAIT),
     "faster": (GOOD, results(300, first=[0.01], between=[0.01]), PROMOTE),
-    "errors within the tolerance": (GOOD, results(400, 4), PROMOTE),
+    "errors within the tolerance": (GOOD, results(2000, 8), PROMOTE),
+    "too few requests to rule out twice as many": (GOOD, results(400, 4), WAIT),
     "errors beyond it that may be chance": (GOOD, results(400, 8), WAIT),
     "a fifth fail": (GOOD, results(50, 10), WORSE),
     "the first three fail": (results(27), results(3, 3), WAIT),
     "the first ten fail": (results(90), results(10, 10), WORSE),
-    "both fail alike": (results(9000, 1800), results(1000, 200), PROMOTE),
+    "both fail alike": (results(90000, 18000), results(10000, 2000), PROMOTE),
     "the canary mends a broken revision": (results(2700, 2700), results(300), PROMOTE),
     "both are broken": (results(9000, 9000), results(1000, 1000), WAIT),
     "nothing is known of the stable revision": (Results(), results(1000), WAIT),
@@ -87,13 +89,68 @@ def test_the_sample_that_promotion_needs_follows_from_the_tolerance(tolerance, a
     assert decisions == [WAIT, PROMOTE]
 
 
-def test_good_probes_do_not_hide_what_happens_to_clients():
-    probes = {"stable_probes": results(600, first=[0.01]), "canary_probes": results(600, first=[0.01])}
-    assert decision(Comparison(stable=results(450), canary=results(50), **probes)) == PROMOTE
-    assert decision(Comparison(stable=results(450), canary=results(50, first=[0.5]), **probes)) == WORSE
-    assert decision(Comparison(stable=results(81), canary=results(9, 9), **probes)) == WORSE
-    assert decision(Comparison(stable=results(81), canary=results(9, 2), **probes)) == WAIT
-    assert decision(Comparison(stable=results(81), canary=results(9, 1), **probes)) == PROMOTE
+PROBES = {"stable_probes": results(600, first=[0.01]), "canary_probes": results(600, first=[0.01])}
+
+
+@pytest.mark.parametrize(
+    ("stable", "canary", "at_first", "in_the_end"),
+    [
+        (results(2700), results(300), PROMOTE, PROMOTE),
+        (results(2), results(0), PROMOTE, PROMOTE),
+        (results(450), results(50), WAIT, PROMOTE),
+        (results(81), results(9, 1), WAIT, PROMOTE),
+        (results(81), results(9, 2), WAIT, WORSE),
+        (results(2), results(1, 1), WAIT, WORSE),
+        (results(81, 15), results(9, 2), WAIT, PROMOTE),
+        (results(81), results(9, 9), WORSE, WORSE),
+        (results(450), results(50, first=[0.5]), WORSE, WORSE),
+        (GOOD, results(400, 8), WAIT, WORSE),
+    ],
+)
+def test_good_probes_never_outvote_clients(stable, canary, at_first, in_the_end):
+    counted = Comparison(stable=stable, canary=canary, **PROBES)
+    assert [decision(counted, elapsed=seconds) for seconds in (DURATION, LATE)] == [at_first, in_the_end]
+
+
+def of_kinds(**kinds):
+    """Each kind has a number of requests, and their time to the first token."""
+    times = {kind: Times(first_token={bucket(seconds): count}) for kind, (count, seconds) in kinds.items()}
+    whole = sum((Counter(each.first_token) for each in times.values()), Counter())
+    return Results(requests=whole.total(), first_token=whole, kinds=times)
+
+
+@pytest.mark.parametrize(
+    ("canary", "expected"),
+    [
+        (of_kinds(short=(50, 0.1), long=(250, 2)), PROMOTE),
+        (of_kinds(short=(50, 0.1), unknown=(250, 20)), PROMOTE),
+        (of_kinds(short=(290, 0.5), long=(10, 2)), WORSE),
+    ],
+    ids=["longer prompts", "prompts that only the canary had", "shorter prompts that take longer"],
+)
+def test_times_are_compared_within_each_kind_of_request(canary, expected):
+    assert decision(Comparison(stable=of_kinds(short=(1000, 0.1), long=(800, 2)), canary=canary)) == expected
+
+
+def test_a_short_duration_waits_for_clients_in_proportion():
+    counted, brief = Comparison(stable=results(90), canary=results(10), **PROBES), Canary(durationSeconds=10)
+    assert [decision(counted, brief, seconds) for seconds in (69, 70)] == [WAIT, PROMOTE]
+
+
+def test_the_counts_of_replicas_from_before_an_upgrade_can_show_errors_and_nothing_else():
+    def old(canary):
+        return Comparison.model_validate({"stable": GOOD.model_dump(exclude={"kinds"}), "canary": canary})
+
+    assert decision(add([old(results(50, 10))])) == WORSE
+    assert decision(add([old(results(300))]), elapsed=LATE) == WAIT
+    assert decision(add([old(results(300, first=[2]))])) == WAIT
+    new = Comparison(stable=results(90), canary=results(10, 10), seconds=60)
+    assert decision(add([old(results(3000)), new])) == WORSE
+
+
+def test_replicas_that_restart_in_overtime_get_their_own_time_to_count():
+    counted = Comparison(stable=results(450), canary=results(50), seconds=DURATION, **PROBES)
+    assert decision(add([counted]), elapsed=LATE) == WAIT
 
 
 def test_many_slow_requests_in_a_moment_are_not_yet_a_slow_release():
@@ -101,11 +158,8 @@ def test_many_slow_requests_in_a_moment_are_not_yet_a_slow_release():
     assert [decision(counted, elapsed=seconds) for seconds in (0, 3, 15)] == [WAIT, WAIT, WORSE]
 
 
-def test_a_doubt_that_lasts_counts_against_the_canary_unless_it_rests_on_a_handful_of_requests():
-    many = Comparison(stable=GOOD, canary=results(400, 8))
-    assert [decision(many, elapsed=seconds) for seconds in (LATE - 1, LATE)] == [WAIT, WORSE]
-    few = Comparison(stable=results(81), canary=results(9, 2), stable_probes=GOOD, canary_probes=GOOD)
-    assert [decision(few, elapsed=seconds) for seconds in (LATE - 1, LATE)] == [WAIT, PROMOTE]
+def test_a_doubt_is_borne_until_the_overtime_is_over_and_no_evidence_is_never_enough():
+    assert decision(Comparison(stable=GOOD, canary=results(400, 8)), elapsed=LATE - 1) == WAIT
     assert decision(Comparison(), elapsed=10 * LATE) == WAIT
 
 
@@ -137,36 +191,48 @@ def test_probes_are_needed_when_the_sample_will_be_too_small(stable, canary, ela
 
 
 def test_the_counts_of_replicas_add_up():
-    one = Comparison(stable=results(3, 1), canary_probes=results(2, first=[1]))
-    other = Comparison(stable=results(4, 2), canary_probes=results(2, first=[4]))
-    assert add([one, other]) == Comparison(stable=results(7, 3), canary_probes=results(4, first=[1, 4]))
+    one = Comparison(stable=results(3, 1), canary=of_kinds(a=(2, 1)), seconds=5)
+    other = Comparison(stable=results(4, 2), canary=of_kinds(a=(1, 1), b=(2, 4)), seconds=9)
+    assert add([one, other]) == Comparison(stable=results(7, 3), canary=of_kinds(a=(3, 1), b=(2, 4)), seconds=9)
     assert add([]) == Comparison()
 
 
 def test_looking_after_every_request_keeps_to_the_risk(monkeypatch):
     """At a risk high enough to be seen. An ordinary test at 20% would sooner or later fail nearly every time."""
-    monkeypatch.setattr(comparison, "RISK", 0.2)
+    monkeypatch.setattr(confidence, "RISK", 0.2)
     chance, missed = random.Random(0), 0
     for _ in range(300):
         hits = 0
         for sample in range(1, 300):
             hits += chance.random() < 0.3
-            if not comparison._plausible(0.3, hits / sample, sample):
+            if not confidence.is_plausible(0.3, hits / sample, sample):
                 missed += 1
                 break
     assert 0.05 < missed / 300 <= 0.2
 
 
-@pytest.mark.parametrize("rate", [0, 3, 30])
-def test_in_simulation_an_identical_release_is_promoted(rate):
-    outcomes = releases(2, rate, Fault())
-    assert {outcome.end for outcome in outcomes} == {"promoted"}
-    assert min(outcome.seconds for outcome in outcomes) >= DURATION
+@pytest.mark.parametrize(
+    ("workload", "rate"),
+    [("Single prompts", 0), ("Chats", 3), ("Agents", 30), ("Chats and a bad client", 3), ("Worked examples", 3)],
+)
+def test_in_simulation_an_identical_release_is_promoted(workload, rate):
+    (outcome,) = releases(1, workload, rate, Fault(), seed=2)
+    assert outcome.end == "promoted", outcome.cause
+    assert outcome.seconds >= DURATION
 
 
-@pytest.mark.parametrize("rate", [0.3, 30])
-@pytest.mark.parametrize("fault", [Fault(errors=0.2), Fault(slowdown=3)])
-def test_in_simulation_a_bad_release_is_rolled_back_before_it_harms_a_twentieth_of_the_requests(fault, rate):
-    outcomes = releases(3, rate, fault)
-    assert {outcome.end for outcome in outcomes} == {"rolled back"}
-    assert max(outcome.harmed for outcome in outcomes) < 0.05
+@pytest.mark.parametrize(
+    ("fault", "workload", "rate"),
+    [
+        ("Prompts over 1,024 tokens get 400", "Chats", 0.3),
+        ("Half get 503", "Chats and a bad client", 30),
+        ("10% end in an error event", "Agents", 30),
+        ("10% end in an error event", "Slow chats", 30),
+        ("1.5 times slower", "Single prompts", 0.3),
+        ("No prefix cache", "Chats", 30),
+    ],
+)
+def test_in_simulation_a_bad_release_is_rolled_back_before_a_twentieth_of_the_requests_meet_it(fault, workload, rate):
+    (outcome,) = releases(1, workload, rate, FAULTS[fault], seed=2)
+    assert outcome.end == "rolled back", outcome.cause
+    assert outcome.met_fault < 0.05

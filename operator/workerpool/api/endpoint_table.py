@@ -83,17 +83,22 @@ class Demand(_Lenient):
     """The integral of `in_flight` over time."""
 
 
-class Results(_Lenient):
-    """What one revision did with the requests that one replica gave it. Those of several replicas can be added up."""
-
-    requests: int = 0
-    """Those that have ended, each counted once by its first outcome. A client's own 4xx is left out."""
-    errors: int = 0
-    """Server errors, failed attempts and cut streams."""
+class Times(_Lenient):
     first_token: dict[int, int] = {}
     """A histogram: a time of `t` seconds counts under `round(BUCKETS_PER_DOUBLING * log2(t))`."""
     between_tokens: dict[int, int] = {}
     """The same for each reply's mean time between tokens."""
+
+
+class Results(Times):
+    """What one revision did with the requests that one replica gave it. Those of several replicas can be added up."""
+
+    requests: int = 0
+    """Those of its own share that have ended. One that both revisions fail is left out."""
+    errors: int = 0
+    """Error statuses, failed attempts, and streams that were cut or had an error event."""
+    kinds: dict[str, Times] = {}
+    """The same times by kind of request. Requests of one kind should take about as long at either revision."""
 
 
 BUCKETS_PER_DOUBLING = 8
@@ -105,6 +110,8 @@ class Comparison(_Lenient):
     stable_probes: Results = Results()
     """The replica's own requests. They are shorter than clients', so they are compared only with each other."""
     canary_probes: Results = Results()
+    seconds: float | None = None
+    """For how long the replica has counted. One that does not say so leaves out every 4xx and 503 too."""
 
 
 class Traffic(_Lenient):

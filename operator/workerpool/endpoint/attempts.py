@@ -1,21 +1,28 @@
-"""Sends one request to the revisions of its model, by the table as it is at each attempt."""
+"""Sends one request to the revisions of its model, by the table as it is at each attempt.
+
+During a release, a request that its own revision does not answer is put to the other. That spares the client, and tells
+a fault of the revision from a bad request, which fails at both.
+"""
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workerpool.api.endpoint_table import Route
+from workerpool.endpoint import usage
 from workerpool.endpoint.adapters import Renamer
 from workerpool.endpoint.body import with_model
 from workerpool.endpoint.config import Config
 from workerpool.endpoint.failures import Failure
 from workerpool.endpoint.metrics import Meter
-from workerpool.endpoint.releases import Releases
-from workerpool.endpoint.results import Sample, Tally
+from workerpool.endpoint.releases import Assignment, Releases
+from workerpool.endpoint.results import Sample
 from workerpool.endpoint.routers import Reply, Routers
 
 # After this many failures at the canary, a request waits for the stable revision alone.
 MAX_CANARY_FAILURES = 3
+# These are about the endpoint's own key, or about the engine's load.
+NOT_ABOUT_THE_REQUEST = (401, 408, 429)
 
 
 @dataclass(frozen=True)
@@ -32,16 +39,17 @@ class Inference:
 class Answer:
     reply: Reply
     renamer: Renamer | None  # for an adapter
-    sample: Sample | None  # during a release, unless the reply is an error
+    sample: Sample | None = None  # during a release, if the request's own revision began to answer it
+
+
+Outcome = Answer | Failure
 
 
 class Attempts:
     def __init__(self, config: Config, routers: Routers, releases: Releases, inference: Inference, meter: Meter):
         self._config, self._routers, self._releases = config, routers, releases
         self._inference, self._meter = inference, meter
-        self._samples: dict[Tally, Sample] = {}
         self._canary_failures = 0
-        self._stable_was_unavailable = False
 
     def urls(self) -> list[str]:
         """The Services that the request could go to now."""
@@ -50,70 +58,120 @@ class Attempts:
             return []
         return [route.url, *([route.canary.url] if route.canary and self._may_try_canary else [])]
 
-    async def next(self) -> Answer | Failure:
+    async def next(self) -> Outcome:
         """A failure is the stable revision's, since the canary's own fails a request only by using up its time."""
-        if not self._meter.attempts and self._is_for_canary() and (final := await self._to_canary()):
-            return final
-        outcome = await self._to_stable()
-        if outcome is Failure.UNAVAILABLE:
-            # The first time, another of the stable revision's routers may well have an engine.
-            if self._stable_was_unavailable and self._may_try_canary and (final := await self._to_canary()):
-                return final
-            self._stable_was_unavailable = True
-        return outcome
+        inference = self._inference
+        route = self._config.route(inference.name)
+        if route.canary and route.loaded and not self._meter.attempts:
+            release = self._releases[route.canary.release]
+            return await self._compare(
+                release.assign(inference.name, inference.path, inference.body, route.canary.share)
+            )
+        stable = await self._to_stable()
+        if stable is Failure.UNAVAILABLE and self._may_try_canary:
+            return _better(stable, await self._to_canary())
+        return stable
 
     @property
     def _may_try_canary(self) -> bool:
         return self._canary_failures < MAX_CANARY_FAILURES
 
-    def _is_for_canary(self) -> bool:
-        route = self._config.route(name := self._inference.name)
-        canary = route.canary
-        return bool(canary and route.loaded and self._releases[canary.release].splits[name].picks(canary.share))
+    async def _compare(self, assignment: Assignment) -> Outcome:
+        """A request's first attempt, which is the only one that counts."""
+        sample = assignment.sample
+        to_own, to_other = self._to_stable, self._to_canary
+        if assignment.to_canary:
+            to_own, to_other = to_other, to_own
 
-    async def _to_stable(self) -> Answer | Failure:
+        sample.sending()
+        try:
+            own = await to_own()
+        except asyncio.CancelledError:
+            sample.abandoned()
+            raise
+        if isinstance(own, Answer) and _is_answered(own):
+            return replace(own, sample=sample)
+        if isinstance(own, Failure) and own is not Failure.UNAVAILABLE:
+            sample.failed()
+        if not _needs_other_revision(own, assignment):
+            return own
+
+        try:
+            other = await to_other()
+        except asyncio.CancelledError:
+            _discard(own)
+            raise
+        if _is_answered(other) and (assignment.has_begun or own is not Failure.UNAVAILABLE):
+            sample.failed()
+        if assignment.to_canary:
+            return _better(stable=other, canary=own)
+        return _better(stable=own, canary=other)
+
+    async def _to_stable(self) -> Outcome:
         route = self._config.route(self._inference.name)
         if not route.loaded:
             return Failure.UNAVAILABLE
         self._meter.revision = "stable" if route.canary else ""
-        tally = self._releases[route.canary.release].stable if route.canary else None
-        return await self._send(route, route.url, route.send_as, tally)
+        return await self._send(route, route.url, route.send_as)
 
-    async def _to_canary(self) -> Answer | Failure | None:
+    async def _to_canary(self) -> Outcome:
         route = self._config.route(self._inference.name)
-        if not route.loaded or not (canary := route.canary):
-            return None
+        if not route.loaded or not route.canary:
+            return Failure.UNAVAILABLE
         self._meter.revision = "canary"
-        tally = self._releases[canary.release].canary
-        outcome = await self._send(route, canary.url, canary.send_as or route.send_as, tally)
-        if outcome is Failure.TIMED_OUT:
-            return outcome
-        if isinstance(outcome, Answer):
-            if not outcome.reply.is_our_fault:
-                return outcome
-            outcome.reply.response.close()
-        self._canary_failures += outcome is not Failure.UNAVAILABLE
-        return None
+        outcome = await self._send(route, route.canary.url, route.canary.send_as or route.send_as)
+        if outcome is not Failure.UNAVAILABLE and not _is_answered(outcome):
+            self._canary_failures += 1
+        return outcome
 
-    async def _send(self, route: Route, url: str, send_as: str | None, tally: Tally | None) -> Answer | Failure:
+    async def _send(self, route: Route, url: str, send_as: str | None) -> Outcome:
         inference, meter = self._inference, self._meter
         headers = {**inference.headers, **self._config.headers_for(route.model)}
         body = with_model(inference.body, send_as)
-        sample = self._samples.setdefault(tally, Sample(tally, inference.path)) if tally else None
         meter.sending(url)
-        if sample:
-            sample.sending()
-        try:
-            outcome = await self._routers.send(
-                url + inference.path, headers, body, meter.attempts > 1, send_as, route.router_timeout_seconds
-            )
-        except asyncio.CancelledError:
-            if sample:
-                sample.abandoned()
-            raise
-        if sample and (outcome.is_our_fault if isinstance(outcome, Reply) else outcome is not Failure.UNAVAILABLE):
-            sample.failed()
+        outcome = await self._routers.send(
+            url + inference.path, headers, body, meter.attempts > 1, send_as, route.router_timeout_seconds
+        )
         if isinstance(outcome, Failure):
             return outcome
-        renamer = Renamer(send_as, inference.name) if send_as else None
-        return Answer(outcome, renamer, sample if outcome.response.status < 400 else None)
+        return Answer(outcome, Renamer(send_as, inference.name) if send_as else None)
+
+
+def _needs_other_revision(own: Outcome, assignment: Assignment) -> bool:
+    if own is Failure.TIMED_OUT:
+        return False
+    if assignment.to_canary:
+        return True
+    if isinstance(own, Failure):  # A request that may have broken an engine is kept from the canary.
+        return own is Failure.UNAVAILABLE
+    # What the stable revision refuses is a bad request.
+    return assignment.names_stored_response or not _is_refused(own)
+
+
+def _better(stable: Outcome, canary: Outcome) -> Outcome:
+    """What the client gets when both revisions were tried. The other is discarded."""
+    is_final = canary is Failure.TIMED_OUT or _is_answered(canary)
+    if is_final or (stable is Failure.UNAVAILABLE and _is_refused(canary)):
+        _discard(stable)
+        return canary
+    _discard(canary)
+    return stable
+
+
+def _is_answered(outcome: Outcome) -> bool:
+    """vLLM and SGLang send a stream's status first, so even a refusal can come as an event after 200."""
+    if isinstance(outcome, Failure):
+        return False
+    return outcome.reply.response.status < 400 and not usage.has_error_event(outcome.reply.first_chunk)
+
+
+def _is_refused(outcome: Outcome) -> bool:
+    if isinstance(outcome, Failure):
+        return False
+    status = outcome.reply.response.status
+    return 400 <= status < 500 and status not in NOT_ABOUT_THE_REQUEST
+
+
+def _discard(outcome: Outcome) -> None:
+    if isinstance(outcome, Answer):
+        outcome.reply.response.close()

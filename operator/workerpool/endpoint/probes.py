@@ -14,15 +14,17 @@ from workerpool.api.endpoint_table import Table
 from workerpool.api.schema import Json
 from workerpool.endpoint import request_log, usage
 from workerpool.endpoint.config import Config
+from workerpool.endpoint.failures import Failure
 from workerpool.endpoint.limits import Limits
 from workerpool.endpoint.releases import Release, Releases
 from workerpool.endpoint.results import Sample, Tally
-from workerpool.endpoint.routers import Failure, Routers
+from workerpool.endpoint.routers import Routers
 
 INTERVAL_SECONDS = 0.5
 MAX_UNANSWERED = 8  # for each revision
 LONGEST_PAUSE_SECONDS = 30
-GENERATE = {"max_tokens": 16, "temperature": 0, "stream": True, "stream_options": {"include_usage": True}}
+MAX_TOKENS = 16
+GENERATE = {"max_tokens": MAX_TOKENS, "temperature": 0, "stream": True, "stream_options": {"include_usage": True}}
 # The table does not say what a model can do, so the first of these that it answers is used.
 BODIES: Mapping[str, Callable[[str], Json]] = {
     "/v1/chat/completions": lambda text: {"messages": [{"role": "user", "content": text}], **GENERATE},
@@ -113,13 +115,14 @@ class Probes:
 
 
 async def _read(source: aiohttp.ClientResponse, chunk: bytes, sample: Sample) -> bool:
-    tail = b""
+    reading = usage.Reading()
     while chunk:
         sample.saw(chunk)
-        tail = (tail + chunk)[-usage.TAIL_BYTES :]
+        reading.add(chunk)
         chunk = await source.content.readany()
-    sample.ended(tail)
-    return not usage.has_error_event(tail)
+    reading.end()
+    sample.ended(reading)
+    return not reading.failed
 
 
 def _text() -> str:

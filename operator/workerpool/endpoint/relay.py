@@ -14,7 +14,7 @@ STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
 async def relay(request: web.BaseRequest, answer: Answer, meter: Meter) -> web.StreamResponse:
     reply, renamer, sample = answer.reply, answer.renamer, answer.sample
-    source, chunk, tail = reply.response, reply.first_chunk, b""
+    source, chunk, reading = reply.response, reply.first_chunk, usage.Reading()
     # Leaving this block before the reply's end closes the connection, which makes the engine drop the request.
     async with source:
         response = web.StreamResponse(status=source.status, headers=_headers(answer))
@@ -24,11 +24,12 @@ async def relay(request: web.BaseRequest, answer: Answer, meter: Meter) -> web.S
         try:
             await response.prepare(request)
             while chunk:
+                reading.add(chunk)
                 if sample:
                     sample.saw(chunk)
                 await response.write(renamer.rename(chunk) if renamer else chunk)
-                tail = (tail + chunk)[-usage.TAIL_BYTES :]
                 chunk = await source.content.readany()
+            reading.end()
             if renamer:
                 await response.write(renamer.rest)
         except (aiohttp.ClientError, ConnectionError):
@@ -41,11 +42,11 @@ async def relay(request: web.BaseRequest, answer: Answer, meter: Meter) -> web.S
                 meter.client_left()
             return response
         finally:
-            meter.used(usage.tokens(tail))
+            meter.used(reading.tokens())
             if sample:
-                sample.ended(tail)
-    if reply.streamed and usage.has_error_event(tail):
-        meter.error = "engine_error"
+                sample.ended(reading)
+            if reading.failed and not meter.error:  # Many clients leave as soon as they have read the error.
+                meter.error = "engine_error"
     return response
 
 

@@ -2,10 +2,22 @@
 
 import math
 import random
-from collections import defaultdict
+import time
+from collections import defaultdict, deque
+from dataclasses import dataclass
 
 from workerpool.api.endpoint_table import Comparison, Table
-from workerpool.endpoint.results import Tally
+from workerpool.endpoint.conversations import Conversations, Turn
+from workerpool.endpoint.recent import Recent
+from workerpool.endpoint.results import Clock, Sample, Tally
+
+# A Service takes a moment to lead to its first router, which is no fault of the revision.
+REACHABLE_SECONDS = 10
+# Some clients drop old turns or make up a history, so that nearly every request seems to join a conversation late.
+# Such requests are timed once the conversations from before the release have had this long to show themselves.
+JOINING_SECONDS = 120
+JOINING_SHARE = 0.8
+JOINING_WINDOW = 50
 
 
 class Split:
@@ -25,31 +37,91 @@ class Split:
         return True
 
 
+@dataclass(frozen=True)
+class Assignment:
+    """Whose share a request is."""
+
+    to_canary: bool
+    sample: Sample
+    names_stored_response: bool
+    """Only the engine that gave that response has it, whichever revision that was."""
+    has_begun: bool
+    """Whether both revisions have had the time to be reachable."""
+
+
 class Release:
-    def __init__(self) -> None:
-        self.stable, self.canary = Tally(), Tally()
-        self.stable_probes, self.canary_probes = Tally(), Tally()
-        self.splits: defaultdict[str, Split] = defaultdict(Split)  # by served name
+    def __init__(self, name: str, clock: Clock) -> None:
+        self.stable, self.canary = Tally(clock), Tally(clock)
+        self.stable_probes, self.canary_probes = Tally(clock), Tally(clock)
+        self._clock, self._began = clock, clock()
+        self._conversations = Conversations(name)
+        self._splits: defaultdict[str, Split] = defaultdict(Split)  # by served name
+        self._sent_to = Recent(set[Tally])  # by conversation or shared prefix
+        self._joined_late: deque[bool] = deque(maxlen=JOINING_WINDOW)
+
+    @property
+    def seconds(self) -> float:
+        return self._clock() - self._began
+
+    def assign(self, name: str, path: str, body: bytes | bytearray, share: float) -> Assignment:
+        turn = self._conversations.turn_of(name, body)
+        if turn.names_stored_response:
+            to_canary = False
+        elif turn.conversation:
+            to_canary = int.from_bytes(turn.conversation[:4]) < share * 2**32
+        else:
+            to_canary = self._splits[name].picks(share)
+        tally = self.canary if to_canary else self.stable
+        cache = self._cache_state(turn, tally)
+        kind = cache and f"{name} {path} {cache} {len(body).bit_length()}"
+        sample = Sample(tally, path, kind)
+        if turn.names_stored_response:
+            sample.leave_out()
+        return Assignment(to_canary, sample, turn.names_stored_response, self.seconds >= REACHABLE_SECONDS)
+
+    def _cache_state(self, turn: Turn, tally: Tally) -> str | None:
+        """How much of the prompt the revision has had before, or nothing if the other one would have had more."""
+        had_prefix = self._sent_to[turn.shared_prefix]
+        had_conversation = self._sent_to[turn.conversation] if turn.conversation else set()
+        joins_late = turn.follows_answer and not had_conversation
+        self._joined_late.append(joins_late)
+        state: str | None
+        if had_conversation:
+            state = "conversation" if tally in had_conversation else None
+        elif joins_late:  # It may have begun before the release, and then only the stable revision has it.
+            state = "history" if self._is_joining_usual() else None
+        elif had_prefix:
+            state = "prefix" if tally in had_prefix else None
+        else:
+            state = "nothing"
+        had_prefix.add(tally)
+        had_conversation.add(tally)
+        return state
+
+    def _is_joining_usual(self) -> bool:
+        return self.seconds >= JOINING_SECONDS and sum(self._joined_late) > JOINING_SHARE * JOINING_WINDOW
+
+    def report(self) -> Comparison:
+        return Comparison(
+            stable=self.stable.results(),
+            canary=self.canary.results(),
+            stable_probes=self.stable_probes.results(),
+            canary_probes=self.canary_probes.results(),
+            seconds=int(self.seconds),
+        )
 
 
 class Releases:
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock = time.monotonic) -> None:
+        self._clock = clock
         self._releases: dict[str, Release] = {}
 
     def follow(self, table: Table) -> None:
         names = {route.canary.release for route in table.routes.values() if route.canary}
-        self._releases = {name: self._releases.get(name) or Release() for name in names}
+        self._releases = {name: self._releases.get(name) or Release(name, self._clock) for name in names}
 
     def __getitem__(self, name: str) -> Release:
         return self._releases[name]
 
     def report(self) -> dict[str, Comparison]:
-        return {
-            name: Comparison(
-                stable=release.stable.results(),
-                canary=release.canary.results(),
-                stable_probes=release.stable_probes.results(),
-                canary_probes=release.canary_probes.results(),
-            )
-            for name, release in self._releases.items()
-        }
+        return {name: release.report() for name, release in self._releases.items()}

@@ -6,26 +6,38 @@ measured, is within the tolerance. Between the two the comparison goes on, and i
 """
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from workerpool.api.endpoint_table import BUCKETS_PER_DOUBLING, Comparison, Results
+from workerpool.api.endpoint_table import Comparison, Results, Times
 from workerpool.api.serving import Canary, fraction
+from workerpool.plan.canary import confidence
+from workerpool.plan.canary.confidence import Histogram
 
-# The chance that one interval ever misses the truth. There are twenty, which makes 1% for a release.
-RISK = 0.0005
 MIN_SAMPLE = 20
+# A kind of request is compared once the stable revision has had so many of it.
+MIN_OF_A_KIND = 5
 # Requests that run together share a queue and a batch, so a thousand of them in one second say little more than one.
 INDEPENDENT_LATENCIES_PER_SECOND = 2
+INDEPENDENT_ERRORS_PER_SECOND = 10
 # Quantiles, because one very long prompt moves a mean. Each is compared once MIN_SAMPLE requests lie above it.
 MEDIAN, TAIL = 0.5, 0.9
 # At the same load for each cell, the longest waits are longer at one cell than at many among which a router can choose.
 QUEUE_ALLOWANCE = 2
+# Promotion waits for these odds that the canary fails about as often as the stable revision, not two tolerances more.
+PROMOTION_ODDS = 100
+# Clients that send less than this would give the canary next to nothing, however long it waited.
+FEWEST_REQUESTS_PER_SECOND = 1 / 60
 # How long clients' traffic is watched before it is found to be too little.
 WATCH_SECONDS = 10
 # How long after the duration a figure may stay beyond the tolerance without being shown to be so.
 OVERTIME_SECONDS = 1800
+# Promotion waits no longer than that for clients' requests either, nor longer than so many more durations.
+MORE_DURATIONS = 6
+# When the overtime is over, a difference of so many standard errors is no longer put down to chance.
+LAST_LOOK_STANDARD_ERRORS = 3
 
 
 @dataclass(frozen=True)
@@ -40,58 +52,88 @@ class Verdict:
 @dataclass(frozen=True)
 class _Finding:
     text: str
-    sample: int
     beyond_tolerance: bool
     certain: bool
+    likely: bool
+    """Whether one look, at the end, would find the canary worse than the stable revision."""
     main: bool = True
     """Whether status gives it even when it is within the tolerance."""
 
 
+@dataclass(frozen=True)
+class _Alike:
+    """Both revisions' times, as if they had had the same requests."""
+
+    stable: Histogram
+    canary: Histogram
+    stable_sample: int
+    canary_sample: int
+
+
 def add(comparisons: Iterable[Comparison]) -> Comparison:
-    parts = list(comparisons)
-    return Comparison(**{name: _sum(*(getattr(part, name) for part in parts)) for name in Comparison.model_fields})
+    """The sum of what the replicas have counted."""
+    given = list(comparisons)
+    parts = [part for part in given if part.seconds is not None]
+    if not parts:
+        # Replicas from before an upgrade miss failures and split conversations. Only the errors that they saw are true.
+        return Comparison(stable=_counts([old.stable for old in given]), canary=_counts([old.canary for old in given]))
+    return Comparison(
+        stable=_sum([part.stable for part in parts]),
+        canary=_sum([part.canary for part in parts]),
+        stable_probes=_sum([part.stable_probes for part in parts]),
+        canary_probes=_sum([part.canary_probes for part in parts]),
+        seconds=max(part.seconds or 0 for part in parts),
+    )
 
 
 def judge(comparison: Comparison, settings: Canary, elapsed_seconds: float) -> Verdict:
-    """`elapsed_seconds` is the time over which the requests were counted."""
-    counts, findings = [], list[_Finding]()
-    # Probes are shorter than clients' requests, and make up more of the canary's sample than of the other.
-    for kind, stable, canary in (
-        ("requests", comparison.stable, comparison.canary),
-        ("probes", comparison.stable_probes, comparison.canary_probes),
-    ):
-        if kind == "requests" or stable.requests or canary.requests:
-            counts.append(f"{canary.requests} {kind} against {stable.requests}")
-        findings += _errors(kind, stable, canary, settings)
-        findings += _latencies(kind, stable, canary, settings, elapsed_seconds)
-    sample = f"the canary had {' and '.join(counts)} on the old revision"
+    """`elapsed_seconds` is the time since the comparison began. Replicas that restarted have counted for less."""
+    seconds = _counted_seconds(comparison, elapsed_seconds)
+    sample = _sample_text(comparison)
+    findings = list(_findings(comparison, settings, seconds))
     doubts = [finding for finding in findings if finding.beyond_tolerance]
-    figures = "; ".join([sample, *(finding.text for finding in findings if finding.main or finding in doubts)])
-    if shown := [finding.text for finding in doubts if finding.certain]:
-        return Verdict("; ".join([sample, *shown]), False, figures)
+    figures = _join(sample, [finding for finding in findings if finding.main or finding.beyond_tolerance])
+
+    shown = [finding for finding in doubts if finding.certain]
+    if shown:
+        return Verdict(_join(sample, shown), False, figures)
+    if seconds >= settings.duration_seconds + OVERTIME_SECONDS:
+        lasting = [finding for finding in doubts if finding.likely]
+        if lasting:
+            cause = f"{_join(sample, lasting)}, still beyond the tolerance after {seconds / 60:.0f} min"
+            return Verdict(cause, False, figures)
+        doubts = []
     if _progress(comparison, settings) < 1:
         return Verdict("", False, f"{figures}; promotion needs {answers_needed(settings)} good answers")
-    if overtime := elapsed_seconds >= settings.duration_seconds + OVERTIME_SECONDS:
-        # Clients may never send enough to settle a doubt about a handful of their requests.
-        doubts = [finding for finding in doubts if finding.sample >= answers_needed(settings)]
-    if not doubts:
-        return Verdict("", True, figures)
-    doubted = "; ".join([sample, *(finding.text for finding in doubts)])
-    if overtime:
-        return Verdict(f"{doubted}, still beyond the tolerance after {elapsed_seconds / 60:.0f} min", False, figures)
-    return Verdict("", False, f"{doubted}, which is beyond the tolerance but may be chance")
+    if doubts:
+        return Verdict("", False, f"{_join(sample, doubts)}, which is beyond the tolerance but may be chance")
+    if awaited := _awaited(comparison, settings, seconds):
+        return Verdict("", False, f"{figures}; promotion waits for {awaited}")
+    return Verdict("", True, figures)
 
 
 def needs_probes(comparison: Comparison, settings: Canary, elapsed_seconds: float) -> bool:
     """Whether the sample, growing as it has so far, will be too small when the duration is over."""
-    if elapsed_seconds < min(WATCH_SECONDS, settings.duration_seconds / 5):
+    seconds = _counted_seconds(comparison, elapsed_seconds)
+    if seconds < min(WATCH_SECONDS, settings.duration_seconds / 5):
         return False
-    return _progress(comparison, settings) < min(1, elapsed_seconds / settings.duration_seconds)
+    return _progress(comparison, settings) < min(1, seconds / settings.duration_seconds)
 
 
 def answers_needed(settings: Canary) -> int:
     """The rule of three: 3/p requests without an error show, with 95% confidence, that fewer than p fail."""
-    return max(3 * MIN_SAMPLE, math.ceil(3 / max(fraction(settings.error_tolerance), 0.001)))
+    return max(3 * MIN_SAMPLE, math.ceil(3 / _least_tolerance(settings)))
+
+
+def _least_tolerance(settings: Canary) -> float:
+    """No sample could show that a tolerance of 0% is met."""
+    return max(fraction(settings.error_tolerance), 0.001)
+
+
+def _counted_seconds(comparison: Comparison, elapsed_seconds: float) -> float:
+    if comparison.seconds is None:
+        return elapsed_seconds
+    return min(elapsed_seconds, comparison.seconds)
 
 
 def _progress(comparison: Comparison, settings: Canary) -> float:
@@ -107,97 +149,145 @@ def _progress(comparison: Comparison, settings: Canary) -> float:
     )
 
 
-def _sum(*parts: Results) -> Results:
-    return Results(
-        requests=sum(part.requests for part in parts),
-        errors=sum(part.errors for part in parts),
-        first_token=sum((Counter(part.first_token) for part in parts), Counter[int]()),
-        between_tokens=sum((Counter(part.between_tokens) for part in parts), Counter[int]()),
-    )
+def _awaited(comparison: Comparison, settings: Canary, seconds: float) -> str:
+    """What must still be counted to rule out too many errors. While there are clients, probes cannot do that."""
+    duration = settings.duration_seconds
+    if seconds >= duration + min(OVERTIME_SECONDS, MORE_DURATIONS * duration):
+        return ""
+    stable, canary, awaited = comparison.stable, comparison.canary, "more of the clients' requests"
+    if stable.requests + canary.requests <= FEWEST_REQUESTS_PER_SECOND * seconds:
+        stable, canary, awaited = comparison.stable_probes, comparison.canary_probes, "more probes"
+    old, tolerance = stable.errors / max(1, stable.requests), _least_tolerance(settings)
+    as_many, too_many = old + tolerance / 4, old + 2 * tolerance
+    if too_many >= 1:
+        return ""
+    if confidence.log_odds(canary.errors, canary.requests, as_many, too_many) >= math.log(PROMOTION_ODDS):
+        return ""
+    return awaited
 
 
-def _errors(kind: str, stable: Results, canary: Results, settings: Canary) -> Iterator[_Finding]:
-    if not (stable.requests and canary.requests):
-        return
+def _findings(comparison: Comparison, settings: Canary, seconds: float) -> Iterator[_Finding]:
+    # Probes are shorter than clients' requests, and make up more of the canary's sample than of the other.
+    for what, stable, canary in (
+        ("requests", comparison.stable, comparison.canary),
+        ("probes", comparison.stable_probes, comparison.canary_probes),
+    ):
+        if stable.requests and canary.requests:
+            yield _errors(what, stable, canary, settings, seconds)
+            yield from _latencies(what, stable, canary, settings, seconds)
+
+
+def _errors(what: str, stable: Results, canary: Results, settings: Canary, seconds: float) -> _Finding:
     old, new = stable.errors / stable.requests, canary.errors / canary.requests
     tolerance = fraction(settings.error_tolerance)
-    # One error among a handful of requests would otherwise hold a good release back for long.
-    beyond = canary.errors > 1 and new > old + tolerance
-    certain = beyond and _bound(new, canary.requests, towards=0) > _bound(old, stable.requests, towards=1) + tolerance
-    text = f"{new:.1%} of {kind} failed against {old:.1%}"
-    yield _Finding(text, min(stable.requests, canary.requests), beyond, certain)
+    text = f"{new:.1%} of {what} failed against {old:.1%}"
+    if new <= old + tolerance:
+        return _Finding(text, beyond_tolerance=False, certain=False, likely=False)
+
+    most = seconds * INDEPENDENT_ERRORS_PER_SECOND
+    new_at_least = confidence.share_bound(new, min(canary.requests, most), towards=0)
+    old_at_most = confidence.share_bound(old, min(stable.requests, most), towards=1)
+    apart = confidence.standard_errors_apart(old, stable.requests, new, canary.requests)
+    # Any revision has an error now and then, so a single one tells only if it is half of all that the canary had.
+    likely = new - old >= 0.5 or (canary.errors > 1 and apart >= LAST_LOOK_STANDARD_ERRORS)
+    return _Finding(text, beyond_tolerance=True, certain=new_at_least > old_at_most + tolerance, likely=likely)
 
 
-def _latencies(
-    kind: str, stable: Results, canary: Results, settings: Canary, elapsed_seconds: float
-) -> Iterator[_Finding]:
-    for name, before, after, quantile, allowance in (
-        ("median time to first token", stable.first_token, canary.first_token, MEDIAN, 1),
-        ("median time between tokens", stable.between_tokens, canary.between_tokens, MEDIAN, 1),
-        ("90th percentile time to first token", stable.first_token, canary.first_token, TAIL, QUEUE_ALLOWANCE),
-        ("90th percentile time between tokens", stable.between_tokens, canary.between_tokens, TAIL, 1),
+def _latencies(what: str, stable: Results, canary: Results, settings: Canary, seconds: float) -> Iterator[_Finding]:
+    first_token = _alike(stable, canary, "first_token")
+    between_tokens = _alike(stable, canary, "between_tokens")
+    for name, times, quantile, allowance in (
+        ("median time to first token", first_token, MEDIAN, 1),
+        ("median time between tokens", between_tokens, MEDIAN, 1),
+        ("90th percentile time to first token", first_token, TAIL, QUEUE_ALLOWANCE),
+        ("90th percentile time between tokens", between_tokens, TAIL, 1),
     ):
-        sample = min(sum(before.values()), sum(after.values()))
-        if sample < round(MIN_SAMPLE / (1 - quantile)):
-            continue
-        old, new = _quantile(before, quantile), _quantile(after, quantile)
-        factor = (1 + fraction(settings.latency_tolerance)) * allowance
-        beyond, bounds = new > old * factor, (quantile, elapsed_seconds)
-        certain = beyond and _at_least(after, *bounds) > _at_most(before, *bounds) * factor
-        text = f"{kind}' {name} was {_duration(new)} against {_duration(old)}"
-        yield _Finding(text, sample, beyond, certain, main=quantile == MEDIAN)
+        if min(times.stable_sample, times.canary_sample) >= round(MIN_SAMPLE / (1 - quantile)):
+            factor = (1 + fraction(settings.latency_tolerance)) * allowance
+            yield _latency(f"{what}' {name}", times, quantile, factor, seconds)
 
 
-def _bound(seen: float, sample: int, towards: float) -> float:
-    """The end of the interval of an error rate."""
-    possible, ruled_out = seen, towards
-    for _ in range(20):
-        middle = (possible + ruled_out) / 2
-        if 0 < middle < 1 and _plausible(middle, seen, sample):
-            possible = middle
-        else:
-            ruled_out = middle
-    return ruled_out
+def _latency(name: str, times: _Alike, quantile: float, factor: float, seconds: float) -> _Finding:
+    old_bucket = confidence.quantile_bucket(times.stable, quantile)
+    old = confidence.seconds_of(old_bucket)
+    new = confidence.seconds_of(confidence.quantile_bucket(times.canary, quantile))
+    text, main = f"{name} was {_duration(new)} against {_duration(old)}", quantile == MEDIAN
+    if new <= old * factor:
+        return _Finding(text, beyond_tolerance=False, certain=False, likely=False, main=main)
+
+    most = max(1, seconds * INDEPENDENT_LATENCIES_PER_SECOND)
+    old_sample, new_sample = min(times.stable_sample, most), min(times.canary_sample, most)
+    new_at_least = confidence.quantile_at_least(times.canary, quantile, new_sample)
+    old_at_most = confidence.quantile_at_most(times.stable, quantile, old_sample)
+    old_slow = confidence.share_above(times.stable, old_bucket)
+    new_slow = confidence.share_above(times.canary, old_bucket)
+    likely = confidence.standard_errors_apart(old_slow, old_sample, new_slow, new_sample) >= LAST_LOOK_STANDARD_ERRORS
+    return _Finding(text, beyond_tolerance=True, certain=new_at_least > old_at_most * factor, likely=likely, main=main)
 
 
-def _quantile(histogram: Mapping[int, int], quantile: float) -> float:
-    return next(seconds for seconds, share in _shares_up_to(histogram) if share >= quantile)
+def _alike(stable: Results, canary: Results, figure: str) -> _Alike:
+    """Measures each time against the stable revision's median for its kind, and weighs kinds as the canary had them.
 
-
-def _at_least(histogram: Mapping[int, int], quantile: float, elapsed_seconds: float) -> float:
-    """The quantile can be any time that could have that share of all requests below it."""
-    sample, times = _independent(histogram, elapsed_seconds), _shares_up_to(histogram)
-    return next(seconds for seconds, share in times if share >= quantile or _plausible(quantile, share, sample))
-
-
-def _at_most(histogram: Mapping[int, int], quantile: float, elapsed_seconds: float) -> float:
-    sample, times = _independent(histogram, elapsed_seconds), _shares_up_to(histogram)
-    ruled_out = (seconds for seconds, share in times if share >= quantile and not _plausible(quantile, share, sample))
-    return next(ruled_out, math.inf)
-
-
-def _independent(histogram: Mapping[int, int], elapsed_seconds: float) -> float:
-    return min(sum(histogram.values()), max(0, elapsed_seconds) * INDEPENDENT_LATENCIES_PER_SECOND)
-
-
-def _shares_up_to(histogram: Mapping[int, int]) -> Iterator[tuple[float, float]]:
-    """Each time, from 0, with the share of the requests that took no longer."""
-    total, below = sum(histogram.values()), 0
-    yield 0, 0
-    for bucket, count in sorted(histogram.items()):
-        below += count
-        yield 2 ** (bucket / BUCKETS_PER_DOUBLING), below / total
-
-
-def _plausible(chance: float, seen: float, sample: float) -> bool:
-    """Whether something with this chance could have happened in the share `seen` of a sample.
-
-    This is Robbins's confidence sequence: (n + 1) times the binomial probability of what was seen ever falls to RISK,
-    at any n, with a probability of at most RISK.
+    The canary gets whole conversations, so by chance it may have far longer prompts than the stable revision.
     """
-    hits, misses = seen * sample, (1 - seen) * sample
-    ways = math.lgamma(sample + 2) - math.lgamma(hits + 1) - math.lgamma(misses + 1)
-    return ways + hits * math.log(chance) + misses * math.log1p(-chance) > math.log(RISK)
+    old_times, new_times = defaultdict[int, float](float), defaultdict[int, float](float)
+    medians = Counter[int]()
+    old_kinds, old_sample = _kinds(stable), 0
+    for kind, times in _kinds(canary).items():
+        old, new = getattr(old_kinds.get(kind, Times()), figure), getattr(times, figure)
+        old_count, new_count = sum(old.values()), sum(new.values())
+        if old_count < MIN_OF_A_KIND or not new_count:
+            continue
+        median = confidence.quantile_bucket(old, MEDIAN)
+        medians[median] += new_count
+        old_sample += old_count
+        for bucket, count in old.items():
+            old_times[bucket - median] += count * new_count / old_count
+        for bucket, count in new.items():
+            new_times[bucket - median] += count
+    # Status gives them as the times of a typical request.
+    typical = confidence.quantile_bucket(medians, MEDIAN) if medians else 0
+    return _Alike(_shifted(old_times, typical), _shifted(new_times, typical), old_sample, medians.total())
+
+
+def _kinds(results: Results) -> Mapping[str, Times]:
+    return results.kinds or {"": results}
+
+
+def _shifted(histogram: Histogram, buckets: int) -> Histogram:
+    return {bucket + buckets: count for bucket, count in histogram.items()}
+
+
+def _counts(parts: Sequence[Results]) -> Results:
+    return Results(requests=sum(part.requests for part in parts), errors=sum(part.errors for part in parts))
+
+
+def _sum(parts: Sequence[Results]) -> Results:
+    by_kind = defaultdict[str, list[Times]](list)
+    for part in parts:
+        for kind, times in part.kinds.items():
+            by_kind[kind].append(times)
+    kinds = {kind: Times(**_sum_of_times(times)) for kind, times in by_kind.items()}
+    return _counts(parts).model_copy(update={"kinds": kinds, **_sum_of_times(parts)})
+
+
+def _sum_of_times(parts: Sequence[Times]) -> dict[str, Any]:
+    first_token, between_tokens = Counter[int](), Counter[int]()
+    for part in parts:
+        first_token.update(part.first_token)
+        between_tokens.update(part.between_tokens)
+    return {"first_token": dict(first_token), "between_tokens": dict(between_tokens)}
+
+
+def _sample_text(comparison: Comparison) -> str:
+    counts = f"{comparison.canary.requests} requests against {comparison.stable.requests}"
+    if comparison.stable_probes.requests or comparison.canary_probes.requests:
+        counts += f" and {comparison.canary_probes.requests} probes against {comparison.stable_probes.requests}"
+    return f"the canary had {counts} on the old revision"
+
+
+def _join(sample: str, findings: Iterable[_Finding]) -> str:
+    return "; ".join([sample, *(finding.text for finding in findings)])
 
 
 def _duration(seconds: float) -> str:
