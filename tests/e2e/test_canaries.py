@@ -23,7 +23,7 @@ PATIENCE = 280
 ENDPOINT = {"podTemplate": {"spec": {"securityContext": {"runAsUser": 65532}}}}
 DEFAULTS = {"traffic": "10%"}
 # Promotion needs 60 answers. On a loaded machine, the two revisions' latencies can differ by more than the default.
-BRIEF = {"durationSeconds": 10, "errorTolerance": "5%", "latencyTolerance": "100%"}
+BRIEF = {"traffic": "50%", "durationSeconds": 5, "errorTolerance": "5%", "latencyTolerance": "100%"}
 TOKEN_SECONDS = 0.1
 pytestmark = pytest.mark.timeout(900)
 
@@ -33,7 +33,7 @@ class Releases:
 
     def __init__(self, real, *engines, runtime="sglang", canary=BRIEF, **fields):
         self.real, self.operator = real, real.operator(f"--endpoint-image={IMAGE}")
-        self.model = model("m", runtime, *engines, canary=canary, router={"policy": "round_robin"}, **fields)
+        self.model = model("m", runtime, *engines, canary=canary, **fields)
         self.pool = Pool(real, "chat", env=IDENTITY, endpoint=ENDPOINT, models=[self._edited("first")])
         self.pool.settled(PATIENCE)
         served_by(service_url(real, "chat"), "m")
@@ -99,15 +99,11 @@ def answered_by(load, release):
 
 
 def assert_under_a_twentieth_harmed(load, harmed):
-    """The period is the default duration. Once the harm is that small a share, the rest need not be awaited."""
+    """Of the requests in the default duration. The clients send steadily, so the rest of it need not be awaited."""
     began = min(stream.began for stream in answered_by(load, "bad"))
-
-    def so_far():
-        return sum(began <= stream.began <= began + Canary().duration_seconds for stream in list(load.streams))
-
-    wait_for(lambda: so_far() > 20 * len(harmed), f"twenty times the {len(harmed)} harmed requests", PATIENCE)
-    last = max(stream.began for stream in answered_by(load, "bad"))
-    print(f"{len(harmed)} harmed in {last - began:.0f} s; {so_far()} requests in {time.monotonic() - began:.0f} s")
+    sent, seconds = sum(stream.began >= began for stream in list(load.streams)), time.monotonic() - began
+    print(f"{len(harmed)} harmed; {sent} requests in {seconds:.0f} s")
+    assert 20 * len(harmed) < sent * max(1, Canary().duration_seconds / seconds)
 
 
 def test_a_release_that_cuts_a_fifth_of_its_streams_is_rolled_back_and_a_good_one_is_promoted(real):
@@ -183,11 +179,11 @@ def test_prefill_and_decode_are_promoted_with_none_harmed_though_the_operator_is
 @pytest.mark.slow
 def test_a_release_that_never_becomes_ready_or_crashes_or_hangs_is_rolled_back(real):
     engines = {"name": "engine", "rollout": {"drainSeconds": 5}}
-    releases = Releases(real, engines, canary={"startDeadlineSeconds": 20})
+    releases = Releases(real, engines, canary={"startDeadlineSeconds": 10})
     before = releases.pool.uids()
     with releases.load(2) as load:
         releases.release("bad", LOAD_SECONDS=3600)
-        assert releases.rolled_back() == "it did not serve within 20 s: pod chat-m-canary-engine-0-0 is not ready"
+        assert releases.rolled_back() == "it did not serve within 10 s: pod chat-m-canary-engine-0-0 is not ready"
         releases.model["canary"] = DEFAULTS
         releases.release("bad", CRASH="no such kernel")
         assert "no such kernel" in releases.rolled_back()

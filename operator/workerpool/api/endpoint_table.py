@@ -70,6 +70,8 @@ class Receipt(_Lenient):
     """The version of the table that it serves."""
     keys: int | None = None
     """How many client keys it has, or nothing if it asks for none."""
+    engine_keys: int | None = None
+    """How many keys it has for engines, or nothing if it was given no such Secret."""
 
 
 class Demand(_Lenient):
