@@ -23,7 +23,7 @@ PATIENCE = 280
 ENDPOINT = {"podTemplate": {"spec": {"securityContext": {"runAsUser": 65532}}}}
 DEFAULTS = {"traffic": "10%"}
 # Promotion needs 60 answers. On a loaded machine, the two revisions' latencies can differ by more than the default.
-BRIEF = {"traffic": "50%", "durationSeconds": 5, "errorTolerance": "5%", "latencyTolerance": "100%"}
+BRIEF = {"traffic": "50%", "durationSeconds": 10, "errorTolerance": "5%", "latencyTolerance": "100%"}
 TOKEN_SECONDS = 0.1
 pytestmark = pytest.mark.timeout(900)
 
