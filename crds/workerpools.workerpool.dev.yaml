@@ -1497,7 +1497,7 @@ spec:
                 properties:
                   keysSecret:
                     description: A Secret in which each entry is a client's name and its key. While the Secret is missing
-                      or empty, nobody gets in. Without this field, no key is asked for.
+                      or empty, no new replica becomes ready. Without this field, no key is asked for.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string

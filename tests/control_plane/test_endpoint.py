@@ -83,7 +83,11 @@ def test_status_and_diff_show_it(sim):
     pool.settled()
     assert f"endpoint  http://pool.{sim.namespace}.svc:8000  2/2 ready" in run("status", "pool")
     assert diff(endpoint={"holdSeconds": 5}) == ["  endpoint: update (holdSeconds changes)"]
-    assert diff(endpoint={"keysSecret": "keys"}) == ["  endpoint: restart (keysSecret changes)"]
+    assert diff(endpoint={"keysSecret": "keys"}) == ["  endpoint: restart (keysSecret: unset -> keys)"]
+    pool.apply(endpoint={"keysSecret": "keys"})
+    assert diff(endpoint={}) == [
+        "  endpoint: restart (keysSecret is removed, so anyone can use the models without a key)"
+    ]
 
 
 def test_a_host_is_exposed_only_once_every_replica_asks_for_a_key(sim):
@@ -134,6 +138,17 @@ def test_the_pool_is_ready_only_while_a_replica_can_let_a_client_in(sim):
     not_ready("outage: the endpoint has no keys")
     server.set(keys=1)
     pool.settled()
+
+    # While a replica without keys is replaced, the Secret that the spec now names is not blamed for it.
+    server.set(keys=0)
+    pool.stalled("EndpointHasNoKeys")
+    with sim.hold_starts():
+        pool.apply(endpoint={"keysSecret": "mended", "replicas": 1})
+        wait_for(lambda: len(replicas(sim)) == 2, "its successor")
+        pool.until(lambda body: not is_true(body, "Stalled"), "no longer stalled")
+    pool.settled()
+    assert "mended" not in json.dumps(sim.list("events", fields="type=Warning,involvedObject.name=pool"))
+    [name] = replicas(sim)
 
     with sim.hold_starts():
         sim.delete("pod", name)

@@ -41,7 +41,7 @@ def hub(real, tmp_path):
 
 def with_lora(runtime, *engines, **fields):
     """The model is named after its runtime."""
-    settings = {"adapters": [], "maxAdapterRank": 16, "weights": {"secret": "hub"}, "router": {"policy": "round_robin"}}
+    settings = {"adapters": [], "maxAdapterRank": 16, "weights": {"secret": "hub"}}
     return model(runtime, runtime, *engines, **settings | fields)
 
 

@@ -41,8 +41,8 @@ def shared_pool(real_cluster):
         set_keys(real_cluster, alice=KEY)
         real_cluster.operator(f"--endpoint-image={IMAGE}")
         models = [
-            model("alpha", "sglang", servedName=ALPHA, router={"policy": "round_robin"}),
-            model(BETA, "vllm", {"name": "engine", "rollout": {"maxSurge": 1}}, router={"policy": "round_robin"}),
+            model("alpha", "sglang", servedName=ALPHA),
+            model(BETA, "vllm", {"name": "engine", "rollout": {"maxSurge": 1}}),
         ]
         endpoint = {"keysSecret": "keys", "podTemplate": TEMPLATE}
         yield Pool(real_cluster, "chat", replicas=0, env=IDENTITY, endpoint=endpoint, models=models)
@@ -149,6 +149,22 @@ def test_a_key_is_rotated_without_a_restart(real_cluster, pool):
     for name, pod in after.items():
         assert pod["status"]["containerStatuses"][0]["restartCount"] == 0
         assert "sk-" not in real_cluster.logs(name)
+
+
+@pytest.mark.parametrize("field", ["keysSecret", "engineKeysSecret"])
+def test_a_mistyped_secret_stalls_its_edit_and_the_good_replicas_stay(real_cluster, pool, field):
+    good, before = pool.spec["endpoint"], replicas(real_cluster).keys()
+    try:
+        pool.apply(endpoint=good | {field: "typo"})
+        assert f"spec.endpoint.{field}: the Secret typo is missing" in pool.stalled("EndpointHasNoKeys", PATIENCE)
+        assert is_true(pool.get())
+        assert {name for name, pod in replicas(real_cluster).items() if is_true(pod)} == before
+        assert complete(client(real_cluster), BETA)
+    finally:
+        pool.apply(endpoint=good)
+    pool.settled(PATIENCE)
+    wait_for(lambda: replicas(real_cluster).keys() == before, "the replica without keys to go", PATIENCE)
+    assert all("Secret typo" in message for message in pool.events("EndpointHasNoKeys"))
 
 
 def test_a_client_that_leaves_stops_the_engine(real_cluster, pool):

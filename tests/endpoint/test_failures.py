@@ -2,10 +2,15 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.endpoint.servers import ask, error_of, no_engine
+from tests.endpoint.real_routers import KINDS, serving
+from tests.endpoint.servers import Router, ask, error_of, no_engine
+from tests.specs.launches import blueprint
+from workerpool.api.endpoint import EndpointSpec
+from workerpool.manifests.endpoint import table
 
 
 def cannot_reach(port):
@@ -58,3 +63,54 @@ def test_a_request_whose_engine_dies_after_hold_seconds_is_still_held(replica, r
     route({"m": router.url}, hold_seconds=3)
     router.scripts = [lambda exchange: (time.sleep(3), exchange.hang_up()), no_engine, no_engine]
     assert ask(replica).status == 200
+
+
+def chat(text, stream=False):
+    return {"model": "m", "messages": [{"role": "user", "content": text}], "stream": stream}
+
+
+def starts(text, *engines):
+    return sum(text.encode() in request.body for engine in engines for request in engine.requests)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_behind_a_real_router_a_bad_request_fails_alone_and_a_long_one_starts_once(
+    replica, route, router, tmp_path, kind
+):
+    def engine(exchange):
+        if b"endless" in exchange.body:
+            exchange.wait_for_hang_up()
+        elif b"fail with" in exchange.body:
+            exchange.answer(500 if b"with 500" in exchange.body else 503, b'{"error": "its own"}')
+        else:
+            exchange.answer()
+
+    router.default, limit = engine, "--request-timeout-secs=3"
+    planned = table(blueprint(kind, router={"args": [limit]}), EndpointSpec(), 1).routes["m"]
+    with serving(kind, tmp_path, [router], limit) as (_, url), ThreadPoolExecutor(12) as threads:
+        route({"m": planned.model_copy(update={"url": url})})
+        for status, attempts in ((500, 1), (503, 3)):
+            bodies = [chat(f"fail with {status}", stream) for stream in (False, True) * 6]
+            answers = {(bad.status, bad.data) for bad in threads.map(lambda body: ask(replica, body), bodies)}
+            assert answers == {(status, b'{"error": "its own"}')}
+            assert starts(f"fail with {status}", router) == attempts * len(bodies)
+            retries = replica.metric("retries_total")
+            assert (ask(replica, chat("good")).status, replica.metric("retries_total")) == (200, retries)
+
+        assert error_of(ask(replica, chat("endless"))) == (504, "engine_timeout")
+        assert starts("endless", router) == 1
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_behind_a_real_router_no_request_fails_when_most_engines_die_and_nobody_removes_them(
+    replica, route, router, tmp_path, kind
+):
+    with Router() as second, Router() as third, serving(kind, tmp_path, [router, second, third]) as (_, url):
+        route({"m": url})
+        for engine in (second, third):
+            engine.default = lambda exchange: exchange.hang_up()  # for the connections that are open
+            engine.__exit__()
+        with ThreadPoolExecutor(16) as threads:
+            statuses = set(threads.map(lambda _: ask(replica, chat("one prompt")).status, range(64)))
+    assert statuses == {200}
+    assert starts("one prompt", router) == 64

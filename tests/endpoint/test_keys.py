@@ -1,9 +1,12 @@
+import contextlib
+import http.client
 import shutil
 
 import pytest
 
 from testbed.waiting import wait_for
-from tests.endpoint.servers import KEY, ask, error_of, raw, response_on
+from tests.endpoint.servers import KEY, ask, error_of, raw, response_on, send
+from workerpool.manifests.endpoint import READINESS_PATH
 
 
 @pytest.mark.parametrize("key", [None, "", "wrong", KEY[:-1], KEY + "x", KEY.upper(), "alice", "é"])
@@ -51,3 +54,20 @@ def test_engines_with_a_key_of_their_own_get_that_key(replica, router):
     wait_for(lambda: ask(replica).status == 200, "the engines' key to be used")
     (replica.engine_keys / "m").unlink()
     wait_for(lambda: ask(replica).status == 502, "the engines' key to be forgotten")
+
+
+def test_a_replica_is_ready_once_it_has_had_its_keys_and_stays_so_when_they_are_revoked(start_replica):
+    def is_ready():
+        connection = http.client.HTTPConnection(replica.admin_url.removeprefix("http://"), timeout=30)
+        with contextlib.closing(send(connection, path=READINESS_PATH, method="GET")):
+            return connection.getresponse().status == 200
+
+    replica = start_replica(keys={})
+    (replica.keys / "alice").write_text(KEY)
+    wait_for(lambda: ask(replica).status == 200, "the clients' keys")
+    assert not is_ready()
+    (replica.engine_keys / "m").write_text("own")
+    wait_for(is_ready, "the engines' keys too")
+    shutil.rmtree(replica.keys)
+    wait_for(lambda: ask(replica).status == 401, "the keys to be revoked")
+    assert is_ready()

@@ -26,8 +26,8 @@ class EndpointSpec(Schema):
     """An OpenAI-compatible proxy that routes on a request's `model`."""
 
     keys_secret: DnsName | None = None
-    """A Secret in which each entry is a client's name and its key. While the Secret is missing or empty, nobody gets
-    in. Without this field, no key is asked for."""
+    """A Secret in which each entry is a client's name and its key. While the Secret is missing or empty, no new
+    replica becomes ready. Without this field, no key is asked for."""
     engine_keys_secret: DnsName | None = None
     """For engines or routers that ask for an API key of their own: a Secret in which each entry is a model's `name` and
     the key to send to it."""

@@ -4,7 +4,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic import ValidationError
 
-from workerpool.api.endpoint_table import PUSH_PATH, TRAFFIC_PATH, Receipt, Table, Traffic
+from workerpool.api.endpoint_table import PUSH_PATH, TRAFFIC_PATH, Table, Traffic
 from workerpool.endpoint import metrics
 from workerpool.endpoint.config import Config
 from workerpool.endpoint.demand import Demands
@@ -28,8 +28,7 @@ def application(config: Config, demands: Demands, releases: Releases) -> web.App
             config.offer(Table.model_validate_json(await request.read()))
         except ValidationError as error:
             raise web.HTTPBadRequest(text=str(error)) from None
-        keys = None if config.client_keys is None else len(config.client_keys)
-        return web.json_response(text=Receipt(version=config.table.version, keys=keys).model_dump_json())
+        return web.json_response(text=config.receipt().model_dump_json())
 
     async def traffic(request: web.Request) -> web.Response:
         if not config.push_token.name_of(request):

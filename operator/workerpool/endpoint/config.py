@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from workerpool.api.endpoint_table import Route, Table
+from workerpool.api.endpoint_table import Receipt, Route, Table
 from workerpool.endpoint.errors import Refusal
 from workerpool.endpoint.keys import Keys, read_secret
 
@@ -53,6 +53,11 @@ class Config:
         message = f"The model `{name[:256]}` does not exist. GET /v1/models lists those that do."
         raise Refusal(404, "model_not_found", message, "model")
 
+    def receipt(self) -> Receipt:
+        keys = None if self.client_keys is None else len(self.client_keys)
+        engine_keys = len(self.engine_keys) if self._mounts.engine_keys else None
+        return Receipt(version=self.table.version, keys=keys, engine_keys=engine_keys)
+
     def offer(self, table: Table) -> None:
         """The mounted file lags behind pushes, so an older table may arrive after a newer one."""
         if table != self.table and (table.uid != self.table.uid or table.version >= self.table.version):
@@ -84,7 +89,6 @@ class Config:
         self.client_keys = Keys(read_secret(mounts.client_keys)) if mounts.client_keys else None
         self.engine_keys = read_secret(mounts.engine_keys) if mounts.engine_keys else {}
         self.push_token = Keys(read_secret(mounts.push_token))
-        lacks_client_keys = mounts.client_keys and not self.client_keys
-        lacks_engine_keys = mounts.engine_keys and not self.engine_keys
-        if not lacks_client_keys and not lacks_engine_keys:
+        receipt = self.receipt()
+        if 0 not in (receipt.keys, receipt.engine_keys):
             self.has_had_keys = True

@@ -14,7 +14,11 @@ from workerpool.specs.routers import router_of
 from workerpool.specs.worker import SecretRef
 
 ADMIN_PORT = 8001
+# With the query, a replica answers 503 until it has had its keys. An older image ignores it.
+READINESS_PATH = "/healthz?ready"
 MOUNTS = "/etc/workerpool"
+# The volumes of the Secrets with the clients' and the engines' keys.
+CLIENT_KEYS, ENGINE_KEYS = "client-keys", "engine-keys"
 # A change to one of these rolls the replicas.
 FIELDS_OF_THE_POD = ("keysSecret", "engineKeysSecret", "podTemplate")
 # A replica exits as soon as its requests have ended, so this only has to be longer than any of them.
@@ -56,9 +60,7 @@ def selector(pool: Pool) -> dict[str, str]:
 def table(blueprint: Blueprint, endpoint: EndpointSpec, version: int) -> Table:
     pool = blueprint.pool
     routes = {
-        model.served_name or model.name: Route(
-            model=model.name, url=names.model_url(pool, model.name), hashes_request_id=_hashes_id(model, blueprint)
-        )
+        model.served_name or model.name: _route(model, blueprint)
         for model in blueprint.spec.models
         if model.name not in blueprint.canaries
     }
@@ -72,9 +74,18 @@ def table(blueprint: Blueprint, endpoint: EndpointSpec, version: int) -> Table:
     )
 
 
-def _hashes_id(model: Model, blueprint: Blueprint) -> bool:
+def _route(model: Model, blueprint: Blueprint) -> Route:
+    address = names.model_url(blueprint.pool, model.name)
     routers = blueprint.groups.get(f"{model.name}-router")
-    return bool(model.has_router and routers and router_of(model).hashes_request_id(model, routers.settings))
+    if not model.has_router or not routers:
+        return Route(model=model.name, url=address)
+    kind = router_of(model)
+    return Route(
+        model=model.name,
+        url=address,
+        hashes_request_id=kind.hashes_request_id(model, routers.settings),
+        router_timeout_seconds=kind.timeout_seconds(routers.settings),
+    )
 
 
 def objects(pool: Pool, endpoint: EndpointSpec, routing: Table, image: str, replicas: int) -> dict[str, Json]:
@@ -124,13 +135,13 @@ def _deployment(pool: Pool, endpoint: EndpointSpec, image: str, replicas: int) -
 
 
 def _pod_spec(pool: Pool, endpoint: EndpointSpec, image: str) -> Json:
-    # Each is mounted, and passed to the flag of the same name. A replica starts without users' Secrets, and then has
-    # no keys.
+    # Each is mounted, and passed to the flag of the same name. A replica starts without users' Secrets, so that it can
+    # tell the operator that it has no keys, and it is not ready until it has.
     volumes: dict[str, Json] = {
         "table": {"configMap": {"name": name(pool)}},
         "push-token": {"secret": {"secretName": push_token(pool).name}},
     }
-    for volume, secret in (("client-keys", endpoint.keys_secret), ("engine-keys", endpoint.engine_keys_secret)):
+    for volume, secret in ((CLIENT_KEYS, endpoint.keys_secret), (ENGINE_KEYS, endpoint.engine_keys_secret)):
         volumes |= {volume: {"secret": {"secretName": secret, "optional": True}}} if secret else {}
     paths = {volume: f"{MOUNTS}/{volume}" for volume in volumes}
     health = {"httpGet": {"path": "/healthz", "port": "admin"}, "timeoutSeconds": 5}
@@ -147,7 +158,7 @@ def _pod_spec(pool: Pool, endpoint: EndpointSpec, image: str) -> Json:
         ],
         "volumeMounts": [{"name": volume, "mountPath": path, "readOnly": True} for volume, path in paths.items()],
         "startupProbe": health | {"periodSeconds": 1, "failureThreshold": 120},
-        "readinessProbe": health | {"periodSeconds": 5},
+        "readinessProbe": health | {"httpGet": {"path": READINESS_PATH, "port": "admin"}, "periodSeconds": 5},
         "livenessProbe": health | {"periodSeconds": 10, "failureThreshold": 6},
         "resources": {"requests": {"cpu": "250m", "memory": "150Mi"}, "limits": {"memory": "1Gi"}},
         "securityContext": {

@@ -190,8 +190,16 @@ def _endpoint_changes(running: Blueprint | None, edited: Blueprint) -> Iterator[
             yield Change(names.ENDPOINT_NAME, "create" if now else "remove", [], cause)
     elif changed := [field for field in now if was[field] != now[field]]:
         restarts = not set(changed).isdisjoint(endpoint.FIELDS_OF_THE_POD)
-        cause = "; ".join(f"{field} changes" for field in changed)
+        cause = "; ".join(_endpoint_change(field, was[field], now[field]) for field in changed)
         yield Change(names.ENDPOINT_NAME, "restart" if restarts else "update", [], cause)
+
+
+def _endpoint_change(field: str, was: object, now: object) -> str:
+    if field == "keysSecret" and not now:
+        return "keysSecret is removed, so anyone can use the models without a key"
+    if field in ("keysSecret", "engineKeysSecret"):
+        return f"{field}: {was or 'unset'} -> {now or 'unset'}"
+    return f"{field} changes"
 
 
 def _endpoint_settings(blueprint: Blueprint | None) -> dict[str, object]:

@@ -45,6 +45,8 @@ class EndpointState:
     unreachable_pod: str = ""  # a ready replica that did not take the table
     failure: Unknown | None = None  # why it did not
     newest_version: int = 0  # the highest that a replica serves
+    without_keys: frozenset[str] = frozenset()  # the Secrets in which some replica, ready or not, finds no key
+    lets_anyone_in: bool = False  # whether a ready replica asks for no key
 
 
 @dataclass(frozen=True)

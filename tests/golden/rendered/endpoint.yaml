@@ -147,13 +147,14 @@ metadata:
   labels:
     workerpool.dev/pool: chat
   annotations:
-    workerpool.dev/spec-hash: 7fb4cb559a
+    workerpool.dev/spec-hash: 031a22e5bb
 data:
   table.json: "{\n \"namespace\": \"ml\",\n \"pool\": \"chat\",\n \"uid\": \"\",\n \"version\": 1,\n \"holdSeconds\": 300,\n
     \"routes\": {\n  \"large\": {\n   \"model\": \"large\",\n   \"url\": \"http://chat-large.ml.svc:8000\",\n   \"sendAs\":
-    null,\n   \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": null\n
+    null,\n   \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": 604800\n
     \ },\n  \"small\": {\n   \"model\": \"small\",\n   \"url\": \"http://chat-small.ml.svc:8000\",\n   \"sendAs\": null,\n
-    \  \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": null\n  }\n }\n}"
+    \  \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": 604800\n  }\n
+    }\n}"
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -163,7 +164,7 @@ metadata:
   labels:
     workerpool.dev/pool: chat
   annotations:
-    workerpool.dev/spec-hash: 5cfda6fe00
+    workerpool.dev/spec-hash: 2b07600f49
 spec:
   replicas: 2
   selector:
@@ -223,7 +224,7 @@ spec:
           failureThreshold: 120
         readinessProbe:
           httpGet:
-            path: /healthz
+            path: /healthz?ready
             port: admin
           timeoutSeconds: 5
           periodSeconds: 5

@@ -177,11 +177,11 @@ metadata:
   labels:
     workerpool.dev/pool: quickstart
   annotations:
-    workerpool.dev/spec-hash: 884cb4021a
+    workerpool.dev/spec-hash: 662fa7e7cd
 data:
   table.json: "{\n \"namespace\": \"ml\",\n \"pool\": \"quickstart\",\n \"uid\": \"\",\n \"version\": 1,\n \"holdSeconds\":
     300,\n \"routes\": {\n  \"smol\": {\n   \"model\": \"smol\",\n   \"url\": \"http://quickstart-smol.ml.svc:8000\",\n   \"sendAs\":
-    null,\n   \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": null\n
+    null,\n   \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": 604800\n
     \ }\n }\n}"
 ---
 apiVersion: apps/v1
@@ -192,7 +192,7 @@ metadata:
   labels:
     workerpool.dev/pool: quickstart
   annotations:
-    workerpool.dev/spec-hash: d87d40f93e
+    workerpool.dev/spec-hash: e94e21e2d7
 spec:
   replicas: 2
   selector:
@@ -248,7 +248,7 @@ spec:
           failureThreshold: 120
         readinessProbe:
           httpGet:
-            path: /healthz
+            path: /healthz?ready
             port: admin
           timeoutSeconds: 5
           periodSeconds: 5

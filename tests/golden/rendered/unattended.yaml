@@ -82,11 +82,12 @@ metadata:
   labels:
     workerpool.dev/pool: chat
   annotations:
-    workerpool.dev/spec-hash: 3f4c93dacd
+    workerpool.dev/spec-hash: 6d59efc551
 data:
   table.json: "{\n \"namespace\": \"ml\",\n \"pool\": \"chat\",\n \"uid\": \"\",\n \"version\": 1,\n \"holdSeconds\": 300,\n
     \"routes\": {\n  \"qwen\": {\n   \"model\": \"qwen\",\n   \"url\": \"http://chat-qwen.ml.svc:8000\",\n   \"sendAs\": null,\n
-    \  \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": null\n  }\n }\n}"
+    \  \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": 604800\n  }\n
+    }\n}"
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -96,7 +97,7 @@ metadata:
   labels:
     workerpool.dev/pool: chat
   annotations:
-    workerpool.dev/spec-hash: 5cfda6fe00
+    workerpool.dev/spec-hash: 2b07600f49
 spec:
   replicas: 2
   selector:
@@ -156,7 +157,7 @@ spec:
           failureThreshold: 120
         readinessProbe:
           httpGet:
-            path: /healthz
+            path: /healthz?ready
             port: admin
           timeoutSeconds: 5
           periodSeconds: 5

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from pydantic import ValidationError
 from yarl import URL
@@ -48,10 +48,11 @@ class EndpointClient:
             self._stopping = [found for found in listed if found.stopping]
             self._list_again_at = time.monotonic() + self._backoff.after()
 
-        ready = [found for found in self._replicas if found.ready]
-        answers = await asyncio.gather(*(self._push(found, request.table) for found in ready))
-        receipts = [answer for answer in answers if isinstance(answer, Receipt)]
-        failures = ((found.name, a) for found, a in zip(ready, answers, strict=True) if isinstance(a, Unknown))
+        started = [found for found in self._replicas if found.started]
+        answers = await asyncio.gather(*(self._push(found, request.table) for found in started))
+        pushed = list(zip(started, answers, strict=True))
+        receipts = [answer for found, answer in pushed if found.ready and isinstance(answer, Receipt)]
+        failures = ((found.name, answer) for found, answer in pushed if found.ready and isinstance(answer, Unknown))
         unreachable_pod, failure = next(failures, ("", None))
         self._in_trouble = not len(receipts) == len(self._replicas) == status.get("replicas", 0)
         return EndpointState(
@@ -62,6 +63,8 @@ class EndpointClient:
             unreachable_pod=unreachable_pod,
             failure=failure,
             newest_version=max((receipt.version for receipt in receipts), default=0),
+            without_keys=frozenset(_without_keys(pushed)),
+            lets_anyone_in=any(receipt.keys is None for receipt in receipts),
         )
 
     async def traffic(self, awaiting: str | None = None) -> tuple[dict[str, Traffic], bool]:
@@ -110,6 +113,15 @@ class EndpointClient:
         except CallFailed as error:
             failure = error
         return failure.as_unknown("to the routing table")
+
+
+def _without_keys(pushed: Iterable[tuple[Replica, Receipt | Unknown]]) -> Iterator[str]:
+    for found, answer in pushed:
+        if isinstance(answer, Unknown):
+            continue
+        for volume, count in ((manifests.CLIENT_KEYS, answer.keys), (manifests.ENGINE_KEYS, answer.engine_keys)):
+            if count == 0 and volume in found.secrets:
+                yield found.secrets[volume]
 
 
 def _has_request(model: str | None, answers: Iterable[Traffic]) -> bool:

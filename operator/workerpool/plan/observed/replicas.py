@@ -1,7 +1,9 @@
 """The endpoint's pods, reduced to what the operator uses."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
+from workerpool.api import names
 from workerpool.api.schema import Json
 from workerpool.api.status import seconds
 from workerpool.plan.observed import pod_failures
@@ -17,6 +19,8 @@ class Replica:
     ready: bool
     problem: Problem | None
     stopping: bool = False  # It still has its requests, and takes more on connections that are open.
+    started: bool = False  # It listens, though it may not be ready, as when it has no keys.
+    secrets: Mapping[str, str] = field(default_factory=dict)  # the name of each Secret that it mounts, by volume
 
 
 def replica(body: Json, deployment: str, now: float) -> Replica | None:
@@ -38,4 +42,19 @@ def replica(body: Json, deployment: str, now: float) -> Replica | None:
         advice = "add nodes, or change spec.endpoint.podTemplate"
         problem = Problem("Unschedulable", f"fits no node: {scheduled.get('message', '').rstrip('.')}; {advice}")
     named = problem and Problem(problem.reason, f"the endpoint's pod {meta['name']} {problem.message}")
-    return Replica(meta["name"], status.get("podIP", ""), ready, named)
+    return Replica(
+        meta["name"], status.get("podIP", ""), ready, named, started=ready or _waits(status), secrets=_secrets(body)
+    )
+
+
+def _waits(status: Json) -> bool:
+    """Whether its own kubelet calls it started and not ready. On a lost node, its container still reads as ready."""
+    for container in status.get("containerStatuses", ()):
+        if container["name"] == names.ENDPOINT_NAME:
+            return bool(container.get("started") and not container.get("ready"))
+    return False
+
+
+def _secrets(body: Json) -> dict[str, str]:
+    volumes = body["spec"].get("volumes", ())
+    return {volume["name"]: volume["secret"].get("secretName", "") for volume in volumes if "secret" in volume}

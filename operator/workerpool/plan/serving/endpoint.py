@@ -135,11 +135,23 @@ def _replica_problems(spec: EndpointSpec, state: EndpointState | None, now: floa
         return
     if state.problem:
         yield state.problem
-    if (name := spec.keys_secret) and state.lets_clients_in is False:
-        yield Problem(
-            "EndpointHasNoKeys",
-            f"spec.endpoint.keysSecret: the Secret {name} is missing or has no key, so nobody gets in; create it with "
-            f"`kubectl create secret generic {name} --from-literal=NAME=KEY`, and allow 90 s for it to reach the pods",
-        )
+    yield from _key_problems(spec, state)
     if state.failure:
         yield from unreachable.report_replica(state.unreachable_pod, state.failure, now)
+
+
+def _key_problems(spec: EndpointSpec, state: EndpointState) -> Iterator[Problem]:
+    """Replicas from before an edit may lack the keys of a Secret that the spec no longer names, which is no problem."""
+    secrets = [("keysSecret", spec.keys_secret, "NAME"), ("engineKeysSecret", spec.engine_keys_secret, "MODEL")]
+    for field, name, entry in secrets:
+        if name not in state.without_keys:
+            continue
+        effect = "no replica that needs it can serve"
+        if spec.keys_secret and state.lets_anyone_in:
+            effect += ", and those from before the edit still ask for no key"
+        yield Problem(
+            "EndpointHasNoKeys",
+            f"spec.endpoint.{field}: the Secret {name} is missing or has no key, so {effect}; correct the name, or "
+            f"create it with `kubectl create secret generic {name} --from-literal={entry}=KEY` and allow 90 s for it "
+            "to reach the pods",
+        )
