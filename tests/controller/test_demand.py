@@ -20,10 +20,11 @@ class Pods:
         self.endpoint, self.awaited = self, []
         self.meter = DemandMeter(self)
 
-    def sample(self, replicas, engines=(), role="regular", complete=True):
+    def sample(self, replicas, engines=(), role="regular", complete=True, capacity=None, revision="a"):
         self._answer = {str(i): Traffic(demand={"m": d}) for i, d in enumerate(replicas)}, complete
         leaders = tuple(SimpleNamespace(cell=i, incarnation=str(i), running=n) for i, n in enumerate(engines))
-        group = GroupToSize("e", policy.Settings(0, 8, role, 256, 60, 4), len(leaders), None, leaders, 0)
+        settings = policy.Settings(0, 8, role, 256, 60, 4)
+        group = GroupToSize("e", settings, len(leaders), capacity, leaders, 0, revision)
         return asyncio.run(self.meter.run(MeasureDemand("m", (group,), tuple((each, None) for each in leaders))))["e"]
 
     async def traffic(self, awaiting):
@@ -69,6 +70,13 @@ def test_arrivals_count_from_each_replicas_last_answer(samples):
     pods.sample([Demand(arrivals=101), Demand(arrivals=53)])
     pods.sample([Demand(arrivals=0), Demand(arrivals=53)])
     assert [sample.arrivals for sample in samples] == [0, 1, 3, 0]
+
+
+def test_what_was_learned_ends_with_its_revision():
+    pods = Pods()
+    assert pods.sample([Demand()], [1], capacity=4, revision=None).capacity == 4
+    assert pods.sample([Demand()], [1], capacity=4, revision="a").capacity == 4
+    assert pods.sample([Demand()], [1], revision="b").capacity is None
 
 
 def test_a_sleeping_model_is_polled_without_a_pause_until_a_request_wakes_it():

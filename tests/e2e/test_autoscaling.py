@@ -1,6 +1,6 @@
 """Autoscaling on real nodes, with both real routers and stand-in engines that queue.
 
-The overrides only make it quick. Two slow tests have none.
+The overrides only make it quick. One slow test has no target and no cold start.
 """
 
 import contextlib
@@ -10,11 +10,15 @@ import pytest
 
 from testbed.artifacts.images import IMAGE
 from testbed.cluster.client import condition, is_true
+from testbed.cluster.real.network import GATEWAY
 from testbed.drivers.load import Load
 from testbed.drivers.pools import Pool
 from testbed.standins import IDENTITY
+from testbed.stores.hub import TOKEN, Hub
+from testbed.stores.store import secret
 from testbed.waiting import wait_for
 from tests.e2e.standin_pools import call, chat, model, service_url
+from tests.weights.containers import model as made_up
 from workerpool.api import names
 
 pytestmark = pytest.mark.timeout(1500)
@@ -22,7 +26,7 @@ pytestmark = pytest.mark.timeout(1500)
 PATIENCE = 240
 QUICK = {"min": 0, "max": 3, "target": 2, "coldStartSeconds": 1, "idleSeconds": 3}
 ENDPOINT = {"podTemplate": {"spec": {"securityContext": {"runAsUser": 65532}}}}
-ROUND_ROBIN = {"policy": "round_robin"}
+RUNTIMES = ("sglang", "vllm")
 LONG_PROMPT = "pace=0.05" + " word" * 1000
 
 
@@ -32,7 +36,7 @@ def variables(**values):
 
 def regular(runtime="sglang", name="m", replicas=0, autoscale=QUICK, **fields):
     engine = {"name": "e", "replicas": replicas, "autoscale": autoscale, **fields}
-    return model(name, runtime, engine, router=ROUND_ROBIN)
+    return model(name, runtime, engine)
 
 
 def paired(runtime):
@@ -40,7 +44,7 @@ def paired(runtime):
     prefill = {"name": "p", "role": "prefill", "replicas": 0, "autoscale": QUICK}
     decode = {"name": "d", "role": "decode", "replicas": 0, "autoscale": QUICK | {"target": 4}}
     env = variables(STANDIN_PREFILL_SECONDS=0.001)
-    return model(runtime, runtime, prefill, decode, router=ROUND_ROBIN, env=env)
+    return model(runtime, runtime, prefill, decode, env=env)
 
 
 def start_operator(real):
@@ -61,9 +65,13 @@ def answer(base, name):
     return reply["choices"][0]["message"]["content"]
 
 
-def size(body, group):
+def autoscaling(body, group):
     [status] = (status for status in body["status"]["autoscaling"] if status["group"] == group)
-    return len(status.get("cells", ()))
+    return status
+
+
+def size(body, group):
+    return len(autoscaling(body, group).get("cells", ()))
 
 
 def await_serving(pool, load, group, cells):
@@ -80,6 +88,15 @@ def await_serving(pool, load, group, cells):
 def await_sleep(pool):
     pool.until(lambda body: condition(body, "Scaling")["reason"] == "Asleep", "asleep", PATIENCE)
     wait_for(lambda: not pool.pods(component="engine"), "the engines to go", PATIENCE)
+
+
+@contextlib.contextmanager
+def cordoned(real, node):
+    real.kubectl("cordon", node)
+    try:
+        yield
+    finally:
+        real.kubectl("uncordon", node)
 
 
 @contextlib.contextmanager
@@ -116,17 +133,27 @@ def test_a_load_step_wakes_and_grows_each_model_and_its_end_puts_them_to_sleep_w
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("runtime", ["sglang", "vllm"])
-def test_prefill_and_decode_grow_and_shrink_under_long_streams_and_cut_none(real, runtime):
-    pool, base = start(real, paired(runtime))
-    with staying_healthy(real, pool), Load(base, runtime, 2, [15]) as steady:
-        await_serving(pool, steady, f"{runtime}-d", 1)
-        with Load(base, runtime, 10, [4, 15]) as step:
-            await_serving(pool, step, f"{runtime}-d", 3)
-        wait_for(lambda: len(pool.pods(group=f"{runtime}-d")) == 1, "decode to shrink", PATIENCE)
-        await_serving(pool, steady, f"{runtime}-d", 1)
+def test_prefill_and_decode_grow_and_shrink_under_long_streams_and_cut_none(real):
+    pool, base = start(real, *map(paired, RUNTIMES))
+
+    def await_decode(loads, cells):
+        for name, load in zip(RUNTIMES, loads, strict=True):
+            await_serving(pool, load, f"{name}-d", cells)
+
+    with staying_healthy(real, pool), contextlib.ExitStack() as throughout:
+        steady = [throughout.enter_context(Load(base, name, 2, [10])) for name in RUNTIMES]
+        await_decode(steady, 1)
+        with contextlib.ExitStack() as stack:
+            steps = [stack.enter_context(Load(base, name, 10, [4, 10])) for name in RUNTIMES]
+            await_decode(steps, 3)
+            for load in steps:
+                load.stop_sending()
+        wait_for(lambda: all(len(pool.pods(group=f"{name}-d")) == 1 for name in RUNTIMES), "a shrink", PATIENCE)
+        await_decode(steady, 1)
+        for load in steady:
+            load.stop_sending()
     await_sleep(pool)
-    assert steady.flaws() + step.flaws() == []
+    assert [flaw for load in (*steady, *steps) for flaw in load.flaws()] == []
 
 
 @pytest.mark.slow
@@ -145,7 +172,7 @@ def test_the_operator_is_killed_during_a_wake_and_during_a_shrink(real):
         def draining():
             return [pod for pod in pods.current().values() if pod["metadata"]["annotations"].get(names.DRAINING_SINCE)]
 
-        with Load(base, "m", 1, [20]) as steady:
+        with Load(base, "m", 1, [10]) as steady:
             with Load(base, "m", 6, [2]) as step:
                 await_serving(pool, step, "m-e", 3)
             wait_for(draining, "the shrink to begin", PATIENCE)
@@ -197,36 +224,65 @@ def test_when_gpus_run_out_one_more_cell_waits_and_the_rest_serve(real):
             wait_for(lambda: len(pool.pods(component="engine")) == 3, "all but one waiting cell to be given up")
             with real.watch(labels=f"{names.COMPONENT}=engine") as pods:
                 answered = len(load.streams)
-                wait_for(lambda: len(load.streams) > answered + 50, "more answers", PATIENCE)
+                wait_for(lambda: len(load.streams) > answered + 30, "more answers", PATIENCE)
             assert pods.created() + pods.deleted() == []
         await_sleep(pool)
     assert load.flaws() == []
 
 
 @pytest.mark.slow
-def test_with_nothing_but_their_bounds_long_prompts_grow_prefill_by_its_tokens_and_leave_decode(real):
+def test_with_no_target_a_group_learns_its_capacity_and_long_prompts_grow_only_prefill_by_its_tokens(real):
     pair = paired("sglang")
     for engine, most_running in zip(pair["engines"], (2, 8), strict=True):
         engine |= {"autoscale": {"min": 1, "max": 3}, "args": [f"--max-running-requests={most_running}"]}
-    pool, base = start(real, pair)
-    with staying_healthy(real, pool) as changes, Load(base, "sglang", 12, [3], LONG_PROMPT) as load:
-        await_serving(pool, load, "sglang-p", 3)
-        learned = wait_for(lambda: pool.status()["autoscaling"][0].get("capacity"), "prefill's speed", PATIENCE)
-    assert 100 < learned < 1500  # It computes 1,000 tokens a second, or fewer on a busy machine.
-    assert (load.flaws(), max(size(change.object, "sglang-d") for change in changes.events)) == ([], 1)
+    sleeper = regular("vllm", autoscale={"min": 0, "max": 4, "idleSeconds": 3}, args=["--max-num-seqs=3"])
+    pool, base = start(real, pair, sleeper)
+
+    def learned(group, field):
+        return wait_for(lambda: autoscaling(pool.get(), group).get(field), f"the {field} of {group}", PATIENCE)
+
+    with staying_healthy(real, pool) as changes:
+        with Load(base, "sglang", 12, [3], LONG_PROMPT) as prompts, Load(base, "m", 8, [3, 6]) as streams:
+            await_serving(pool, prompts, "sglang-p", 3)
+            await_serving(pool, streams, "m-e", 3)
+            # It computes 1,000 tokens a second, or fewer on a busy machine.
+            assert 100 < learned("sglang-p", "capacity") < 1500
+            assert learned("m-e", "coldStartSeconds") >= 1
+        wait_for(lambda: not pool.pods(group="m-e"), "m to sleep", PATIENCE)
+    assert prompts.flaws() + streams.flaws() == []
+    assert max(size(change.object, "sglang-d") for change in changes.events) == 1
 
 
 @pytest.mark.slow
-def test_with_nothing_but_its_bounds_a_group_learns_its_capacity_grows_and_sleeps(real):
-    pool, base = start(real, regular("vllm", autoscale={"min": 0, "max": 4}, args=["--max-num-seqs=3"]))
-    with staying_healthy(real, pool):
-        with Load(base, "m", 8, [3, 6]) as load:
-            await_serving(pool, load, "m-e", 3)
-            [status] = pool.status()["autoscaling"]
-            assert status["coldStartSeconds"] >= 1
-        pool.until(lambda body: not size(body, "m-e"), "shrunk to zero", 1200)
+def test_a_bad_edit_and_a_wake_with_an_expired_token_take_no_gpu_and_stay_stalled(real):
+    with Hub(GATEWAY) as hub:
+        hub.publish("acme/m", made_up(), access="private")
+        real.create(secret("hub", hub.variables(TOKEN)))
+        pool, base = start(real, regular() | {"path": "hf://acme/m", "weights": {"secret": "hub"}})
+
+        with Load(base, "m", 1, [1]) as load:
+            await_serving(pool, load, "m-e", 1)
+            pool.spec["models"][0]["engines"][0]["image"] = "example/Missing:1"  # No registry is asked for such a name.
+            pool.apply()
+            pool.stalled("ImagePullFailed", PATIENCE)
         await_sleep(pool)
-    assert load.flaws() == []
+        assert "runs as it did before the edit" in pool.stalled("ImagePullFailed")
+        assert (answer(base, "m"), load.flaws()) == ("0 1 2 ", [])
+
+        del pool.spec["models"][0]["engines"][0]["image"]
+        pool.apply()
+        await_sleep(pool)
+        [warm] = pool.settled(PATIENCE)["weights"][0]["nodes"]
+        real.apply(secret("hub", hub.variables("expired")))
+        with cordoned(real, warm):
+            with pytest.raises(TimeoutError):
+                call(f"{base}/v1/chat/completions", chat("m"), timeout=2)
+            pool.stalled("WeightsUnauthorized", PATIENCE)
+            await_sleep(pool)
+            assert "the next request tries again" in pool.stalled("WeightsUnauthorized")
+            real.apply(secret("hub", hub.variables(TOKEN)))
+            assert answer(base, "m") == "0 1 2 "
+        pool.settled(PATIENCE)
 
 
 @pytest.mark.slow

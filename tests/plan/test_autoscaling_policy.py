@@ -96,6 +96,14 @@ def test_clients_that_wait_for_each_quick_answer_get_cells_until_none_queues():
     assert 4 <= group.serve(8, 5, limit=2, arrivals=20) <= 5
 
 
+@pytest.mark.parametrize("no_request", [{"starting": 1}, {"complete": False}])
+def test_what_is_left_of_an_earlier_demand_does_not_wake_a_group(no_request):
+    group = Group(1, IMPATIENT)
+    group.serve(8, 10)
+    assert group.serve(0, 5) == 0
+    assert group.sample(**no_request) == 0
+
+
 def test_time_spent_starting_is_not_idle():
     group = Group(0, IMPATIENT)
     group.sample(arrivals=1)

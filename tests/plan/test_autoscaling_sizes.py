@@ -14,7 +14,8 @@ class AdvisedWorld(World):
         self.advice = None
         bounds = {"gpus": 1, "autoscale": {"min": 0, "max": 8}}
         engines = [bounds | engine for engine in engines]
-        self.apply(models=[{"name": "m", "path": "org/m", "runtime": "sglang", "image": "e:1", "engines": engines}])
+        self.model = {"name": "m", "path": "org/m", "runtime": "sglang", "image": "e:1", "engines": engines}
+        self.apply(models=[self.model])
         self.run(12)
 
     def advise(self, seconds=12, least_busy=(), **cells):
@@ -44,6 +45,30 @@ def test_a_group_starts_at_replicas_and_keeps_its_cells_while_demand_is_unknown_
     world.advice = None
     world.restart()
     world.run(30, always=lambda: world.indexes() == [0, 1, 2, 3])
+
+
+def test_a_group_that_has_lost_its_status_keeps_its_running_cells():
+    world = AdvisedWorld({"name": "e"})
+    world.advise(e=4)
+    world.advice, world.stored = None, {}
+    world.restart()
+    world.log.clear()
+    world.run(30)
+    assert (world.indexes(), world.log) == ([0, 1, 2, 3], [])
+
+
+def test_a_capacity_outlives_sleep_and_not_a_release():
+    def learn(cells, capacity):
+        status = world.status().autoscaling[0]
+        world.advice = {"m-e": Recommendation(cells, "why", capacity, True, revision=status.revision)}
+        world.run(30)
+        return world.status().autoscaling[0].capacity
+
+    world = AdvisedWorld({"name": "e"})
+    assert learn(2, 4) == learn(0, 4) == learn(2, 4) == 4
+    world.apply(models=[world.model | {"image": "e:2"}])
+    assert learn(2, 4) is None
+    assert learn(2, 50) == 50
 
 
 def test_advice_is_kept_within_the_bounds():

@@ -3108,13 +3108,48 @@ spec:
                       description: When the number last changed.
                       type: string
                     capacity:
-                      description: 'What one cell was seen to achieve: requests at once or, for prefill, prompt tokens a second.'
+                      description: 'What one cell is taken to achieve: requests at once or, for prefill, prompt tokens a second.'
                       type: number
+                    revision:
+                      description: The revision of the cells that `capacity` was learned on.
+                      type: string
                     coldStartSeconds:
                       description: How long its latest cell took to become ready.
                       type: integer
                   required:
                   - group
+                  type: object
+                type: array
+              failedStarts:
+                description: The models that may sleep and whose last start failed.
+                items:
+                  description: A start that could not finish, of a model that may sleep. The pool stays `Stalled` after its
+                    pods have gone.
+                  properties:
+                    model:
+                      description: The model's name.
+                      type: string
+                    group:
+                      description: The group whose cell did not start.
+                      type: string
+                    release:
+                      description: A hash of the model's engines. An edit of them ends the stall.
+                      type: string
+                    reason:
+                      description: The cause, in one word.
+                      type: string
+                    message:
+                      description: The cause, for a person.
+                      type: string
+                    retry:
+                      description: Whether a failed edit is tried again when the model has gone to sleep.
+                      type: boolean
+                  required:
+                  - model
+                  - group
+                  - release
+                  - reason
+                  - message
                   type: object
                 type: array
               canaries:

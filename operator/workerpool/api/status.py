@@ -85,9 +85,28 @@ class AutoscalingStatus(Reported):
     last_scale_time: str | None = None
     """When the number last changed."""
     capacity: float | None = None
-    """What one cell was seen to achieve: requests at once or, for prefill, prompt tokens a second."""
+    """What one cell is taken to achieve: requests at once or, for prefill, prompt tokens a second."""
+    revision: str | None = None
+    """The revision of the cells that `capacity` was learned on."""
     cold_start_seconds: int | None = None
     """How long its latest cell took to become ready."""
+
+
+class FailedStart(Reported):
+    """A start that could not finish, of a model that may sleep. The pool stays `Stalled` after its pods have gone."""
+
+    model: str
+    """The model's name."""
+    group: str
+    """The group whose cell did not start."""
+    release: str
+    """A hash of the model's engines. An edit of them ends the stall."""
+    reason: str
+    """The cause, in one word."""
+    message: str
+    """The cause, for a person."""
+    retry: bool = False
+    """Whether a failed edit is tried again when the model has gone to sleep."""
 
 
 class WeightsStatus(Reported):
@@ -359,6 +378,8 @@ class PoolStatus(Reported):
     """Each model's adapters."""
     autoscaling: list[AutoscalingStatus] | None = None
     """The groups that autoscale."""
+    failed_starts: list[FailedStart] | None = None
+    """The models that may sleep and whose last start failed."""
     canaries: list[CanaryStatus] | None = None
     """The models with `canary`."""
     avoided_nodes: list[AvoidedNode] | None = None

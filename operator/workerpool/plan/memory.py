@@ -13,6 +13,7 @@ from workerpool.api.status import (
     AutoscalingStatus,
     AvoidedNode,
     CanaryStatus,
+    FailedStart,
     Failure,
     Generation,
     JobStatus,
@@ -50,6 +51,7 @@ class Memory:
     resolved: Mapping[tuple[str, str], str] = field(default_factory=dict)  # revisions, by path and `refreshId`
     adapters: Sequence[AdapterStatus] = ()
     autoscaling: Mapping[str, AutoscalingStatus] = field(default_factory=dict)  # by group
+    failed_starts: Mapping[str, FailedStart] = field(default_factory=dict)  # by model
     canaries: Mapping[str, CanaryStatus] = field(default_factory=dict)  # by model
     avoided_nodes: Sequence[AvoidedNode] = ()
     # These follow from the pods and the spec, or only describe, so their writing may wait a few seconds.
@@ -107,6 +109,7 @@ def recall(status: PoolStatus) -> Memory:
         weights=tuple(status.weights or ()),
         adapters=tuple(status.adapters or ()),
         autoscaling={entry.group: entry for entry in status.autoscaling or ()},
+        failed_starts={entry.model: entry for entry in status.failed_starts or ()},
         canaries={entry.model: entry for entry in status.canaries or ()},
         avoided_nodes=tuple(status.avoided_nodes or ()),
         sizes={group.name: group.desired_replicas for group in status.groups},
@@ -130,6 +133,7 @@ def status_fields(memory: Memory) -> dict[str, object]:
         "weights": list(memory.weights) or None,
         "adapters": list(memory.adapters) or None,
         "autoscaling": list(memory.autoscaling.values()) or None,
+        "failed_starts": list(memory.failed_starts.values()) or None,
         "canaries": list(memory.canaries.values()) or None,
         "avoided_nodes": list(memory.avoided_nodes) or None,
     }

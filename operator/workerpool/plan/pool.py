@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from workerpool.api import names
 from workerpool.plan import objects, sizing
+from workerpool.plan.autoscaling.failed_starts import review_starts
 from workerpool.plan.canary.releases import plan_releases
 from workerpool.plan.effective import with_weights
 from workerpool.plan.history import keep_history, recall_history
@@ -54,8 +55,12 @@ def plan_pool(spec: EffectiveSpec, seen: Snapshot) -> Plan:
     # A spec that only writes a default out, or leaves one out, is still the spec of the pods that run.
     blueprint = revisions.as_running(releases.blueprint, ((pod.group, pod.revision, pod.generation) for pod in workers))
 
+    # A model that may sleep remembers a start that failed, and after a failed edit it runs as it last served.
+    review = review_starts(blueprint, history, cells, memory, seen)
+    memory = replace(memory, failed_starts=review.failed)
+
     # How many cells should each group have?
-    desired = sizing.size_groups(blueprint, cells, memory, seen)
+    desired = sizing.size_groups(review.blueprint, review.starts, cells, memory, seen)
 
     # Which cells have failed or hang? They are given up, to be deleted below and created again in a later pass.
     memory = retries.expire(memory, desired, cells, seen.now)
@@ -98,6 +103,7 @@ def plan_pool(spec: EffectiveSpec, seen: Snapshot) -> Plan:
         *invalid,
         *claims,
         *releases.outputs,
+        *review.outputs,
         *desired.outputs,
         *pod_edits.repair_pods(desired.blueprint, cells, seen),
         *endpoint.outputs,

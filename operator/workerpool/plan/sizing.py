@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from workerpool.plan.autoscaling.sizes import Sized, size_model
+from workerpool.plan.autoscaling.sizes import Sized, Starts, size_model
 from workerpool.plan.memory import Memory
 from workerpool.plan.observed.cells import Cells, staying
 from workerpool.plan.observed.snapshot import Snapshot
@@ -43,14 +43,14 @@ class Desired:
         return frozenset(name for name, count in placed.items() if count >= self.fewest(self.groups[name]))
 
 
-def size_groups(blueprint: Blueprint, cells: Cells, memory: Memory, seen: Snapshot) -> Desired:
+def size_groups(blueprint: Blueprint, starts: Starts, cells: Cells, memory: Memory, seen: Snapshot) -> Desired:
     """A group has the size that the spec or the autoscaler asks for, unless the pool is suspended or shut down."""
     if stopped := why_stopped(blueprint, seen):
         return Desired(blueprint, {}, stopped)
     groups, autoscaled, elastic, outputs = dict(blueprint.groups), dict[str, Sized](), set[str](), list[Output]()
     for model in blueprint.spec.models:
         if any(group.autoscale for group in blueprint.engines(model.name)):
-            sized, more = size_model(model, blueprint, cells, memory, seen)
+            sized, more = size_model(model, blueprint, starts, cells, memory, seen)
             outputs += more
             for each in sized:
                 name = each.status.group

@@ -34,6 +34,7 @@ class DemandMeter(Observer):
     def __init__(self, access: PoolAccess) -> None:
         super().__init__(access)
         self._states: dict[str, policy.State] = {}
+        self._revisions: dict[str, str | None] = {}  # that each group's state has learned from
         self._loads: dict[str, Load] = {}  # the last of each incarnation
         self._arrivals: dict[str, int] = {}  # the last count of each replica of the endpoint
         self._asleep = False
@@ -42,6 +43,7 @@ class DemandMeter(Observer):
         endpoint, loads = await asyncio.gather(self._ask_endpoint(request.model), self._ask_engines(request))
         advice = {group.name: self._recommend(group, endpoint, loads) for group in request.groups}
         self._loads, self._states = loads, {name: self._states[name] for name in advice}
+        self._revisions = {group.name: group.revision for group in request.groups}
         self._asleep = not request.engines and not any(each.cells for each in advice.values())
         self.pause = (0 if endpoint.complete else ASLEEP_RETRY_SECONDS) if self._asleep else SAMPLE_SECONDS
         return advice
@@ -78,10 +80,12 @@ class DemandMeter(Observer):
             outside = max(outside, endpoint.in_flight - sum(load.pending for load in loads.values()))
         sample = policy.Sample(time.time(), tuple(cells.values()), group.starting, outside, endpoint.arrivals, known)
         last = self._states.get(group.name) or policy.State(group.cells, capacity=group.capacity)
+        if self._revisions.get(group.name) not in (None, group.revision):
+            last = policy.without_learning(last)
         self._states[group.name] = state = policy.step(last, sample, group.settings)
         by_load = sorted(cells, key=lambda index: (cells[index].running + cells[index].waiting, -index))
         least_busy = tuple(by_load) if state.cells < group.cells else ()
-        return Recommendation(state.cells, state.reason, state.capacity, known, least_busy)
+        return Recommendation(state.cells, state.reason, state.capacity, known, least_busy, group.revision)
 
     def _cell(self, group: GroupToSize, leader: Worker, load: Load) -> policy.CellLoad:
         last = self._loads.get(leader.incarnation, load)

@@ -4,7 +4,7 @@ capacity.py turns a sample into busy cells, and demand.py averages those. Here t
 demand at once, and gives them up only when no hold is left on them.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import ceil, inf, sqrt
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ from workerpool.plan.autoscaling.demand import NONE, Demand, Usage, next_demand
 from workerpool.plan.autoscaling.load import CellLoad, Sample, Settings
 from workerpool.plan.autoscaling.retest import Retest, limit_found, raise_when_due
 
-__all__ = ["CellLoad", "Sample", "Settings", "State", "step"]
+__all__ = ["CellLoad", "Sample", "Settings", "State", "step", "without_learning"]
 
 # The first six were chosen in the simulator; see docs/autoscaling-benchmark.md.
 UTILIZATION = 0.95
@@ -83,7 +83,7 @@ def step(state: State, sample: Sample, settings: Settings) -> State:
     asked = _is_asked(sample, usage)
     wanted = max(int(asked), min(_enough(demand), settings.max))
     if not _by_tokens(sample, capacity, settings):  # A cell that would get no request is of no use.
-        wanted = min(wanted, max(1, state.cells, ceil(usage.running + usage.queued)))
+        wanted = min(wanted, max(int(asked), state.cells, ceil(usage.running + usage.queued)))
 
     # After a restart, a gap or a count that the operator raised, the cells stay until a whole window says otherwise.
     window = max(60.0, 3 * settings.cold_start)
@@ -107,6 +107,11 @@ def step(state: State, sample: Sample, settings: Settings) -> State:
     if cells != state.cells:
         reason = _reason(cells, usage, demand, now - active if idle else None, settings)
     return State(cells, reason, capacity, History(now, cells, active, holds, learned, demand))
+
+
+def without_learning(state: State) -> State:
+    """For cells that are not those that it learned from. The demand and the holds stay."""
+    return replace(state, capacity=None, history=state.history._replace(learned=Learned()))
 
 
 def _is_asked(sample: Sample, usage: Usage) -> bool:

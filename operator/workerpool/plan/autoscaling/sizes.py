@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from workerpool.api import names
 from workerpool.api.model import Model
@@ -30,40 +30,61 @@ class Sized:
     no_room: str = ""  # why a cell cannot be placed
 
 
+@dataclass
+class Starts:
+    """What failed_starts.py has found."""
+
+    failing: set[str] = field(default_factory=set)  # groups whose missing cells cannot start
+    retrying: set[str] = field(default_factory=set)  # models that wake only to try a failed edit again
+
+
 def size_model(
-    model: Model, blueprint: Blueprint, cells: Cells, memory: Memory, seen: Snapshot
+    model: Model, blueprint: Blueprint, starts: Starts, cells: Cells, memory: Memory, seen: Snapshot
 ) -> tuple[list[Sized], list[Output]]:
     engines = blueprint.engines(model.name)
     groups = [group for group in engines if group.autoscale]
     advice = seen.report(MeasureDemand(model.name)) or {}
     present = {group.name: _present(group, cells, memory, group.name in advice) for group in groups}
-    wanted = {g.name: _clamped(g, advice[g.name].cells if g.name in advice else len(present[g.name])) for g in groups}
-    kept = _why_kept_awake(model, groups, blueprint, memory)
+    wanted = {group.name: _wanted(group, present[group.name], advice.get(group.name)) for group in groups}
+
+    kept_awake = _why_kept_awake(model, groups, blueprint, starts, memory)
     # Neither role can answer alone, so prefill and decode wake together and sleep together.
-    awake = model.disaggregated and any(wanted.get(group.name, 0) for group in engines)
+    if model.disaggregated and any(count for count, _ in wanted.values()):
+        kept_awake = "prefill and decode run together"
+
     sized, outputs = [], list[Output]()
     for group in groups:
-        its = advice.get(group.name)
-        reason = its.reason if its and its.cells == wanted[group.name] else "its bounds ask for that"
-        if awake and not wanted[group.name]:
-            wanted[group.name], reason = 1, "prefill and decode run together"
-        elif kept and not wanted[group.name]:
-            wanted[group.name], reason = 1, kept
-        sized.append(_size(group, present[group.name], wanted[group.name], reason, its, cells, memory, seen))
-        outputs += (
-            Deadline(w.unplaced.since + UNPLACED_SECONDS)
-            for c in staying(cells, group.name)
-            for w in c.workers
-            if w.unplaced
-        )
-    return sized, [*outputs, _request(model, engines, sized, cells)]
+        count, reason = wanted[group.name]
+        if kept_awake and not count:
+            count, reason = 1, kept_awake
+        sized.append(_size(group, present[group.name], count, reason, advice.get(group.name), cells, memory, seen))
+        outputs += _room_deadlines(group, cells)
+    return sized, [*outputs, _request(model, engines, sized, starts, cells)]
 
 
-def _why_kept_awake(model: Model, groups: Sequence[WorkerSpec], blueprint: Blueprint, memory: Memory) -> str:
+def _wanted(group: WorkerSpec, present: Sequence[int], advice: Recommendation | None) -> tuple[int, str]:
+    count = _clamped(group, advice.cells if advice else len(present))
+    if advice and advice.cells == count:
+        return count, advice.reason
+    return count, "its bounds ask for that"
+
+
+def _why_kept_awake(
+    model: Model, groups: Sequence[WorkerSpec], blueprint: Blueprint, starts: Starts, memory: Memory
+) -> str:
     if names.canary(model.name) in blueprint.canaries:
         return "its canary is compared with it"
+    if model.name in starts.retrying:
+        return "the edit that did not start is tried again"
     # A model that cannot start would otherwise fall asleep, and pass for ready.
     return "it has yet to serve" if not memory.has_served(model.name) and all(group.cells for group in groups) else ""
+
+
+def _room_deadlines(group: WorkerSpec, cells: Cells) -> Iterator[Deadline]:
+    for cell in staying(cells, group.name):
+        for worker in cell.workers:
+            if worker.unplaced:
+                yield Deadline(worker.unplaced.since + UNPLACED_SECONDS)
 
 
 def _clamped(group: WorkerSpec, cells: int) -> int:
@@ -76,7 +97,7 @@ def _present(group: WorkerSpec, cells: Cells, memory: Memory, advised: bool) -> 
     last = memory.autoscaling.get(group.name)
     running = [cell.first.cell for cell in staying(cells, group.name) if not cell.draining_since]
     if not last:
-        return running if group.name in memory.started and running else list(group.indexes)
+        return running or list(group.indexes)
     return sorted({*last.cells, *(() if advised else (index for index in running if index < group.most_cells))})
 
 
@@ -106,12 +127,23 @@ def _size(
     started_since = seen.now - JUST_READY_SECONDS if group.name in memory.changes else math.inf
     cold_start = _cold_start(its.values(), last.cold_start_seconds, started_since)
     update: dict[str, object] = {"cells": indexes, "cold_start_seconds": cold_start}
-    if advice:
-        update["capacity"] = advice.capacity and round(advice.capacity, 1)
+    update |= _learned(last, advice, its.values())
     if size != len(last.cells):
         reason = f"{wanted} are wanted, but only {placed} can be placed" if size < wanted else reason
         update |= {"reason": reason or last.reason, "last_scale_time": timestamp(seen.now)}
     return Sized(last.model_copy(update=update), wanted, bool(advice and advice.known), no_room)
+
+
+def _learned(last: AutoscalingStatus, advice: Recommendation | None, cells: Iterable[Cell]) -> dict[str, object]:
+    """What one revision's cells achieved says nothing of another's, so it ends when only another's serve."""
+    serving = {cell.first.revision for cell in cells if cell.serving}
+    if serving and not last.revision:
+        return {"revision": min(serving)}
+    if serving and last.revision not in serving:
+        return {"revision": min(serving), "capacity": None}
+    if advice and advice.revision == last.revision:
+        return {"capacity": advice.capacity and round(advice.capacity, 1)}
+    return {}
 
 
 def _lack_of_room(group: WorkerSpec, cells: Sequence[Cell], seen: Snapshot) -> Iterator[str]:
@@ -160,23 +192,28 @@ def _cold_start(cells: Iterable[Cell], last: int | None, started_since: float) -
     return min(times, default=last)
 
 
-def _request(model: Model, engines: Sequence[WorkerSpec], sized: Sequence[Sized], cells: Cells) -> MeasureDemand:
-    by_name, to_size = {group.name: group for group in engines}, []
-    for status in (each.status for each in sized):
-        group = by_name[status.group]
-        bounds, api = group.autoscale, group.program.engine_api
-        assert bounds and api
-        given = bounds.cold_start_seconds
-        cold_start = (status.cold_start_seconds or ASSUMED_COLD_START_SECONDS) if given is None else given
-        settings = policy.Settings(
-            bounds.min, bounds.max, group.role, api.max_running, cold_start, bounds.target, bounds.idle_seconds
-        )
-        its = staying(cells, group.name)
-        serving = tuple(cell.first for cell in its if cell.serving)
-        # A cell that cannot start must not keep an idle model awake for ever.
-        broken = sum(any(worker.problem or worker.unplaced for worker in cell.workers) for cell in its)
-        starting = max(0, len(status.cells) - len(serving) - broken)
-        to_size.append(GroupToSize(group.name, settings, len(status.cells), status.capacity, serving, starting))
+def _request(
+    model: Model, engines: Sequence[WorkerSpec], sized: Sequence[Sized], starts: Starts, cells: Cells
+) -> MeasureDemand:
+    by_name = {group.name: group for group in engines}
+    to_size = tuple(_to_size(by_name[each.status.group], each.status, starts, cells) for each in sized)
     ready = (c.first for c in every(cells) if c.ready and not c.withheld and c.first.group in by_name)
     readable = tuple((leader, api) for leader in ready if (api := by_name[leader.group].program.engine_api))
-    return MeasureDemand(model.name, tuple(to_size), readable)
+    return MeasureDemand(model.name, to_size, readable)
+
+
+def _to_size(group: WorkerSpec, status: AutoscalingStatus, starts: Starts, cells: Cells) -> GroupToSize:
+    bounds, api = group.autoscale, group.program.engine_api
+    assert bounds and api
+    cold_start = bounds.cold_start_seconds
+    if cold_start is None:
+        cold_start = status.cold_start_seconds or ASSUMED_COLD_START_SECONDS
+    settings = policy.Settings(
+        bounds.min, bounds.max, group.role, api.max_running, cold_start, bounds.target, bounds.idle_seconds
+    )
+    its = staying(cells, group.name)
+    serving = tuple(cell.first for cell in its if cell.serving)
+    # A cell that cannot start must not keep an idle model awake for ever.
+    broken = sum(any(worker.problem or worker.unplaced for worker in cell.workers) for cell in its)
+    starting = 0 if group.name in starts.failing else max(0, len(status.cells) - len(serving) - broken)
+    return GroupToSize(group.name, settings, len(status.cells), status.capacity, serving, starting, status.revision)
