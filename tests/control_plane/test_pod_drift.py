@@ -3,6 +3,8 @@
 import json
 from base64 import b64decode
 
+import pytest
+
 from testbed.cluster.client import condition, is_true
 from testbed.drivers.pools import LABEL, Pool, workers
 from testbed.waiting import wait_for
@@ -184,3 +186,21 @@ def test_a_pod_that_waits_for_a_node_is_named_without_stalling_the_pool(sim):
     sim.add_nodes(1, gpus=1)
     pool.settled()
     assert not pool.events("Unschedulable")
+
+
+@pytest.mark.parametrize(
+    ("runtime", "edit"),
+    [("llamacpp", {"args": ["--api-key=k"]}), ("sglang", {"adapters": []})],
+    ids=["key", "adapters"],
+)
+def test_a_token_that_an_edit_brings_is_not_taken_for_lost(sim, runtime, edit):
+    sim.add_nodes(1)
+    sim.operator("--endpoint-image=endpoint:1")
+    engines = [{"name": "e", "rollout": {"maxSurge": 1}}]
+    model = {"name": "m", "path": "/m", "runtime": runtime, "image": "e:1", "engines": engines}
+    pool = Pool(sim, models=[model])
+    pool.settled()
+    before = pool.uids(component="engine").values()
+    pool.apply(models=[model | edit])
+    pool.settled()
+    assert set(before).isdisjoint(pool.uids(component="engine").values())

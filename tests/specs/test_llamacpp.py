@@ -28,3 +28,16 @@ def test_it_gets_the_sglang_router_by_default():
 )
 def test_what_it_cannot_run_is_refused_with_the_field_and_the_fix(model, said):
     assert f"spec.models[0].{said}" in refusal("llamacpp", **model)
+
+
+OPTIONAL = {"name": "LLAMA_API_KEY", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "k", "optional": True}}}
+
+
+@pytest.mark.parametrize(
+    "model",
+    [{}, {"args": ["--api-key", ""]}, {"env": [{"name": "LLAMA_API_KEY", "value": ""}]}, {"env": [OPTIONAL]}],
+    ids=["none", "an empty flag", "an empty variable", "a Secret that may be missing"],
+)
+def test_an_engine_that_may_be_open_is_not_locked_by_a_key_of_the_operators(model):
+    [engine] = cell(blueprint("llamacpp", **model))
+    assert "WORKERPOOL_ENGINE_KEY" not in str([engine.args, engine.env])

@@ -171,7 +171,7 @@ class BackgroundRequests:
             case SyncEndpoint():
                 return await self._endpoint.sync(request)
             case AwaitIdle():
-                return await engines.is_idle(context.http, request)
+                return await engines.is_idle(context.http, request, await self._access.key(request.key_secret))
             case FollowJob():
                 return await self._follow_job(request)
             case DryRunPod():  # A pod that was accepted once is not tried again.

@@ -173,6 +173,7 @@ class AwaitIdle(Request[bool]):
     uid: str
     url: str
     gauges: tuple[str, ...]
+    key_secret: tuple[str, str] | None = None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ class Series:
 
     metric: str
     labels: str = ""
+    parts: tuple[str, ...] | None = None
+    """If its series overlap, the labels that tell separate parts of the engine. Each part's largest value counts."""
 
 
 Sum = tuple[Series, ...]
@@ -38,6 +40,8 @@ class Metrics:
     """Where it gives that number as `server_load`, if not at /metrics."""
     from_scheduler: bool = False
     """Whether the scheduler itself answers /metrics, so that a hang blocks it."""
+    needs_key: bool = False
+    """Whether /metrics asks for the API key. The engine then also accepts one that the operator generates."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from workerpool.specs import inputs, placeholders, session, weights
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.inputs import Input
 from workerpool.specs.routers import ROUTERS, router_of
-from workerpool.specs.runtimes import RUNTIMES, lora
+from workerpool.specs.runtimes import RUNTIMES, api_key, lora
 from workerpool.specs.settings import Layer, Settings
 from workerpool.specs.worker import WorkerSpec
 
@@ -97,6 +97,7 @@ def _engine(
     runtime, bounds = RUNTIMES[model.runtime], engine.autoscale
     program = runtime.program(weights.as_mounted(model), engine, settings)
     program = lora.with_admin_key(pool, model, runtime, settings, program)
+    program = api_key.with_generated_key(pool, model.name, program)
     # The kubelet would bring it back with its initial weights, to routers that only the operator can warn.
     guarded = bool(spec.ray and spec.ray.job and spec.ray.job.on_stale_weights)
     guarded &= bool(program.engine_api and program.engine_api.weight_version)

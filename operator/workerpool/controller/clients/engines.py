@@ -20,6 +20,7 @@ from workerpool.specs.engine_api import EngineApi, Pausing, Series, series
 ADAPTER_SECONDS = 300
 SCHEDULER_SECONDS = 3  # A scheduler with nothing to do answers at once.
 SAMPLE = re.compile(r"([\w:]+)(\{.*\})? +(\S+)(?: +\d+)? *")
+LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
 ERROR_MESSAGE = re.compile(r'"(?:error_)?message": ?"((?:[^"\\]|\\.)+)')  # The body may have been cut short.
 
 
@@ -58,8 +59,18 @@ class Samples:
         return any(each.metric in self._by_metric for each in wanted)
 
     def total(self, wanted: Iterable[Series]) -> float:
-        found = ((each, sample) for each in wanted for sample in self._by_metric.get(each.metric, ()))
-        return float(sum(value for each, (labels, value) in found if each.labels in labels))
+        return float(sum(self._value(each) for each in wanted))
+
+    def _value(self, wanted: Series) -> float:
+        found = [sample for sample in self._by_metric.get(wanted.metric, ()) if wanted.labels in sample[0]]
+        if wanted.parts is None:
+            return sum(value for _, value in found)
+
+        largest: dict[tuple[str | None, ...], float] = {}
+        for labels, value in found:
+            part = tuple(map(dict(LABEL.findall(labels)).get, wanted.parts))
+            largest[part] = max(value, largest.get(part, value))
+        return sum(largest.values())
 
 
 def _sample(line: str) -> tuple[str, str, float]:
@@ -181,7 +192,7 @@ class EngineClient:
             raise
 
     async def _call(self, path: str, body: object = None, seconds: float | None = None, key: str | None = None) -> str:
-        headers = {"Authorization": f"Bearer {key or self._key}"} if key or self._key else None
+        headers = _authorization(key or self._key)
         method, url = "GET" if body is None else "POST", self._url + path
         if seconds is None:
             return await call(self._http, method, url, body, headers)
@@ -190,6 +201,10 @@ class EngineClient:
             connector=self._http.connector, connector_owner=False, timeout=timeout
         ) as http:
             return await call(http, method, url, body, headers)
+
+
+def _authorization(key: str | None) -> dict[str, str] | None:
+    return {"Authorization": f"Bearer {key}"} if key else None
 
 
 def _field(text: str, key: str, kind: type) -> Any:
@@ -201,20 +216,15 @@ def _field(text: str, key: str, kind: type) -> Any:
     raise CallFailed("unreadable", f"the answer has no {key}")
 
 
-async def unfinished_requests(http: aiohttp.ClientSession, url: str, gauges: Iterable[str]) -> float | None:
-    """The sum of the gauges, or None if the engine reports none of them. Raises CallFailed."""
-    wanted = series(*gauges)
-    samples = Samples(await call(http, "GET", f"{url}/metrics"), wanted)
-    return samples.total(wanted) if samples.has(wanted) else None
-
-
-async def is_idle(http: aiohttp.ClientSession, request: AwaitIdle) -> bool | Unknown:
+async def is_idle(http: aiohttp.ClientSession, request: AwaitIdle, key: str | None) -> bool | Unknown:
     """Asks twice, since a gauge may lag behind a request."""
+    gauges = series(*request.gauges)
     try:
         for pause in (0.5, 0):
-            if (load := await unfinished_requests(http, request.url, request.gauges)) is None:
+            samples = Samples(await call(http, "GET", f"{request.url}/metrics", None, _authorization(key)), gauges)
+            if not samples.has(gauges):
                 return Unknown("has no gauge of its unfinished requests at /metrics")
-            if load:
+            if samples.total(gauges):
                 return False
             await asyncio.sleep(pause)
     except CallFailed as failure:

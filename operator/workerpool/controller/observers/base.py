@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from workerpool.api.pool import Pool
+from workerpool.controller.clients.calls import CallFailed
 from workerpool.controller.clients.endpoint import EndpointClient
-from workerpool.controller.clients.engines import EngineClient
+from workerpool.controller.clients.engines import EngineClient, Load
 from workerpool.controller.context import OperatorContext
 from workerpool.controller.secret_values import SecretValues
 from workerpool.plan.observed.snapshot import Worker
@@ -22,16 +23,33 @@ class PoolAccess:
     secrets: SecretValues
     endpoint: EndpointClient
 
-    def metrics_of(self, leader: Worker, api: EngineApi) -> EngineClient:
-        """A client without the engine's key, which /metrics does not ask for."""
-        return EngineClient(self.context.http, leader.url() or "", api, None)
+    def metrics_of(self, leader: Worker, api: EngineApi) -> "EngineMetrics":
+        return EngineMetrics(self, leader, api)
 
     async def engine(self, leader: Worker, api: EngineApi) -> EngineClient:
-        key, admin_key = await self._key(leader.record.key_secret), await self._key(api.admin_key)
+        key, admin_key = await self.key(leader.record.key_secret), await self.key(api.admin_key)
         return EngineClient(self.context.http, leader.url() or "", api, key, admin_key)
 
-    async def _key(self, secret: tuple[str, str] | None) -> str | None:
+    async def key(self, secret: tuple[str, str] | None) -> str | None:
         return await self.secrets.if_present(SecretRef(*secret)) if secret else None
+
+
+@dataclass(frozen=True)
+class EngineMetrics:
+    """An engine's /metrics, for which no Secret is read unless the engine asks for a key there."""
+
+    access: PoolAccess
+    leader: Worker
+    api: EngineApi
+
+    async def load(self) -> Load:
+        key = await self.access.key(self.leader.record.key_secret) if self.api.metrics.needs_key else None
+        try:
+            return await EngineClient(self.access.context.http, self.leader.url() or "", self.api, key).load()
+        except CallFailed as failure:
+            if key and failure.status == 401:  # The key may have been replaced.
+                self.access.secrets.forget()
+            raise
 
 
 class Observer:

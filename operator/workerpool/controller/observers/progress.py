@@ -11,7 +11,7 @@ from workerpool.api import names
 from workerpool.controller.clients.calls import CallFailed
 from workerpool.controller.clients.engines import EngineClient, SchedulerSilent
 from workerpool.controller.kube.client import ApiError
-from workerpool.controller.observers.base import Observer, PoolAccess
+from workerpool.controller.observers.base import EngineMetrics, Observer, PoolAccess
 from workerpool.plan.observed.snapshot import Unknown, Worker
 from workerpool.plan.requests import ProbeEngine, ProbeResult, WatchProgress
 
@@ -31,7 +31,7 @@ class Reading:
     progress: Progress
 
 
-async def _read(engine: EngineClient) -> Reading:
+async def _read(engine: EngineClient | EngineMetrics) -> Reading:
     try:
         load = await engine.load()
     except SchedulerSilent:

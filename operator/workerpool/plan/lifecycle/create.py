@@ -120,11 +120,18 @@ def sample_pod(
 
 def _secrets_in_use(blueprint: Blueprint, cells: Cells) -> frozenset[SecretRef]:
     """Pods that call each other need the same token. Routers do not, since only the operator uses their key."""
-    sharing = (
-        group for group in blueprint.groups.values() if group.program.secrets and not group.policy.interchangeable
-    )
-    running = (g for g in sharing if any(cell.first.ip for cell in staying(cells, g.name)))
-    return frozenset(secret for group in running for secret in group.program.secrets)
+    in_use: set[SecretRef] = set()
+    for group in blueprint.groups.values():
+        if not group.program.secrets or group.policy.interchangeable:
+            continue
+        running = [cell for cell in staying(cells, group.name) if cell.first.ip]
+        if group.policy.is_engine:  # An edit may have given the group its first token, which older cells do not hold.
+            running = [cell for cell in running if cell.is_current(group)]
+        held = set(group.program.secrets) if running else set()
+        if not any(cell.first.record.key_secret for cell in running):  # So may an upgrade, for the engine's key.
+            held -= {group.program.api_key}
+        in_use |= held
+    return frozenset(in_use)
 
 
 def _creation(blueprint: Blueprint, group: WorkerSpec, attempt: Attempt, cells: Cells, seen: Snapshot) -> Create:

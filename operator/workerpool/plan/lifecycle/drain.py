@@ -64,7 +64,7 @@ def _drain(cell: Cell, group: WorkerSpec | None, routing: Routing, seen: Snapsho
         if not (url := leader.url()) or leader.down or not cell.whole:
             yield from _delete(cell, "drained")
             return
-        idle = AwaitIdle(leader.uid, url, leader.record.load_metrics)
+        idle = AwaitIdle(leader.uid, url, leader.record.load_metrics, leader.record.key_secret)
         yield idle
         yield from unreachable.report(leader, seen.unknown(idle), seen.now)
         if seen.report(idle):

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from workerpool.specs.worker import PRE_STOP_SECONDS
 
-# Bash alone, because not every engine's image has curl or Python.
+# Bash alone, because not every engine's image has curl or Python. An engine that refuses to say may be busy.
 SCRIPT = """sleep "$1"
-busy="($4)([{][^}]*[}])? [1-9]"
+busy="($4)([{][^}]*[}])? [1-9]|^HTTP/1.. 401"
 while exec 3<>"/dev/tcp/$2/$3"; do
-  printf 'GET /metrics HTTP/1.0\\r\\n\\r\\n' >&3
+  printf 'GET /metrics HTTP/1.0\\r\\nAuthorization: Bearer %s\\r\\n\\r\\n' "${WORKERPOOL_ENGINE_KEY:-none}" >&3
   read -t 10 -rd '' metrics <&3
   [[ $metrics =~ $busy ]] || break
   sleep 1

@@ -1,11 +1,13 @@
 """llama.cpp's server: one process, one port, no GPU needed."""
 
+from dataclasses import replace
+
 from workerpool.api.model import Engine, Model
-from workerpool.api.schema import SpecError
-from workerpool.specs import model_path
+from workerpool.api.schema import Json, SpecError
+from workerpool.specs import flags, model_path
 from workerpool.specs.engine_api import EngineApi, Metrics, Probe, series
 from workerpool.specs.images import NO_GPU, OfficialImages
-from workerpool.specs.runtimes import parallelism
+from workerpool.specs.runtimes import api_key, parallelism
 from workerpool.specs.runtimes.description import Runtime
 from workerpool.specs.runtimes.idle import wait_until_idle
 from workerpool.specs.settings import Settings
@@ -44,6 +46,7 @@ METRICS = Metrics(
 )
 PROBE = Probe("/v1/completions", '{"prompt": [0], "max_tokens": 1}', names_model=True)
 DEFAULT_SLOTS = 4
+KEY_FLAGS, KEY_VARIABLES = ("--api-key", "--api-key-file"), ("LLAMA_API_KEY", "LLAMA_ARG_API_KEY_FILE")
 IMAGES = OfficialImages(
     {NO_GPU: "ghcr.io/ggml-org/llama.cpp:server-b9660", "nvidia.com": "ghcr.io/ggml-org/llama.cpp:server-cuda-b9660"}
 )
@@ -62,6 +65,7 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
     slots = parallelism.size(engine, settings, ["--parallel", "-np"], DEFAULT_SLOTS) or DEFAULT_SLOTS
     # The official images have the server in /app, which is not on their PATH.
     official = not settings.image or IMAGES.includes(settings.image)
+    has_key = _has_key(settings)
 
     def launch(context: Context) -> Launch:
         port = context.ports["http"]
@@ -72,6 +76,8 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
                 *("--alias", verbatim(model.served_name or model.name)),
                 *("--host", ANY_ADDRESS, "--port", port),
                 "--metrics",
+                # It accepts the keys from all flags and variables together, though it warns that only the last counts.
+                *(["--api-key", f"$({api_key.GENERATED_VARIABLE})"] if has_key else []),
             ],
             startup=http_probe(port, "/health", period=1, failures=3600),
             readiness=http_probe(port, "/health", period=2, failures=3),
@@ -86,8 +92,24 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
         load_metrics=LOAD,
         usual_ports={8080: "http"},
         oldest_version="llama.cpp b9222",
-        engine_api=EngineApi(slots, METRICS, PROBE),
+        engine_api=EngineApi(slots, replace(METRICS, needs_key=has_key), PROBE),
     )
+
+
+def _has_key(settings: Settings) -> bool:
+    """Only if it surely has one, since a key of the operator's would lock the clients of an open engine out."""
+    if any(flag.name in KEY_FLAGS and flag.value for flag in flags.given(settings)):
+        return True
+    in_templates = settings.main_container.get("env", ())
+    variables = [*(each.given() for each in settings.env), *in_templates]
+    return any(variable["name"] in KEY_VARIABLES and _is_set(variable) for variable in variables)
+
+
+def _is_set(variable: Json) -> bool:
+    match variable.get("valueFrom"):
+        case {"secretKeyRef": {"optional": True}} | {"configMapKeyRef": {"optional": True}}:
+            return False
+    return bool(variable.get("value") or variable.get("valueFrom"))
 
 
 RUNTIME = Runtime(

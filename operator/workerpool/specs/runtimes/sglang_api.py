@@ -10,11 +10,20 @@ from workerpool.specs.settings import Settings
 
 DEFAULT_MAX_RUNNING = 2048  # the least that SGLang derives from the size of its KV cache
 TOKENS = "sglang:realtime_tokens_total"  # The other counters of tokens move only when a request ends.
+RUNNING = "sglang:num_running_reqs"
 OPEN_CALLS = "sglang:http_requests_active"
 
 
 def _calls(metric: str, *beginnings: str) -> Sum:
     return tuple(Series(metric, f'endpoint="{beginning}') for beginning in beginnings)
+
+
+def _requests(*gauges: str) -> Sum:
+    """A gauge has a total and a series for each priority, and is repeated by every rank that reports it.
+
+    Only data-parallel ranks have queues of their own. Each stage of a pipeline runs a batch of its own.
+    """
+    return tuple(Series(gauge, parts=("dp_rank", "pp_rank") if gauge == RUNNING else ("dp_rank",)) for gauge in gauges)
 
 
 PAUSING = Pausing(
@@ -28,12 +37,12 @@ PAUSING = Pausing(
 
 def describe(model: Model, engine: Engine, settings: Settings, load: Sequence[str]) -> EngineApi:
     metrics = Metrics(
-        running=series("sglang:num_running_reqs", "sglang:num_prefill_inflight_queue_reqs"),
+        running=_requests(RUNNING, "sglang:num_prefill_inflight_queue_reqs"),
         # A prefill engine's bootstrap queue waits for decode, and a decode engine's transfer queue for prefill.
-        waiting=series(
+        waiting=_requests(
             "sglang:num_queue_reqs", "sglang:num_grammar_queue_reqs", "sglang:num_decode_prealloc_queue_reqs"
         ),
-        unfinished=series(*load),
+        unfinished=_requests(*load),
         accepted=_calls(OPEN_CALLS, "/generate", "/v1/chat/completions", "/v1/completions", "/v1/embeddings"),
         progress=series(TOKENS, "sglang:generation_tokens_total", "sglang:num_used_tokens"),
         prompt_tokens=(Series(TOKENS, 'mode="prefill_'),),
