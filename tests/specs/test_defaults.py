@@ -11,6 +11,7 @@ SGLANG, VLLM = "docker.io/lmsysorg/sglang:v1.0.1", "docker.io/vllm/vllm-openai:v
 GATEWAY, VLLM_ROUTER = "docker.io/lmsysorg/sgl-model-gateway:v0.3.2", "docker.io/vllm/vllm-router:v0.1.17"
 SAFE = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 LLAMA = "ghcr.io/ggml-org/llama.cpp"
+OLD_SGLANG = "registry.example:5000/lmsysorg/sglang:v0.5.9-cu130@sha256:0123"
 MIRRORED = "registry.example:5000/hub/vllm/vllm-openai:v0.20.0@sha256:0123"
 
 
@@ -33,8 +34,10 @@ def images(planned):
         ("vllm", {}, {"image": MIRRORED}, (MIRRORED, VLLM_ROUTER)),
         ("llamacpp", {}, {"image": f"{LLAMA}:server"}, (f"{LLAMA}:server", GATEWAY)),
         ("sglang", {}, {"image": SGLANG, "router": {"kind": "vllm"}}, (SGLANG, VLLM_ROUTER)),
+        ("sglang", {}, {"image": SGLANG}, (SGLANG, GATEWAY)),
+        ("sglang", {}, {"image": "lmsysorg/sglang:latest"}, ("lmsysorg/sglang:latest", GATEWAY)),
         # An image that has the router, or may have
-        ("sglang", {}, {"image": SGLANG}, (SGLANG, SGLANG)),
+        ("sglang", {}, {"image": OLD_SGLANG}, (OLD_SGLANG, OLD_SGLANG)),
         ("vllm", {}, {"image": "my-vllm/vllm-openai:1"}, ("my-vllm/vllm-openai:1",) * 2),
         ("vllm", {}, {"image": VLLM, "router": {"command": ["/install-and-run"]}}, (VLLM, VLLM)),
         ("vllm", {}, {"image": VLLM, "router": {"image": "mine:1"}}, (VLLM, "mine:1")),
@@ -52,7 +55,7 @@ def test_a_mirror_takes_the_place_of_the_registry_of_default_images_and_restarts
         GATEWAY.replace("docker.io", "m.example/x"),
     )
     assert mirrored.groups["m-e"].revision == direct.groups["m-e"].revision
-    assert images(worker_specs(POOL, blueprint("sglang", image=SGLANG).spec, "m.example")) == (SGLANG, SGLANG)
+    assert images(worker_specs(POOL, blueprint("sglang", image=OLD_SGLANG).spec, "m.example")) == (OLD_SGLANG,) * 2
 
 
 @pytest.mark.parametrize(

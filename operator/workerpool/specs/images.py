@@ -15,8 +15,8 @@ class OfficialImages:
 
     defaults: Mapping[str, str] = field(default_factory=dict)
     """The pinned image for each vendor's GPUs, by the domain of their resource, and under NO_GPU for none."""
-    routers: tuple[str, ...] = ()
-    """The kinds of router that these images hold."""
+    routers: Mapping[str, str] = field(default_factory=dict)
+    """The kinds of router that some of these images hold, each with how the tags of those images begin."""
 
     def default(self, gpus: int, settings: Settings) -> str:
         """Empty if there is no default for the group's kind of GPU."""
@@ -28,6 +28,11 @@ class OfficialImages:
         repository = re.sub(r"(:[^/@]*)?(@.*)?$", "", image)
         paths = (_path(default).partition(":")[0] for default in self.defaults.values())
         return any(f"/{repository}".endswith(f"/{path}") for path in paths)
+
+    def holds(self, image: str, router: str) -> bool:
+        """Whether one of these images is known to hold a kind of router. Of a tag such as `latest` nothing is known."""
+        tag = image.partition("@")[0].rpartition("/")[2].partition(":")[2]
+        return router in self.routers and tag.startswith(self.routers[router])
 
 
 def mirrored(image: str, mirror: str) -> str:

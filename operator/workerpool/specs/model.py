@@ -147,12 +147,13 @@ def _router(pool: Pool, model: Model, settings: Settings, generations: list[str]
 
 
 def _default_router_image(model: Model) -> str:
-    """A router runs the model's image, unless there is none or it is an official one that lacks this router.
+    """A router runs the model's image, unless there is none or it is an official one that may lack this router.
 
     A router with a `command` of its own may be installing the router first, so it keeps the model's image.
     """
     kind, official = router_of(model), RUNTIMES[model.runtime].images
-    lacks_it = official.includes(model.image or "") and kind.name not in official.routers and not model.router.command
+    image = model.image or ""
+    lacks_it = official.includes(image) and not official.holds(image, kind.name) and not model.router.command
     return kind.image if not model.router.image and (lacks_it or not model.image) else ""
 
 

@@ -68,7 +68,8 @@ CACHES = {
 }
 LAYOUTS: dict[str, Layout] = {"mistral": "mistral", "pt": "pt"}  # by --load-format
 IN_MISTRALS_LAYOUT = ("mistral-large-3", "mistral-small-4", "leanstral")  # SGLang goes by these words in a path.
-IMAGES = OfficialImages({"nvidia.com": "docker.io/lmsysorg/sglang:v1.0.1"}, routers=("sglang",))
+# With 1.0 SGLang moved from sglang-router to sgl-router, which is another program.
+IMAGES = OfficialImages({"nvidia.com": "docker.io/lmsysorg/sglang:v1.0.1"}, routers={"sglang": "v0."})
 # After a failed prefill/decode warm-up, /health answers 200 and /ready 503. Older releases have no /ready.
 WARMED_UP = """status() {
   exec 3<>"/dev/tcp/127.0.0.1/$1" || exit
