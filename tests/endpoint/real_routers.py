@@ -13,7 +13,9 @@ from testbed.artifacts.images import STANDINS
 from testbed.cluster.control_plane import free_port
 from testbed.cluster.daemon import Daemon
 from testbed.waiting import wait_for
-from tests.specs.launches import PAIR, blueprint, cell
+from tests.specs.launches import PAIR, POOL, cell
+from workerpool.api.pool import parse_spec
+from workerpool.specs.pool import worker_specs
 from workerpool.specs.routers import ROUTERS
 from workerpool.specs.worker import Upstream
 
@@ -24,14 +26,17 @@ PORT_FLAGS = ("--port", "--prometheus-port")
 
 
 @contextlib.contextmanager
-def serving(kind, folder, engines=(), *args, prefill=(), env=None, **router):
+def serving(kind, folder, engines=(), *args, prefill=(), env=None, endpoint=True, **router):
     """Yields the router's process and URL once it has the engines, which are decode engines if there is `prefill`.
 
     `args` and `router` are what a user writes under the model's `router`. `env` is what Kubernetes gives each pod.
     """
     upstreams = [Upstream(engine.url, "decode" if prefill else "regular") for engine in engines]
     upstreams += [Upstream(engine.url, "prefill") for engine in prefill]
-    planned = blueprint(kind, router={"args": list(args), **router}, **({"engines": PAIR} if prefill else {}))
+    groups = PAIR if prefill else [{"name": "e"}]
+    model = {"name": "m", "path": "/m", "runtime": kind, "image": "engine:1", "engines": groups}
+    spec = {"models": [model | {"router": {"args": list(args), **router}}]} | ({"endpoint": {}} if endpoint else {})
+    planned = worker_specs(POOL, parse_spec(spec))
     [worker] = cell(planned, "m-router", upstreams=upstreams)
     argv = _on_loopback([*worker.container["command"], *worker.args])
     url = f"http://127.0.0.1:{argv[argv.index('--port') + 1]}"

@@ -131,3 +131,19 @@ def test_an_engine_that_dies_is_soon_left_out_without_the_operator(tmp_path, rou
         dying.default = lambda exchange: exchange.hang_up()
         # With the routers' own interval, three failed checks take three minutes.
         wait_for(lambda: all(post(url + CHAT, chat(str(n)))[0] == 200 for n in range(30)), "30 answers in a row", 60)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_without_an_endpoint_the_router_itself_gets_requests_past_an_engine_that_has_just_died(tmp_path, router, kind):
+    def answers_once_the_other_has_died(exchange):
+        if exchange.path == CHAT:
+            wait_for(lambda: chats_of(dying), "a request to meet the other engine")
+        exchange.answer()
+
+    with Router() as dying, serving(kind, tmp_path, [dying, router], endpoint=False) as (_, url):
+        # It passes its checks until the first request, so that one surely meets it.
+        dying.default = lambda exchange: exchange.hang_up() if chats_of(dying) else exchange.answer()
+        router.default = answers_once_the_other_has_died
+        with ThreadPoolExecutor(24) as clients:
+            replies = list(clients.map(lambda number: post(url + CHAT, chat(str(number))), range(24)))
+    assert [status for status, _ in replies] == [200] * 24

@@ -105,13 +105,18 @@ def test_the_canary_gets_its_cells_from_the_budget_and_no_more_requests_than_the
     assert world.status().condition("Ready") and world.status().condition("Reconciling").reason == "Canary"
 
 
-@pytest.mark.parametrize(("runtime", "router"), [("sglang", {}), ("vllm", {}), ("sglang", {"kind": "miles"})])
+RETRYING, MILES = {"args": ["--retry-max-retries=2"]}, {"kind": "miles"}
+
+
+@pytest.mark.parametrize(
+    ("runtime", "router"), [("sglang", RETRYING), ("vllm", RETRYING), ("sglang", {"kind": "miles"})]
+)
 def test_only_the_canarys_router_is_kept_from_hiding_errors_by_trying_again(runtime, router):
     world = CanaryWorld(runtime=runtime, router=router)
     world.edit(path="/new")
     world.until("Comparing")
     told = ["--disable-retries" in argv(world.pods[f"p-{model}-router-0-0"]) for model in ("m", "m-canary")]
-    assert told == [False, not router]
+    assert told == [False, router == RETRYING]
 
 
 def test_a_model_without_a_router_has_a_canary_too():

@@ -52,7 +52,8 @@ def test_no_router_cuts_an_answer_that_takes_a_day(kind, model):
     ("given", "left_out"),
     [
         ("--cb-failure-threshold=50", "--disable-circuit-breaker"),
-        ("--retry-max-retries=2", "--disable-retries"),
+        ("--retry-max-retries=2", "--retry-backoff-multiplier"),
+        ("--disable-retries", "--retry-max-retries"),
         ("--request-timeout-secs=60", "--request-timeout-secs"),
         ("--health-check-interval-secs=60", "--health-check-interval-secs"),
         ("--balance-abs-threshold=64", "--balance-abs-threshold"),

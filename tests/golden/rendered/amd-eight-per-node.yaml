@@ -267,7 +267,12 @@ spec:
     - --selector
     - workerpool.dev/discovered=never
     - --disable-circuit-breaker
-    - --disable-retries
+    - --retry-max-retries
+    - '3'
+    - --retry-initial-backoff-ms
+    - '1000'
+    - --retry-backoff-multiplier
+    - '9'
     - --health-check-interval-secs
     - '2'
     - --request-timeout-secs

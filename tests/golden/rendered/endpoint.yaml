@@ -496,7 +496,7 @@ spec:
         workerpool.dev/group: large-router
   containers:
   - name: worker
-    image: lmsysorg/sglang:v1.0.1
+    image: docker.io/lmsysorg/sgl-model-gateway:v0.3.2
     command:
     - python3
     - -S
@@ -739,7 +739,7 @@ spec:
         workerpool.dev/group: small-router
   containers:
   - name: worker
-    image: lmsysorg/sglang:v1.0.1
+    image: docker.io/lmsysorg/sgl-model-gateway:v0.3.2
     command:
     - python3
     - -S

@@ -225,7 +225,7 @@ spec:
         workerpool.dev/group: qwen-router
   containers:
   - name: worker
-    image: lmsysorg/sglang:v1.0.1
+    image: docker.io/lmsysorg/sgl-model-gateway:v0.3.2
     command:
     - python3
     - -S
@@ -248,7 +248,12 @@ spec:
     - --shutdown-grace-period-secs
     - '120'
     - --disable-circuit-breaker
-    - --disable-retries
+    - --retry-max-retries
+    - '3'
+    - --retry-initial-backoff-ms
+    - '1000'
+    - --retry-backoff-multiplier
+    - '9'
     - --health-check-interval-secs
     - '2'
     - --request-timeout-secs

@@ -1693,7 +1693,12 @@ spec:
     - --shutdown-grace-period-secs
     - '120'
     - --disable-circuit-breaker
-    - --disable-retries
+    - --retry-max-retries
+    - '3'
+    - --retry-initial-backoff-ms
+    - '1000'
+    - --retry-backoff-multiplier
+    - '9'
     - --health-check-interval-secs
     - '2'
     - --request-timeout-secs

@@ -467,7 +467,12 @@ spec:
     - --kv-connector
     - nixl
     - --disable-circuit-breaker
-    - --disable-retries
+    - --retry-max-retries
+    - '3'
+    - --retry-initial-backoff-ms
+    - '1000'
+    - --retry-backoff-multiplier
+    - '9'
     - --health-check-interval-secs
     - '2'
     - --request-timeout-secs

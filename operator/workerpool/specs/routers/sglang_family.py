@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from urllib.parse import quote
 
 from workerpool.api.model import Model
+from workerpool.api.pool import PoolSpec
 from workerpool.api.schema import Json
 from workerpool.specs import flags
 from workerpool.specs.routers.description import Call, ListedEngine
@@ -21,15 +22,15 @@ REQUEST_SECONDS = 7 * 24 * 3600
 # `cache_aware` follows a shared prefix until the busiest engine is ahead of the idlest by both of these. With the
 # routers' own 64 requests and 1.5, one system prompt overfills one engine while the others idle.
 BALANCE_REQUESTS, BALANCE_RATIO = 2, 1.25
+# Three attempts, after 1 s and 9 s more. A dead engine looks idle and is chosen again until the checks have found it.
+FEW_RETRIES = ("--retry-max-retries", 3, "--retry-initial-backoff-ms", 1000, "--retry-backoff-multiplier", 9)
 
 
 def default_flags(settings: Settings) -> list[object]:
     """Where the routers' own defaults would fail, repeat or pile up requests."""
     return [
-        # The breaker counts failed requests against the engine, so one client could take it from all the others.
-        *_unless_tuned(settings, "--disable-circuit-breaker", "--cb-"),
-        # A retry starts again what an engine has refused or begun, even a request that made it crash.
-        *_unless_tuned(settings, "--disable-retries", "--retry-"),
+        *_breaker_flags(settings),
+        *_retry_flags(settings),
         *flags.unless_given(settings, "--health-check-interval-secs", HEALTH_CHECK_SECONDS),
         *flags.unless_given(settings, "--request-timeout-secs", REQUEST_SECONDS),
         *flags.unless_given(settings, "--balance-abs-threshold", BALANCE_REQUESTS),
@@ -44,11 +45,24 @@ def timeout_seconds(settings: Settings) -> int | None:
     return int(given.value) if given.value.isdecimal() else None
 
 
-def _unless_tuned(settings: Settings, switch: str, prefix: str) -> list[object]:
-    """A user who gives one of a feature's settings wants to keep the feature."""
-    if any(flag.name.startswith(prefix) for flag in flags.given(settings)):
+def _breaker_flags(settings: Settings) -> list[object]:
+    """The breaker counts failed requests against the engine, so one client could take it from all the others."""
+    if _is_tuned(settings, "--cb-"):
         return []
-    return flags.unless_given(settings, switch)
+    return flags.unless_given(settings, "--disable-circuit-breaker")
+
+
+def _retry_flags(settings: Settings) -> list[object]:
+    """Retries multiply, so only one hop makes them: the endpoint, which can tell failures apart, or else the router."""
+    if _is_tuned(settings, "--retry-") or flags.last(settings, "--disable-retries"):
+        return []
+    if any(isinstance(layer, PoolSpec) and layer.endpoint for _, layer in settings.inherited):
+        return ["--disable-retries"]
+    return list(FEW_RETRIES)
+
+
+def _is_tuned(settings: Settings, prefix: str) -> bool:
+    return any(flag.name.startswith(prefix) for flag in flags.given(settings))
 
 
 def add(engine: Upstream) -> Call:
