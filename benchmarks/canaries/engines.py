@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 import random
 from dataclasses import dataclass, field
 
@@ -58,7 +59,7 @@ class Cell:
 
     speed: float
     cached: set[int] = field(default_factory=set)
-    prefill_free_at: float = 0
+    prefill_free_at: float = -math.inf
     ends: list[float] = field(default_factory=list)
 
     def running(self, now: float) -> int:

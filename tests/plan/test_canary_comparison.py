@@ -158,6 +158,11 @@ def test_many_slow_requests_in_a_moment_are_not_yet_a_slow_release():
     assert [decision(counted, elapsed=seconds) for seconds in (0, 3, 15)] == [WAIT, WAIT, WORSE]
 
 
+def test_a_canary_that_is_somewhat_slow_while_it_fills_its_cache_is_given_time():
+    counted = Comparison(stable=GOOD, canary=results(300, between=[0.047]))
+    assert [decision(counted, elapsed=seconds) for seconds in (30, 120)] == [WAIT, WORSE]
+
+
 def test_a_doubt_is_borne_until_the_overtime_is_over_and_no_evidence_is_never_enough():
     assert decision(Comparison(stable=GOOD, canary=results(400, 8)), elapsed=LATE - 1) == WAIT
     assert decision(Comparison(), elapsed=10 * LATE) == WAIT
@@ -224,7 +229,7 @@ def test_in_simulation_an_identical_release_is_promoted(workload, rate):
 @pytest.mark.parametrize(
     ("fault", "workload", "rate"),
     [
-        ("Prompts over 1,024 tokens get 400", "Chats", 0.3),
+        ("Prompts over 1,024 tokens get 400", "Chats", 3),
         ("Half get 503", "Chats and a bad client", 30),
         ("10% end in an error event", "Agents", 30),
         ("10% end in an error event", "Slow chats", 30),
@@ -236,3 +241,8 @@ def test_in_simulation_a_bad_release_is_rolled_back_before_a_twentieth_of_the_re
     (outcome,) = releases(1, workload, rate, FAULTS[fault], seed=2)
     assert outcome.end == "rolled back", outcome.cause
     assert outcome.met_fault < 0.05
+
+
+def test_in_simulation_a_few_refused_clients_outweigh_hundreds_of_good_probes():
+    (outcome,) = releases(1, "Chats", 0.3, FAULTS["Prompts over 1,024 tokens get 400"], seed=2)
+    assert outcome.end == "rolled back", outcome.cause

@@ -26,6 +26,9 @@ INDEPENDENT_ERRORS_PER_SECOND = 10
 MEDIAN, TAIL = 0.5, 0.9
 # At the same load for each cell, the longest waits are longer at one cell than at many among which a router can choose.
 QUEUE_ALLOWANCE = 2
+# Filling its cache slows all of a canary's requests at first. Proof needs twice the limit after this long, a tenth more
+# than the limit after ten times as long, and so on.
+SETTLING_SECONDS = 15
 # Promotion waits for these odds that the canary fails about as often as the stable revision, not two tolerances more.
 PROMOTION_ODDS = 100
 # Clients that send less than this would give the canary next to nothing, however long it waited.
@@ -222,7 +225,8 @@ def _latency(name: str, times: _Alike, quantile: float, factor: float, seconds: 
     old_slow = confidence.share_above(times.stable, old_bucket)
     new_slow = confidence.share_above(times.canary, old_bucket)
     likely = confidence.standard_errors_apart(old_slow, old_sample, new_slow, new_sample) >= LAST_LOOK_STANDARD_ERRORS
-    return _Finding(text, beyond_tolerance=True, certain=new_at_least > old_at_most * factor, likely=likely, main=main)
+    certain = new_at_least > old_at_most * factor * (1 + SETTLING_SECONDS / max(1, seconds))
+    return _Finding(text, beyond_tolerance=True, certain=certain, likely=likely, main=main)
 
 
 def _alike(stable: Results, canary: Results, figure: str) -> _Alike:
