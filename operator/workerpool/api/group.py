@@ -7,6 +7,7 @@ from pydantic import Field, StrictBool, StrictInt
 from workerpool.api.quantity import Quantity
 from workerpool.api.schema import Count, Json, Name, Schema, Seconds, one_of
 
+PORT_NAME_PATTERN = r"^[a-z](-?[a-z0-9])*$"
 Scope = Literal["worker", "leader", "cell"]
 Arguments = Annotated[list[str], Field(max_length=256)]
 Gpus = Annotated[StrictInt, Field(ge=0, le=1024)]
@@ -54,7 +55,7 @@ class PodTemplate(Schema):
 class Port(Schema):
     """A port, or a run of consecutive ports."""
 
-    name: Annotated[str, Field(max_length=15, pattern=r"^[a-z](-?[a-z0-9])*$")]
+    name: Annotated[str, Field(max_length=15, pattern=PORT_NAME_PATTERN)]
     """The name in `$(ports.NAME)`. A single port is also a container port of this name."""
     count: Annotated[StrictInt, Field(ge=1, le=4096)] = 1
     """How many consecutive ports."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field, StrictBool, ValidationError
 
 from workerpool.api.endpoint import EndpointSpec
-from workerpool.api.group import PodDefaults, WorkerGroup
+from workerpool.api.group import PORT_NAME_PATTERN, PodDefaults, WorkerGroup
 from workerpool.api.model import Model
 from workerpool.api.ray import Ray
 from workerpool.api.schema import NAME_PATTERN, Count, Json, SpecError
@@ -65,8 +65,11 @@ def _problem(detail: Any) -> str:
         "extra_forbidden": "unknown field; check its spelling and indentation against `kubectl explain workerpool`",
         "missing": "is required",
         "string_type": "must be a string; put it in quotes",
+        "int_type": "must be a valid integer, without quotes",
         "model_type": "must be a mapping",
     }.get(detail["type"], detail["msg"].removeprefix("Value error, ").replace("Input should", "must"))
     if detail.get("ctx", {}).get("pattern") == NAME_PATTERN:
         cause = "must be lower-case letters, digits and dashes, with no dash at either end"
+    if detail.get("ctx", {}).get("pattern") == PORT_NAME_PATTERN:
+        cause = "must be lower-case letters, digits and single dashes, with a letter first and no dash last"
     return f"{path}: {cause}"

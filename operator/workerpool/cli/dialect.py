@@ -4,14 +4,17 @@ PyYAML and `json` do the parsing. But kubectl's go-yaml follows neither YAML 1.1
 number and `12:30` is text. So PyYAML is told which plain scalars have which type, for reading and for writing.
 """
 
+import base64
 import json
 import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import yaml
+from yaml.resolver import Resolver
 
 from workerpool.api.schema import Json, SpecError
 
@@ -76,12 +79,19 @@ def _plain_tag(text: str) -> str:
     return TAG + "str"
 
 
+@lru_cache(maxsize=1 << 14)  # A pool's pods repeat the same keys and ports.
+def _tag_in_either_dialect(text: str) -> str:
+    tag: str = Resolver().resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+    return _plain_tag(text) if tag == TAG + "str" else tag
+
+
 class Dumper(yaml.CSafeDumper):
     """Quotes text that kubectl, or a reader of YAML 1.1, would take for something else."""
 
     def resolve(self, kind: type[yaml.Node], value: str, implicit: tuple[bool, bool]) -> str:
-        tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
-        return _plain_tag(value) if tag == TAG + "str" and implicit[0] else tag
+        if kind is yaml.ScalarNode and implicit[0]:
+            return _tag_in_either_dialect(value)
+        return str(super().resolve(kind, value, implicit))  # type: ignore[no-untyped-call]
 
     def ignore_aliases(self, data: object) -> bool:
         return True
@@ -131,8 +141,12 @@ class Loader(yaml.CSafeLoader):
         return key if isinstance(key, str) else json.dumps(_as_stored(key))
 
 
+def _construct_text(loader: Loader, node: yaml.ScalarNode) -> str:
+    return str(loader.construct_scalar(node))
+
+
 def _construct_number(loader: Loader, node: yaml.ScalarNode) -> int | float:
-    number = _number(node.value)
+    number = _number(_construct_text(loader, node))
     if number is None:
         raise ValueError(node.value)
     return number
@@ -141,9 +155,9 @@ def _construct_number(loader: Loader, node: yaml.ScalarNode) -> int | float:
 Loader.add_constructor(TAG + "int", _construct_number)
 Loader.add_constructor(TAG + "float", _construct_number)
 Loader.add_constructor(TAG + "bool", lambda _, node: BOOLEANS[node.value])
-Loader.add_constructor(TAG + "binary", lambda loader, node: loader.construct_yaml_binary(node).decode())
-Loader.add_constructor(TAG + "timestamp", Loader.construct_yaml_str)
-Loader.add_constructor(TAG + "merge", Loader.construct_yaml_str)
+Loader.add_constructor(TAG + "binary", lambda _, node: base64.b64decode(node.value).decode())
+Loader.add_constructor(TAG + "timestamp", _construct_text)
+Loader.add_constructor(TAG + "merge", _construct_text)
 
 
 def _error(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
@@ -164,6 +178,10 @@ def _yaml_documents(text: str) -> list[Any]:
 def _advice(error: yaml.MarkedYAMLError, text: str) -> str:
     if "\N{NO-BREAK SPACE}" in text:
         return "; the file has no-break spaces, as text copied from a web page does, so replace them with spaces"
+    if re.search(r"^```", text, re.MULTILINE):
+        return "; remove the lines of ``` that Markdown puts around it"
+    if text.lstrip().startswith(("{", "/")) and re.search(r"^[ \t]*/[/*]", text, re.MULTILINE):
+        return "; JSON has no comments, so remove them"
     if "cannot start any token" in str(error.problem):
         return "; indent with spaces and not tabs, and quote text that begins with ` or @"
     if "duplicate anchor" in str(error.context):
