@@ -25,6 +25,7 @@ import sys
 import threading
 import time
 import urllib.request
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -108,7 +109,8 @@ class Sampler:
             routed = sorted(url for url, _ in self._engines.items() & self._updated.items())
             try:
                 url = self._args.router or routed[turn % len(routed)]
-                who = post(f"{url}/v1/completions", model="policy", prompt="Hello")["standin"]["engine"]
+                # As in a data set, each prompt is another. One prompt would keep a router to one engine.
+                who = post(f"{url}/v1/completions", model="policy", prompt=uuid.uuid4().hex)["standin"]["engine"]
             except (OSError, http.client.HTTPException, ZeroDivisionError) as error:
                 print(f"trying again: {error!r}", flush=True)
                 continue

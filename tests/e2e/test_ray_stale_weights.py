@@ -18,7 +18,7 @@ SURVIVOR, VICTIM = "grpo-policy-engine-0-0", "grpo-policy-engine-1-0"
 SGLANG = "python3 -m sglang.launch_server"
 FIXED_LIST, CLIENT = "--engines $(models.policy.addrs)", "--engine-list grpo-engines"
 OUR_ROUTER = "--router $(models.policy.url)"
-ROUND_ROBIN, NO_ROUTER = {"policy": "round_robin"}, {"kind": "none"}
+NO_ROUTER = {"kind": "none"}
 LISTED = python("from workerpool.trainer.engine_list import FromApiServer as A; print(A('grpo-engines').engines())")
 
 
@@ -27,7 +27,7 @@ def trainer(tmp_path):
     return Trainer(tmp_path)
 
 
-def start(real, trainer, flags, router, load_seconds=0, **job):
+def start(real, trainer, flags, load_seconds=0, **job):
     """Returns the pool once the trainer samples from both engines, with weights that it has trained."""
     *role, example = yaml.safe_load_all((CHECKOUT / "examples" / "miles-grpo.yaml").read_text())
     for document in role:
@@ -39,15 +39,7 @@ def start(real, trainer, flags, router, load_seconds=0, **job):
     template["spec"]["volumes"].append({"name": "engines", "configMap": {"name": "grpo-engines", "optional": True}})
     template["spec"]["containers"][0]["volumeMounts"].append({"name": "engines", "mountPath": "/engines"})
     ray = cluster(network="Pod", podTemplate=template, job={"entrypoint": entrypoint(flags), **job})
-    models = [
-        model(
-            "policy",
-            "sglang",
-            engines,
-            router=router,
-            env=[{"name": "STANDIN_LOAD_SECONDS", "value": str(load_seconds)}],
-        )
-    ]
+    models = [model("policy", "sglang", engines, env=[{"name": "STANDIN_LOAD_SECONDS", "value": str(load_seconds)}])]
     pool = RayPool(real, example["metadata"]["name"], env=IDENTITY + ADMIN_KEY, models=models, ray=ray)
     samples_from_both(trainer, step=1)
     return pool
@@ -87,7 +79,7 @@ def assert_none_is_stale(trainer):
 
 def test_no_stale_sample_reaches_the_trainer_whether_the_engine_is_kept_out_or_the_attempt_fails(real, trainer):
     real.operator()
-    pool = start(real, trainer, f"{CLIENT} {OUR_ROUTER}", ROUND_ROBIN, onStaleWeights="KeepOutOfRouting")
+    pool = start(real, trainer, f"{CLIENT} {OUR_ROUTER}", onStaleWeights="KeepOutOfRouting")
     seen_trained(pool)
     kill(pool, VICTIM, SGLANG)
     samples_around_the_victim(pool, trainer)
@@ -115,7 +107,7 @@ def test_no_stale_sample_reaches_the_trainer_though_the_engine_dies_while_the_op
         real.operator()
 
     real.operator()
-    pool = start(real, trainer, f"{FIXED_LIST} {OUR_ROUTER}", ROUND_ROBIN, onStaleWeights="KeepOutOfRouting")
+    pool = start(real, trainer, f"{FIXED_LIST} {OUR_ROUTER}", onStaleWeights="KeepOutOfRouting")
     kill_unseen(VICTIM, SURVIVOR)
     samples_around_the_victim(pool, trainer)
     mounted = python("from workerpool.trainer.engine_list import FromVolume as V; print(V('/engines').engines())")
@@ -133,7 +125,7 @@ def test_no_stale_sample_reaches_the_trainer_though_the_engine_dies_while_the_op
 def test_no_stale_sample_reaches_the_trainer_though_the_engine_is_replaced_in_the_middle_of_an_update(real, trainer):
     """Every call of the update succeeds: the old process takes the weights, and the new one is told to continue."""
     real.operator()
-    pool = start(real, trainer, f"{FIXED_LIST} {OUR_ROUTER}", ROUND_ROBIN, onStaleWeights="KeepOutOfRouting")
+    pool = start(real, trainer, f"{FIXED_LIST} {OUR_ROUTER}", onStaleWeights="KeepOutOfRouting")
     seen_trained(pool)
     (trainer.folder / "hold").touch()
     trainer.go(2)
@@ -152,7 +144,7 @@ def test_no_stale_sample_reaches_the_trainer_though_the_engine_is_replaced_in_th
 def test_a_pool_that_leaves_the_field_out_is_protected_once_the_operator_has_seen_the_engine_end(real, trainer):
     """The kubelet restarts the engine in place, and races the operator. A real engine would take longer to load."""
     real.operator()
-    pool = start(real, trainer, f"{FIXED_LIST} {OUR_ROUTER}", ROUND_ROBIN, load_seconds=10)
+    pool = start(real, trainer, f"{FIXED_LIST} {OUR_ROUTER}", load_seconds=10)
     seen_trained(pool)
     uids = pool.uids()
     kill(pool, VICTIM, SGLANG)
@@ -180,7 +172,7 @@ def test_without_the_protection_a_killed_engine_gives_the_trainer_samples_of_the
         assert (pool.settled(PATIENCE)["job"]["state"], pool.status()["job"]["attempt"]) == ("Running", 1)
 
     real.operator(release=UNPROTECTED)
-    pool = start(real, trainer, f"{FIXED_LIST} {OUR_ROUTER}", ROUND_ROBIN)
+    pool = start(real, trainer, f"{FIXED_LIST} {OUR_ROUTER}")
     assert not trainer.stale()
     kill_and_sample(VICTIM, "the operator's router")
     pool.run("own-router", entrypoint(FIXED_LIST))
