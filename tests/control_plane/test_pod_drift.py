@@ -190,7 +190,7 @@ def test_a_pod_that_waits_for_a_node_is_named_without_stalling_the_pool(sim):
 
 @pytest.mark.parametrize(
     ("runtime", "edit"),
-    [("llamacpp", {"args": ["--api-key=k"]}), ("sglang", {"adapters": []})],
+    [("llamacpp", {"args": ["--api-key", "k"]}), ("sglang", {"adapters": []})],
     ids=["key", "adapters"],
 )
 def test_a_token_that_an_edit_brings_is_not_taken_for_lost(sim, runtime, edit):

@@ -15,7 +15,8 @@ def test_a_key_can_be_added_to_a_serving_llamacpp_and_its_engine_is_still_draine
     real.create({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "keys"}, "stringData": {"llama": KEY}})
     real.operator()
     # The test would be over long before a drain that cannot see the engine's load.
-    engine = {"name": "e", "args": ["--ctx-size=512", "--threads=1"], "rollout": {"drainSeconds": 3600, "maxSurge": 1}}
+    rollout = {"drainSeconds": 3600, "maxSurge": 1}
+    engine = {"name": "e", "args": ["--ctx-size", "512", "--threads", "1"], "rollout": rollout}
     smol = model("smol", "llamacpp", engine, path=images.MODEL)
     pool = Pool(real, models=[smol])
     pool.settled(PATIENCE)
@@ -26,7 +27,7 @@ def test_a_key_can_be_added_to_a_serving_llamacpp_and_its_engine_is_still_draine
     address = f"{service_url(real, 'pool-smol')}/v1/chat/completions"
     assert wait_for(lambda: call(address, chat("smol", max_tokens=1), KEY), "an answer")["choices"]
 
-    body = chat("smol", max_tokens=100, ignore_eos=True, stream=True)
+    body = chat("smol", max_tokens=40, ignore_eos=True, stream=True)
     with request(address, body, KEY, PATIENCE) as stream:
         engine["replicas"] = 0
         pool.apply(models=[smol])
