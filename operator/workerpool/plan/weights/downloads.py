@@ -56,7 +56,8 @@ def prefetch(blueprint: Blueprint, group: WorkerSpec, old: Iterable[Cell], seen:
     if seen.quota_problem(BATCH) or seen.quota_problem(group.name):  # Draining a cell is then the only way to get room.
         return True, []
     has = cached.revision, names.digest(blueprint.image(group))
-    serving = [worker for cell in old if cell.ready for worker in cell.workers]
+    # A drain that has begun is not called off to fetch again, as it would be once the pod that fetched has given way.
+    serving = [worker for cell in old if cell.ready and not cell.draining_since for worker in cell.workers]
     nodes = {w.node for w in serving if w.node and (w.record.weights, w.record.image) != has}
     new = [w for w in seen.workers if w.model == group.model and (w.record.weights, w.record.image) == has]
     give_way_at = min((w.created for w in new if not w.node), default=math.inf) + GIVE_WAY_SECONDS
