@@ -8,7 +8,7 @@ import pytest
 from testbed.artifacts import real_engines
 from testbed.stores.hub import Hub
 from tests.specs.launches import blueprint, cell
-from tests.weights.containers import Container, mistral
+from tests.weights.containers import Container, mistral, own_disk
 
 pytestmark = pytest.mark.timeout(900)
 ASK_VLLM = """
@@ -25,7 +25,13 @@ for load_format in ("auto", "mistral"):
 """
 
 
-def test_vllm_finds_mistrals_tokenizer_and_weights_with_no_flag(tmp_path):
+@pytest.fixture
+def disk(tmp_path):
+    with own_disk(tmp_path / "disk") as disk:
+        yield disk
+
+
+def test_vllm_finds_mistrals_tokenizer_and_weights_with_no_flag(disk, tmp_path):
     engine = real_engines.vllm()
     tokenizer = next(engine.glob("lib/*/site-packages/mistral_common/data/tekken_*.json"))
     with Hub() as hub:
@@ -35,7 +41,7 @@ def test_vllm_finds_mistrals_tokenizer_and_weights_with_no_flag(tmp_path):
         flags = [
             word for word in sidecar["command"] if word.startswith(("--path", "--files", "--layout", "--revision"))
         ]
-        with Container(tmp_path / "cache", "team", flags, hub.variables(), tmp_path, [sys.executable]) as container:
+        with Container(disk / "cache", "team", flags, hub.variables(), tmp_path, [sys.executable]) as container:
             folder = container.folder()
     said = subprocess.check_output([engine / "bin" / "python", "-c", ASK_VLLM, folder], text=True)
     assert said.splitlines()[-3:] == ["MistralTokenizer", "consolidated.safetensors", "consolidated.safetensors"]

@@ -1,12 +1,11 @@
 import contextlib
-import subprocess
 import sys
 
 import pytest
 
 from testbed.stores.hub import Hub
 from testbed.stores.s3 import S3
-from tests.weights.containers import Container
+from tests.weights.containers import Container, own_disk
 
 
 @pytest.fixture
@@ -29,11 +28,8 @@ def s3(s3_server):
 
 @pytest.fixture
 def cache(tmp_path):
-    """It lies on a disk of its own, so that no test depends on how full the machine's is."""
-    (disk := tmp_path / "disk").mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256m,mode=755", "disk", disk], check=True)
-    yield disk / "cache"
-    subprocess.run(["umount", "--lazy", disk], check=True)
+    with own_disk(tmp_path / "disk") as disk:
+        yield disk / "cache"
 
 
 @pytest.fixture

@@ -1,8 +1,10 @@
 """Runs `python -m workerpool.weights` as a process, and makes up models for it."""
 
+import contextlib
 import json
 import random
 import socket
+import subprocess
 import urllib.error
 import urllib.request
 
@@ -53,6 +55,17 @@ def size(files):
 
 def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@contextlib.contextmanager
+def own_disk(folder):
+    """So that no test depends on how full the machine's disk is."""
+    folder.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256m,mode=755", "disk", folder], check=True)
+    try:
+        yield folder
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
 
 
 class Container(Daemon):

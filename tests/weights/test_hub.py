@@ -96,9 +96,9 @@ def test_a_download_killed_inside_a_file_is_taken_over_where_it_stopped(hub, sta
 
 @pytest.mark.slow
 def test_broken_connections_are_no_failure_while_bytes_arrive(hub, start):
-    hub.publish("acme/m", model())
+    revision = f"--revision={hub.publish('acme/m', model())}"
     hub.cut_after = 100_000
-    container = start("hf://acme/m")
+    container = start("hf://acme/m", revision)
     assert contents(container.folder()) == model()
     assert hub.outflow.sent == size(model())
     assert "ERROR" not in container.log()
@@ -106,9 +106,9 @@ def test_broken_connections_are_no_failure_while_bytes_arrive(hub, start):
 
 @pytest.mark.slow
 def test_a_stall_is_a_failure_until_bytes_come_again(hub, start):
-    hub.publish("acme/m", model(size=4 * MIB))
+    revision = f"--revision={hub.publish('acme/m', model(size=4 * MIB))}"
     hub.outflow.stop_at = MIB
-    container = start("hf://acme/m", env={"WORKERPOOL_WEIGHTS_STALL_SECONDS": "2"})
+    container = start("hf://acme/m", revision, env={"WORKERPOOL_WEIGHTS_STALL_SECONDS": "2"})
     failed = container.until(lambda download: download.state == "Failed" and download.done_bytes >= MIB)
     assert failed.reason == "WeightsDownloadFailed"
     assert "stalled: nothing came for 2 s" in failed.message

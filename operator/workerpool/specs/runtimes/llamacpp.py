@@ -10,6 +10,7 @@ from workerpool.specs.images import NO_GPU, OfficialImages
 from workerpool.specs.runtimes import api_key, parallelism
 from workerpool.specs.runtimes.description import Runtime
 from workerpool.specs.runtimes.idle import wait_until_idle
+from workerpool.specs.runtimes.weight_flags import WeightFlags
 from workerpool.specs.settings import Settings
 from workerpool.specs.worker import (
     ANY_ADDRESS,
@@ -112,6 +113,24 @@ def _is_set(variable: Json) -> bool:
     return bool(variable.get("value") or variable.get("valueFrom"))
 
 
+WEIGHT_FLAGS = WeightFlags(
+    files=(
+        *("--mmproj", "-mm", "--spec-draft-model", "--model-draft", "-md", "--model-vocoder", "-mv"),
+        *("--lora", "--lora-scaled", "--control-vector", "--control-vector-scaled"),
+        *("--chat-template-file", "--grammar-file", "--json-schema-file", "-jf"),
+    ),
+    file_variables="LLAMA_ARG_",
+    refused=dict.fromkeys(
+        ("--hf-repo", "-hf", "-hfr", "--hf-file", "-hff", "--model-url", "-mu", "--docker-repo", "-dr"),
+        "it names a second model; remove it, and write its file as path, as in hf://org/name/model.gguf",
+    ),
+)
 RUNTIME = Runtime(
-    "llamacpp", program, MANAGED, images=IMAGES, weight_files="gguf", cache_variables={"CUDA_CACHE_PATH": "cuda"}
+    "llamacpp",
+    program,
+    MANAGED,
+    images=IMAGES,
+    weight_files="gguf",
+    weight_flags=WEIGHT_FLAGS,
+    cache_variables={"CUDA_CACHE_PATH": "cuda"},
 )
