@@ -172,6 +172,14 @@ def test_lora_path_still_reaches_a_model_whose_adapters_are_not_the_pools(replic
     assert ask(replica, {"model": "m", "lora_path": None}).status == 200
 
 
+def test_an_adapter_from_args_is_asked_for_by_its_name_or_by_lora_path(replica, router, adapter):
+    adapter("m:lora")
+    assert ask(replica, LORA).status == 200
+    assert ask(replica, {"model": "m", "lora_path": "lora"}).status == 200
+    assert error_of(ask(replica, LORA, "/v1/responses")) == (400, "invalid_model")
+    assert [json.loads(request.body)["model"] for request in router.requests] == ["m:lora", "m"]
+
+
 def test_a_route_on_which_sglang_would_answer_with_the_base_model_is_refused(replica, router, adapter):
     assert error_of(ask(replica, LORA, "/v1/responses")) == (400, "invalid_model")
     assert not router.requests

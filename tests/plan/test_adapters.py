@@ -1,5 +1,7 @@
 """Which engines get requests, and which adapters the endpoint is told of, while adapters and engines change."""
 
+import pytest
+
 from tests.plan.world import World
 from workerpool.controller.context import OperatorContext, Options
 from workerpool.plan.observed.snapshot import Problem, Unknown
@@ -134,3 +136,20 @@ def test_an_operator_that_restarts_and_hears_nothing_changes_nothing():
     world.restart()
     world.run(60)
     assert (world.served_path(), world.state(), world.log) == ("/v1", "Ready", [])
+
+
+@pytest.mark.parametrize(
+    ("runtime", "args", "send_as"),
+    [
+        ("vllm", ["--lora-modules", "a=/a", '{"name": "b", "path": "/b"}', "m=/m"], "{}"),
+        ("sglang", ["--lora-paths", "a=/a", '{"lora_name": "b", "lora_path": "/b"}', "m=/m"], "m:{}"),
+    ],
+)
+def test_the_endpoint_routes_the_adapters_that_args_load(runtime, args, send_as):
+    world = Adapters()
+    model = {"name": "m", "path": "w", "runtime": runtime, "image": "i", "args": args, "engines": [{"name": "e"}]}
+    world.served_path = lambda: None  # It knows only the adapters that the operator loads.
+    world.apply(models=[model], endpoint={})
+    world.run(10)
+    routes = {name: route.send_as for name, route in world.table.routes.items() if route.loaded}
+    assert routes == {"m": None, "a": send_as.format("a"), "b": send_as.format("b")}

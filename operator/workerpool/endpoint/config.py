@@ -78,7 +78,7 @@ class Config:
     def _take(self, table: Table) -> None:
         self.table = table
         self.models = {route.model for route in table.routes.values()}
-        self.models_with_adapters = {route.model for route in table.routes.values() if route.send_as}
+        self.models_with_adapters = {route.model for name, route in table.routes.items() if _is_renamed(name, route)}
         for follower in self._followers:
             follower(table)
         self._replaced.set()
@@ -92,3 +92,8 @@ class Config:
         receipt = self.receipt()
         if 0 not in (receipt.keys, receipt.engine_keys):
             self.has_had_keys = True
+
+
+def _is_renamed(name: str, route: Route) -> bool:
+    """Whether the engines know an adapter by an internal name. One that their args load has none."""
+    return route.send_as is not None and not f":{route.send_as}".endswith(f":{name}")

@@ -116,7 +116,7 @@ class PublicApi:
                 buffered.assign(route.model)
                 if route.model in self._config.models_with_adapters:
                     check_names_no_adapter(body)
-                    adapters.check_path(route, request.path)
+                adapters.check_path(route, request.path)
                 until_the_end.enter_context(self._demands.in_flight(route.model))
                 until_the_end.enter_context(meter.in_flight())
                 answer = await self._delivery.deliver(request, model, body, meter)

@@ -6,11 +6,13 @@ from contextlib import suppress
 from workerpool.api import names
 from workerpool.api.endpoint import EndpointSpec
 from workerpool.api.endpoint_table import FILE_NAME, CanaryRoute, Table
+from workerpool.api.model import Model
 from workerpool.manifests import endpoint as manifests
 from workerpool.plan.memory import Memory
 from workerpool.plan.observed.snapshot import Snapshot
 from workerpool.plan.serving.adapters import names_to_send
 from workerpool.plan.sizing import Desired
+from workerpool.specs.runtimes import RUNTIMES, lora
 
 
 def routing_table(
@@ -24,11 +26,17 @@ def routing_table(
     """`newest` is the highest version that a replica is known to serve."""
     table = manifests.table(desired.blueprint, spec, version=0)
     routes, models = dict(table.routes), {model.name: model for model in desired.blueprint.spec.models}
+    taken = {*routes, *(adapter.name for model in models.values() for adapter in model.adapters or ())}
+
+    def adapters(model: str) -> dict[str, str | None]:
+        from_args = {name: sent for name, sent in _from_args(models[model], desired).items() if name not in taken}
+        return from_args | names_to_send(models[model], desired, memory.adapters)
+
     for served, base in table.routes.items():
         canary = canaries.get(base.model)
         routes[served] = base.model_copy(update={"canary": canary})
-        tried = names_to_send(models[names.canary(base.model)], desired, memory.adapters) if canary else {}
-        for name, send_as in names_to_send(models[base.model], desired, memory.adapters).items():
+        tried = adapters(names.canary(base.model)) if canary else {}
+        for name, send_as in adapters(base.model).items():
             share = (
                 canary.model_copy(update={"send_as": tried[name], "probe": False})
                 if canary and tried.get(name)
@@ -42,6 +50,13 @@ def routing_table(
     stored = _stored(seen)
     version = stored.version + (stored.model_copy(update={"version": 0}) != table) if stored else 0
     return table.model_copy(update={"version": max(version, newest, seen.pool_generation)})
+
+
+def _from_args(model: Model, desired: Desired) -> dict[str, str]:
+    """Only those that every group of engines loads, since a request may reach any."""
+    groups = desired.blueprint.engines(model.name)
+    loaded = [lora.from_args(model, RUNTIMES[model.runtime], group.settings) for group in groups]
+    return {name: sent for own in loaded for name, sent in own.items() if all(name in each for each in loaded)}
 
 
 def _stored(seen: Snapshot) -> Table | None:
