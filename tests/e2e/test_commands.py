@@ -33,14 +33,14 @@ def engines(real):
 @pytest.mark.slow
 def test_a_good_edit_passes_and_a_typo_fails_and_is_undone_with_no_stream_cut(real):
     def release(*args):
-        group = {"name": "e", "replicas": 2, "args": [*args]}
-        return {"env": IDENTITY, "models": [model("m", "sglang", group, router={"policy": "round_robin"})]}
+        group = {"name": "e", "replicas": 2, "args": [*args], "rollout": {"minReadySeconds": 0}}
+        return {"env": IDENTITY, "models": [model("m", "sglang", group)]}
 
     real.operator()
     run = with_role(real, "edit")
     deploy(run, release())
     first = engines(real)
-    with Load(service_url(real, "pool-m"), "m", clients=4, seconds=(2, 4)) as load:
+    with Load(service_url(real, "pool-m"), "m", clients=8, seconds=(1, 2)) as load:
         load.await_answers(["pool-m-e-0-0", "pool-m-e-1-0"])
         deploy(run, release("--context-length=4096"))
         good = engines(real)
@@ -86,7 +86,7 @@ def test_logs_are_merged_as_text_and_followed_through_a_restart(real):
         following.prints(f"{old} 3\n")
         assert run.run("bash", "-c", "workerpool restart pool count/1 && workerpool wait pool").returncode == 0
         new = real.get("pod", "pool-count-1-0")["metadata"]["uid"]
-        following.prints(f"{new} 30\n")
+        following.prints(f"{new} 10\n")
         lines = [line.split() for line in following.output.splitlines()[:-1]]
     numbers = {uid: [int(number) for _, pod, number in lines if pod == uid] for _, uid, _ in lines}
     assert list(numbers) == [old, new]

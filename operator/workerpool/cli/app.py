@@ -187,7 +187,7 @@ def history(
 def undo(
     pool: PoolName,
     to_revision: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Default: the one before the current one.")
+        int | None, typer.Option(min=1, metavar="N", help="Default: the last one that no canary held back.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would happen.")] = False,
     namespace: Namespace = None,
