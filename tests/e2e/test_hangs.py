@@ -14,7 +14,6 @@ from testbed.waiting import wait_for
 from tests.e2e.standin_pools import apply, chat, model, registered, request, served_by, service_url, url
 
 PATIENCE, HANG_SECONDS = 240, 4
-ROUND_ROBIN = {"policy": "round_robin"}
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -51,7 +50,7 @@ def test_a_frozen_engine_is_replaced_but_not_one_that_is_overloaded_in_a_long_pr
     env = variables(STANDIN_PREFILL_SECONDS=0.1, VLLM_SERVER_DEV_MODE=1, SGLANG_ADMIN_API_KEY="admin")
     group = {"name": "engine", "replicas": 4, "args": [limit, "2"], "env": env}
     real.operator()
-    pool = apply(real, "p", model("m", runtime, group, hangSeconds=HANG_SECONDS, router=ROUND_ROBIN))
+    pool = apply(real, "p", model("m", runtime, group, hangSeconds=HANG_SECONDS))
     pool.settled(PATIENCE)
     before, [router], record = pool.uids(), pool.pods(component="router").values(), real.watch()
     frozen, overloaded, prefilling, paused = pool.pods(component="engine").values()
@@ -81,7 +80,7 @@ def test_a_frozen_engine_is_replaced_but_not_one_that_is_overloaded_in_a_long_pr
 @pytest.mark.slow
 def test_by_default_an_engine_that_freezes_under_load_is_out_of_routing_within_75_seconds(real):
     real.operator()
-    pool = apply(real, "p", model("m", "vllm", {"name": "engine", "replicas": 2}, router=ROUND_ROBIN))
+    pool = apply(real, "p", model("m", "vllm", {"name": "engine", "replicas": 2}))
     pool.settled(PATIENCE)
     before, [router] = pool.uids(), pool.pods(component="router").values()
     (name, frozen), (other, _) = pool.pods(component="engine").items()
@@ -92,11 +91,11 @@ def test_by_default_an_engine_that_freezes_under_load_is_out_of_routing_within_7
         began = time.monotonic()
         wait_for(lambda: url(frozen) not in registered(real, router), "it to leave the router", PATIENCE)
         out = time.monotonic()
+        print(f"out of routing after {out - began:.1f} s")
+        pool.spec["models"][0]["hangSeconds"] = HANG_SECONDS  # The request for a token would take another minute.
+        pool.apply()
         wait_for(lambda: pool.uids()[name] != before[name], "its replacement", PATIENCE)
         pool.settled(PATIENCE)
-        print(
-            f"out of routing after {out - began:.1f} s, and replaced and ready after {time.monotonic() - began:.1f} s"
-        )
         load.await_answers([name, other])
     assert 55 <= out - began <= 75  # Its last token may have come a moment before it froze.
     assert not [stream.flaw for stream in load.streams if stream.flaw and stream.began > out]
@@ -105,25 +104,31 @@ def test_by_default_an_engine_that_freezes_under_load_is_out_of_routing_within_7
 
 @pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["vllm", "sglang"])
-@pytest.mark.parametrize("role", ["prefill", "decode"])
-def test_with_prefill_and_decode_only_the_engine_that_hangs_is_replaced(real, runtime, role):
+def test_with_prefill_and_decode_only_the_engine_that_hangs_is_replaced(real, runtime):
     roles = [{"name": each, "role": each} for each in ("prefill", "decode")]
     real.operator()
     pool = apply(real, "p", model("m", runtime, *roles, hangSeconds=HANG_SECONDS))
     pool.settled(PATIENCE)
-    served_by(base := service_url(real, "p-m"), "m")
+    served_by(service_url(real, "p-m"), "m")
+    for role in ("prefill", "decode"):
+        name, replaced = replaced_when_frozen(real, pool, role)
+        assert replaced == {name}
+
+
+def replaced_when_frozen(real, pool, role):
+    """The name of the role's engine, and those of the engines that were replaced after it froze."""
+    base = service_url(real, "p-m")
     before, [(name, frozen)] = pool.uids(component="engine"), pool.pods(group=f"m-{role}").items()
     post(frozen, "/standin/freeze")
-    with Load(base, "m", clients=2, seconds=[1]) as load:
+    with Load(base, "m", clients=2, seconds=[1]):
         wait_for(lambda: pool.uids()[name] != before[name], "its replacement", PATIENCE)
         pool.settled(PATIENCE)
-        load.stop_sending()
     served_by(base, "m")
-    assert {other for other, uid in pool.uids(component="engine").items() if uid != before[other]} == {name}
+    return name, {other for other, uid in pool.uids(component="engine").items() if uid != before[other]}
 
 
 @pytest.mark.slow
-def test_a_lone_engine_that_crashes_twice_on_one_node_goes_to_the_other(real):
+def test_a_lone_engine_that_crashes_on_one_node_goes_to_the_other_and_one_that_crashes_on_both_blames_none(real):
     [address] = [
         each["address"] for each in real.get("node", "node1")["status"]["addresses"] if each["type"] == "InternalIP"
     ]
@@ -136,9 +141,22 @@ def test_a_lone_engine_that_crashes_twice_on_one_node_goes_to_the_other(real):
     }
     real.operator()
     pool = apply(real, "p", model("m", "vllm", group))
-    status = pool.settled(PATIENCE)
+    mistyped = apply(
+        real, "typo", model("m", "vllm", {"name": "engine", "env": variables(STANDIN_CRASH="no such flag")})
+    )
+    pool.settled(PATIENCE)
+    status = pool.until(lambda body: body["status"]["avoidedNodes"], "avoiding a node", PATIENCE)
     assert [pod["spec"]["nodeName"] for pod in pool.pods(component="engine").values()] == ["node2"]
     assert [(entry["group"], entry["node"]) for entry in status["avoidedNodes"]] == [("m-engine", "node1")]
-    assert "failed twice on node node1" in pool.events("NodeAvoided")[0]
+    assert "failed twice on node node1" in wait_for(lambda: pool.events("NodeAvoided"), "the event")[0]
     assert "uncorrectable ECC error" in json.dumps(status["groups"])
     served_by(service_url(real, "p-m"), "m")
+
+    def crashes_on_its_second_node(body):
+        [retry], [pod] = body["status"]["retries"], mistyped.pods(component="engine").values()
+        moved = pod["spec"]["nodeName"] not in retry["triedNodes"]
+        return moved and pod["status"]["containerStatuses"][0]["restartCount"] >= 2
+
+    assert "avoidedNodes" not in mistyped.until(crashes_on_its_second_node, "crashing again", PATIENCE)
+    assert "no such flag" in mistyped.stalled("CrashLoop", PATIENCE)
+    assert not mistyped.events("NodeAvoided")

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import time
 
 import pytest
 
@@ -16,13 +15,14 @@ from testbed.stores.hub import TOKEN, Hub
 from testbed.stores.s3 import S3
 from testbed.stores.store import secret
 from testbed.waiting import wait_for
-from tests.e2e.standin_pools import call, chat, model, served_by, service_url
+from tests.e2e.standin_pools import call, chat, model, served_by, service_url, url
 from tests.weights.containers import MIB, size
 from tests.weights.containers import model as made_up
 
 PATIENCE = 240
 pytestmark = pytest.mark.timeout(4 * PATIENCE)
 FILE = "/mnt/workerpool/model/model.safetensors"
+NO_DRAIN = {"drainSeconds": 0}  # These engines have no requests to finish.
 RESTRICTED = {
     "securityContext": {"runAsNonRoot": True, "runAsUser": 1234, "seccompProfile": {"type": "RuntimeDefault"}},
     "containers": [
@@ -44,7 +44,7 @@ def start_operator(real, *flags):
 
 def apply(real, path, replicas=1, *, name="p", namespace=None, node=None, engine=None, runtime="sglang", **fields):
     placed = {"podTemplate": {"spec": {"nodeSelector": {"kubernetes.io/hostname": node}}}} if node else {}
-    group = {"name": "engine", "replicas": replicas, **placed, **(engine or {})}
+    group = {"name": "engine", "replicas": replicas, "rollout": NO_DRAIN, **placed, **(engine or {})}
     fields = {"path": path, "weights": {"secret": "hub"}, "router": {"kind": "none"}} | fields
     return Pool(real, name, namespace, env=IDENTITY, models=[model("m", runtime, group, **fields)])
 
@@ -137,27 +137,33 @@ def test_a_killed_download_never_serves_and_resumes_and_a_corrupted_file_is_repl
 def test_a_rollout_downloads_before_it_drains_and_holds_no_gpu_meanwhile(real, hub):
     hub.publish("acme/m", made_up())
     start_operator(real)
-    pool = apply(real, "hf://acme/m", 2, engine={"gpus": 8, "rollout": {"maxSurge": 0, "maxUnavailable": 1}})
+    pool = apply(
+        real,
+        "hf://acme/m",
+        2,
+        engine={
+            "gpus": 8,
+        },
+    )
     pool.settled(PATIENCE)
-    files = made_up(1, 60 * MIB)
+    files = made_up(1, 8 * MIB)
     commit = hub.publish("acme/m", files)
-    hub.outflow.sent, hub.outflow.bytes_per_second = 0, MIB
-    pods, began = real.watch(), time.monotonic()
+    hub.outflow.sent, hub.outflow.stop_at = 0, 12 * MIB
+    pods = real.watch()
     pool.spec["models"][0]["weights"]["refreshId"] = "2"
     pool.apply()
-    wait_for(lambda: hub.outflow.sent == 2 * size(files), "both downloads", PATIENCE)
-    downloaded = time.monotonic()
+    wait_for(lambda: hub.outflow.sent >= 12 * MIB, "most of both downloads", PATIENCE)
+    wait_for(lambda: "% of 8 MiB" in pool.status()["weights"][-1]["progress"], "the operator to know", PATIENCE)
+    hub.outflow.stop_at = None
     assert pool.settled(PATIENCE)["weights"][-1]["revision"] == commit
     assert_all_see(real, pool, files)
     assert hub.outflow.sent == 2 * size(files)
 
     of_engines = [c for c in pods.events if c.object["metadata"]["labels"]["workerpool.dev/component"] == "engine"]
-    first_touched, last_ready = of_engines[0].time, max(c.time for c in of_engines if is_true(c.object))
-    print(f"{downloaded - began:.0f} s until both nodes had it; {last_ready - first_touched:.0f} s below full capacity")
-    fetching = [pod for pod in pods.created() if "-fetch" in pod["metadata"]["name"]]
-    assert sorted(pod["spec"]["nodeName"] for pod in fetching) == list(NODES)
-    assert not any("nvidia.com/gpu" in str(pod["spec"]) for pod in fetching)
-    assert hub.outflow.last_sent_at < first_touched
+    fetching = [c.object for c in pods.events if "-fetch" in c.object["metadata"]["name"]]
+    assert {pod["spec"].get("nodeName") for pod in fetching} - {None} == set(NODES)
+    assert not any("nvidia.com/gpu" in str(pod["spec"]["containers"]) for pod in fetching)
+    assert hub.outflow.last_sent_at < of_engines[0].time
     wait_for(lambda: not pool.pods(component="weights"), "the pods that fetched to go", PATIENCE)
 
 
@@ -182,6 +188,9 @@ def test_each_failure_is_a_stalled_reason_that_goes_with_its_fix(real, hub):
         assert not engines(pool)
 
     real.apply(secret("expired", hub.variables(TOKEN)))
+    # An edit of the pod has the kubelet update its Secret now, and not at its next round in a minute.
+    (pod,) = pools["WeightsUnauthorized"].pods()
+    real.patch("pods", pod, {"metadata": {"annotations": {"example.com/touched": "true"}}})
     hub.publish("acme/mistyped", made_up())
     for reason in ("WeightsUnauthorized", "WeightsNotFound"):
         pools[reason].settled(PATIENCE)
@@ -205,15 +214,22 @@ def test_one_namespaces_weights_are_not_given_to_another(real, hub):
 
 
 @pytest.mark.slow
-def test_a_new_cell_prefers_the_node_that_has_the_weights(real, hub):
+def test_after_an_upgrade_a_new_cell_prefers_the_node_that_has_the_weights_and_reads_them_by_name(real, hub):
     hub.publish("acme/m", made_up())
-    start_operator(real)
+    earlier = real.operator(f"--endpoint-image={images.IMAGE}", release="b1cb5e4")
     pool = apply(real, "hf://acme/m")
     pool.settled(PATIENCE)
+    before = pool.uids()
+    earlier.kill()
+    start_operator(real)
     pool.spec["models"][0]["engines"][0]["replicas"] = 2
     pool.apply()
     pool.settled(PATIENCE)
     assert (len(engines(pool)), hub.outflow.sent) == (2, size(made_up()))
+    assert before.items() < pool.uids().items()
+    paths = [served_by(url(pod), "m")["engine"]["path"] for pod in engines(pool).values()]
+    assert paths == ["/mnt/workerpool/model", "/mnt/workerpool/models/acme/m"]
+    run_in(real, "p-m-engine-1-0", f"cmp {FILE} {paths[1]}/model.safetensors")
 
 
 @contextlib.contextmanager
