@@ -1,7 +1,7 @@
 """Pods that take no GPU, in clusters that taint their GPU nodes or that gate every pod."""
 
-from testbed.drivers.gating_webhook import gating_webhook
-from testbed.drivers.pools import Pool
+from testbed.drivers.pod_webhook import gating_webhook
+from testbed.drivers.pools import Pool, workers
 from testbed.waiting import wait_for
 
 # GKE taints its GPU nodes so, and gives the toleration only to pods that ask for a GPU.
@@ -36,6 +36,25 @@ def test_a_look_up_needs_no_gpu_node_but_takes_one_that_is_there(sim):
     [selected] = sim.add_nodes(1, labels=GPU_LABELS, taints=[TAINT])
     second = Pool(sim, "second", models=[model("hf://acme/m", podTemplate=ON_GPUS)])
     assert node_of_download_pod(second) == selected
+
+
+def test_pods_without_gpus_that_inherit_a_selector_for_tainted_gpu_nodes_start(sim):
+    sim.operator()
+    sim.add_nodes(1, gpus=0)
+    [selected] = sim.add_nodes(1, labels=GPU_LABELS, taints=[TAINT])
+    pool = Pool(sim, podTemplate=ON_GPUS, models=[model("/m", podTemplate=TOLERATING)], workers=[workers()])
+    pool.settled()
+    assert {pod["spec"]["nodeName"] for pod in pool.pods().values()} == {selected}
+
+
+def test_they_keep_off_gpu_nodes_if_the_selector_leaves_them_another(sim):
+    sim.operator()
+    [other] = sim.add_nodes(1, gpus=0, labels={"team": "ml"})
+    sim.add_nodes(3, labels=GPU_LABELS, taints=[TAINT])
+    of_team = {"spec": {"nodeSelector": {"team": "ml"}}}
+    pool = Pool(sim, podTemplate=of_team, models=[model("/m", podTemplate=TOLERATING, router={"replicas": 2})])
+    pool.settled()
+    assert [pod["spec"]["nodeName"] for pod in pool.pods(component="router").values()] == [other, other]
 
 
 def test_a_pod_that_fetches_joins_the_groups_queue_and_reaches_its_tainted_node_once_admitted(sim):

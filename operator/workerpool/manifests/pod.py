@@ -6,7 +6,7 @@ from workerpool.api import names
 from workerpool.api.record import Record
 from workerpool.api.schema import Json
 from workerpool.api.status import Quarantine
-from workerpool.manifests import container, corrections, disruption, gang, weights
+from workerpool.manifests import container, corrections, disruption, gang, gpu_nodes, weights
 from workerpool.manifests.attempt import Attempt, leader_host
 from workerpool.manifests.metadata import group_selector, metadata
 from workerpool.specs import placeholders, template
@@ -49,6 +49,9 @@ def pod(blueprint: Blueprint, group: WorkerSpec, attempt: Attempt, index: int, p
     if settings.templates:
         manifest = _with_templates(manifest, group, values)
         manifest["spec"] = corrections.corrected(manifest["spec"], main, group, launch, context.ports)
+    if settings.templates and not gpu_nodes.extended_resources([group]):
+        devices = gpu_nodes.extended_resources(blueprint.groups.values())
+        manifest["spec"] = gpu_nodes.allowed_on_them(manifest["spec"], devices)
     spec = weights.preferring(manifest["spec"], attempt.preferred_nodes)
     return manifest | {"spec": _constrained(spec, record, attempt.id)}
 
