@@ -7,6 +7,7 @@ timed, so a seed fixes the figures.
 import argparse
 from collections import Counter
 from collections.abc import Sequence
+from itertools import cycle, islice
 from statistics import median
 
 from benchmarks.canaries.clients import WORKLOADS
@@ -27,15 +28,17 @@ def print_identical(number: int, seed: int) -> None:
 
 def print_faulty(number: int, seed: int) -> None:
     _head("Fault", *ENDS, *(f"Median time to rollback at {rate} a second" for rate in RATES), "Most that met it")
-    for name, fault in FAULTS.items():
-        by_rate = [_with_each_workload(number, rate, fault, seed) for rate in RATES]
+    for row, (name, fault) in enumerate(FAULTS.items()):
+        by_rate = [_with_workloads(row + 3 * RATES.index(rate), number, rate, fault, seed) for rate in RATES]
         every = [outcome for outcomes in by_rate for outcome in outcomes]
         times = [_median_seconds(outcomes, "rolled back") for outcomes in by_rate]
         _row(name, *_ends(every), *times, f"{max(outcome.met_fault for outcome in every):.1%}")
 
 
-def _with_each_workload(number: int, rate: float, fault: Fault, seed: int) -> list[Outcome]:
-    return [outcome for workload in WORKLOADS for outcome in releases(number, workload, rate, fault, seed)]
+def _with_workloads(first: int, number: int, rate: float, fault: Fault, seed: int) -> list[Outcome]:
+    """One release with each of so many workloads, taken in turn."""
+    workloads = islice(cycle(WORKLOADS), first, first + min(number, len(WORKLOADS)))
+    return [releases(1, workload, rate, fault, seed)[0] for workload in workloads]
 
 
 def _ends(outcomes: Sequence[Outcome]) -> list[int]:
@@ -60,8 +63,8 @@ def _row(*cells: object) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser("benchmarks.canaries")
     parser.add_argument("--identical", type=int, default=12, help="releases for each kind of clients and each rate")
-    parser.add_argument("--faulty", type=int, default=1, help="the same for each fault")
-    parser.add_argument("--seed", type=int, default=1, help="the rule was developed with 0")
+    parser.add_argument("--faulty", type=int, default=9, help="kinds of clients for each fault and each rate")
+    parser.add_argument("--seed", type=int, default=3, help="the rule was developed with 0 to 2")
     options = parser.parse_args()
     print_identical(options.identical, options.seed)
     print()

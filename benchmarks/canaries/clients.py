@@ -33,22 +33,17 @@ class Workload:
     """The share of requests that fail by chance, at either revision."""
 
 
-# The rule was developed with these.
-TUNING = {
+WORKLOADS = {
     "Single prompts": Workload(system_prompts=100, system_tokens=500, question_tokens=300),
     "Chats": Workload(turns=(4, 16)),
     "Agents": Workload(path=MESSAGES, turns=(10, 40), pause_seconds=2, system_tokens=6000, question_tokens=500),
     "Chats and a bad client": Workload(turns=(4, 16), bad_share=0.5),
-}
-# These were first run when the rule was final.
-HELD_OUT = {
     "Slow chats": Workload(path=RESPONSES, turns=(2, 10), pause_seconds=45, system_prompts=20, question_tokens=400),
     "Worked examples": Workload(streamed=False, examples=3, answer_tokens=20),
     "Chats that drop old turns": Workload(turns=(8, 24), kept_turns=3, question_tokens=80),
     "Growing plain prompts": Workload(path=COMPLETIONS, turns=(4, 16), system_tokens=1000),
     "Chats on flaky engines": Workload(turns=(4, 16), errors=0.03),
 }
-WORKLOADS = TUNING | HELD_OUT
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from tests.endpoint.test_canaries import counts, with_canary
 from workerpool.api.serving import Canary
 from workerpool.plan.canary import comparison
 
-SYSTEM = {"role": "system", "content": "Be brief. " * 200}
+SYSTEM = {"role": "system", "content": "Be brief. " * 100}
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def send_until_rolled_back(replica, **fields):
             statuses.add(ask(replica, chat(str(number)) | fields).status)
         return verdict(replica).worse
 
-    cause = wait_for(is_worse, "the canary to be found worse", 60)
+    cause = wait_for(is_worse, "the canary to be found worse", 200)
     return cause, statuses
 
 

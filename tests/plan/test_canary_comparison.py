@@ -154,13 +154,18 @@ def test_replicas_that_restart_in_overtime_get_their_own_time_to_count():
 
 
 def test_many_slow_requests_in_a_moment_are_not_yet_a_slow_release():
-    counted = Comparison(stable=results(9000), canary=results(1000, first=[2]))
+    counted = Comparison(stable=results(9000), canary=results(1000, between=[2]))
     assert [decision(counted, elapsed=seconds) for seconds in (0, 3, 15)] == [WAIT, WAIT, WORSE]
 
 
 def test_a_canary_that_is_somewhat_slow_while_it_fills_its_cache_is_given_time():
     counted = Comparison(stable=GOOD, canary=results(300, between=[0.047]))
     assert [decision(counted, elapsed=seconds) for seconds in (30, 120)] == [WAIT, WORSE]
+
+
+def test_a_long_first_queue_is_waited_out():
+    counted = Comparison(stable=GOOD, canary=results(300, first=[16]))
+    assert [decision(counted, elapsed=seconds) for seconds in (119, 120)] == [WAIT, WORSE]
 
 
 def test_a_doubt_is_borne_until_the_overtime_is_over_and_no_evidence_is_never_enough():
@@ -170,7 +175,7 @@ def test_a_doubt_is_borne_until_the_overtime_is_over_and_no_evidence_is_never_en
 
 def test_a_verdict_gives_the_figures():
     counted = Comparison(stable=GOOD, canary=results(50, 10, first=[2]), stable_probes=results(1))
-    verdict = judge(counted, DEFAULTS, 60)
+    verdict = judge(counted, DEFAULTS, 120)
     slow = "requests' median time to first token was 2.0 s against 125 ms"
     sample = "the canary had 50 requests against 2700 and 0 probes against 1 on the old revision"
     assert verdict.worse == f"{sample}; 20.0% of requests failed against 0.0%; {slow}"

@@ -8,7 +8,7 @@ measured, is within the tolerance. Between the two the comparison goes on, and i
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from workerpool.api.endpoint_table import Comparison, Results, Times
@@ -22,13 +22,18 @@ MIN_OF_A_KIND = 5
 # Requests that run together share a queue and a batch, so a thousand of them in one second say little more than one.
 INDEPENDENT_LATENCIES_PER_SECOND = 2
 INDEPENDENT_ERRORS_PER_SECOND = 10
+# The slowest requests come in spells, while a cell works off a burst.
+INDEPENDENT_TAILS_PER_SECOND = 0.5
 # Quantiles, because one very long prompt moves a mean. Each is compared once MIN_SAMPLE requests lie above it.
 MEDIAN, TAIL = 0.5, 0.9
 # At the same load for each cell, the longest waits are longer at one cell than at many among which a router can choose.
 QUEUE_ALLOWANCE = 2
+BATCH_ALLOWANCE = 1.4  # Its largest batches are larger too.
 # Filling its cache slows all of a canary's requests at first. Proof needs twice the limit after this long, a tenth more
 # than the limit after ten times as long, and so on.
 SETTLING_SECONDS = 15
+# The conversations that a canary takes over must all be prefilled again, so its first queue can be of any length.
+FIRST_QUEUE_SECONDS = 120
 # Promotion waits for these odds that the canary fails about as often as the stable revision, not two tolerances more.
 PROMOTION_ODDS = 100
 # Clients that send less than this would give the canary next to nothing, however long it waited.
@@ -203,11 +208,14 @@ def _latencies(what: str, stable: Results, canary: Results, settings: Canary, se
         ("median time to first token", first_token, MEDIAN, 1),
         ("median time between tokens", between_tokens, MEDIAN, 1),
         ("90th percentile time to first token", first_token, TAIL, QUEUE_ALLOWANCE),
-        ("90th percentile time between tokens", between_tokens, TAIL, 1),
+        ("90th percentile time between tokens", between_tokens, TAIL, BATCH_ALLOWANCE),
     ):
         if min(times.stable_sample, times.canary_sample) >= round(MIN_SAMPLE / (1 - quantile)):
             factor = (1 + fraction(settings.latency_tolerance)) * allowance
-            yield _latency(f"{what}' {name}", times, quantile, factor, seconds)
+            finding = _latency(f"{what}' {name}", times, quantile, factor, seconds)
+            if times is first_token and seconds < FIRST_QUEUE_SECONDS:
+                finding = replace(finding, certain=False)
+            yield finding
 
 
 def _latency(name: str, times: _Alike, quantile: float, factor: float, seconds: float) -> _Finding:
@@ -218,7 +226,8 @@ def _latency(name: str, times: _Alike, quantile: float, factor: float, seconds: 
     if new <= old * factor:
         return _Finding(text, beyond_tolerance=False, certain=False, likely=False, main=main)
 
-    most = max(1, seconds * INDEPENDENT_LATENCIES_PER_SECOND)
+    per_second = INDEPENDENT_LATENCIES_PER_SECOND if quantile == MEDIAN else INDEPENDENT_TAILS_PER_SECOND
+    most = max(1, seconds * per_second)
     old_sample, new_sample = min(times.stable_sample, most), min(times.canary_sample, most)
     new_at_least = confidence.quantile_at_least(times.canary, quantile, new_sample)
     old_at_most = confidence.quantile_at_most(times.stable, quantile, old_sample)
