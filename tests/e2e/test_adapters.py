@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import secrets
 import threading
 import urllib.error
 from concurrent.futures import ThreadPoolExecutor
@@ -59,8 +60,9 @@ def listed(base):
 
 def ask(base, name):
     """The engine that answered, and the seed of the adapter that it used."""
+    prompt = f"{secrets.token_hex()} pace=0.05"  # A cache-aware router would keep one prompt from a new engine.
     try:
-        reply = call(f"{base}/v1/chat/completions", chat(name, "pace=0.05", max_tokens=3), timeout=PATIENCE)
+        reply = call(f"{base}/v1/chat/completions", chat(name, prompt, max_tokens=3), timeout=PATIENCE)
     except urllib.error.HTTPError as error:
         raise AssertionError(f"{name}: {error.code} {error.read()}") from None
     assert (reply["model"], reply["choices"][0]["message"]["content"]) == (name, "0 1 2 ")
