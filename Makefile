@@ -1,14 +1,14 @@
 PYTHON ?= python3
 # Cluster tests mostly wait, so more processes than cores pay off.
-PROCESSES ?= 4
+PROCESSES ?= 5
 BIN := .venv/bin
 BASE := examples/gitops/kustomize/base
 UV := $(BIN)/uv
 COMPILE := $(UV) pip compile pyproject.toml --quiet --universal --python-version 3.11 --generate-hashes --no-header
-PYTEST := $(BIN)/pytest --ignore=tests/engines --dist=loadgroup --durations=10
+PYTEST := $(BIN)/pytest --ignore=tests/engines --dist=loadfile --durations=10
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: help setup image demo test test-unit test-slow test-faults test-engines bench lint generate lock
+.PHONY: help setup image demo test test-all test-unit test-faults test-engines bench lint generate lock
 
 help: ## List what a contributor does
 	@grep -hE '^[a-z0-9-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 16
@@ -31,17 +31,19 @@ image: setup ## Fetch what the testbed needs, and build the operator's image for
 demo: setup ## Serve a prompt and run a Ray task on a local cluster; KEEP=1 leaves it up
 	$(BIN)/python -m testbed.demo $(if $(KEEP),--keep)
 
-# Ray gives up if it is short of CPU as it starts, so no other cluster runs beside it.
-test: setup ## Run the unit, control-plane and end-to-end tests
-	$(PYTEST) --numprocesses=2 -m "not slow and (ray or not (e2e or control_plane))"
-	$(PYTEST) --numprocesses=$(PROCESSES) -m "not slow and (e2e or control_plane) and not ray"
+# Ray gives up if it is short of CPU as it starts, so few tests run beside it. Each process starts one kind of cluster.
+test: CHOSEN := not slow
+test: ## Run the unit, control-plane and end-to-end tests, but for the slow ones
+test-all: CHOSEN := slow or not slow
+test-all: ## Run every test that needs no download of gigabytes, as CI does
+test test-all: setup
+	$(PYTEST) --numprocesses=3 -m "($(CHOSEN)) and (ray or not (e2e or control_plane))"
+	$(PYTEST) --numprocesses=4 -m "($(CHOSEN)) and control_plane and not e2e"
+	$(PYTEST) --numprocesses=$(PROCESSES) -m "($(CHOSEN)) and e2e and not ray"
 
 test-unit: setup ## Run only the quick tests, which need no cluster and no download
 	$(BIN)/pytest tests/api tests/specs tests/ports tests/manifests tests/plan tests/controller tests/cli tests/trainer \
 	  tests/golden --ignore=tests/cli/test_install.py --numprocesses=2
-
-test-slow: setup ## Run the end-to-end tests that take too long for `make test`
-	$(PYTEST) -m slow --verbose -rP --show-capture=stdout
 
 test-faults: setup ## Try every crash of the operator and every edit to its objects, not a sample
 	WORKERPOOL_ALL_FAULTS=1 $(BIN)/pytest tests/control_plane/test_faults.py tests/control_plane/test_every_edit.py

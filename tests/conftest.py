@@ -18,9 +18,6 @@ from testbed.cluster.simulated.cluster import SimulatedCluster
 TESTS = Path(__file__).resolve().parent
 SANDBOXED_FOLDERS = ("control_plane", "e2e", "endpoint", "engines", "testbed", "weights")
 MARKER_OF_FIXTURE = {"control_plane": "control_plane", "real_cluster": "e2e"}
-# Under xdist, two processes start real nodes. One takes the files whose names start like this, which are about half of
-# the time on real nodes, and the other takes the rest.
-FIRST_REAL_CLUSTER = ("test_r", "test_helm", "test_engines", "test_ports", "test_tutorial")
 WHY_NO_SANDBOX = pytest.StashKey[str]()
 SANDBOX_EACH_WORKER = pytest.StashKey[bool]()
 
@@ -76,10 +73,6 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
                 item.add_marker(marker)
         if _folder(item) == "e2e" and item.path.name.startswith("test_ray_"):
             item.add_marker("ray")
-        if item.get_closest_marker("e2e"):
-            item.add_marker(
-                pytest.mark.xdist_group("real-1" if item.path.name.startswith(FIRST_REAL_CLUSTER) else "real-2")
-            )
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -2,6 +2,9 @@
 
 import contextlib
 import hashlib
+import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -233,9 +236,9 @@ def test_after_an_upgrade_a_new_cell_prefers_the_node_that_has_the_weights_and_r
 
 
 @contextlib.contextmanager
-def shared_claim(real, folder):
-    """Both nodes see the machine's temporary folder, as they would a network file system."""
-    folder.mkdir()
+def shared_claim(real):
+    """Both nodes see one folder, as on a network file system. It is in memory, since the disk may be too full."""
+    folder = Path(tempfile.mkdtemp(dir="/dev/shm"))
     folder.chmod(0o777)
     spec = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
     volume = spec | {"capacity": {"storage": "1Gi"}, "hostPath": {"path": str(folder)}}
@@ -247,15 +250,16 @@ def shared_claim(real, folder):
         yield "weights"
     finally:
         real.delete("persistentvolumes", "weights")
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.mark.slow
-def test_a_bucket_is_downloaded_once_to_a_claim_under_restricted_pod_security(real, tmp_path):
+def test_a_bucket_is_downloaded_once_to_a_claim_under_restricted_pod_security(real):
     labels = {"pod-security.kubernetes.io/enforce": "restricted"}
     real.patch("namespaces", real.namespace, {"metadata": {"labels": labels}})
     real.import_image(operator_image.archive())
     real.operator(f"--image={operator_image.REFERENCE}")
-    with S3(GATEWAY) as s3, shared_claim(real, tmp_path / "volume") as claim:
+    with S3(GATEWAY) as s3, shared_claim(real) as claim:
         files = made_up(size=16 * MIB)
         real.create(secret("bucket", s3.variables()))
         fields = {"network": "Pod", "podTemplate": {"spec": RESTRICTED}, "engine": {"gpus": 8}}
