@@ -64,7 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("benchmarks.canaries")
     parser.add_argument("--identical", type=int, default=12, help="releases for each kind of clients and each rate")
     parser.add_argument("--faulty", type=int, default=9, help="kinds of clients for each fault and each rate")
-    parser.add_argument("--seed", type=int, default=3, help="the rule was developed with 0 to 2")
+    parser.add_argument("--seed", type=int, default=4, help="the rule was developed with 0 to 3")
     options = parser.parse_args()
     print_identical(options.identical, options.seed)
     print()

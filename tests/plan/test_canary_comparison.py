@@ -62,7 +62,8 @@ CASES = {
     "a few huge prompts": (GOOD, results(300, first=[0.125] * 19 + [60]), PROMOTE),
     "somewhat longer queues": (GOOD, results(1000, first=[0.125] * 3 + [0.25]), PROMOTE),
     "a quarter wait very long": (GOOD, results(1000, first=[0.125] * 3 + [4]), WORSE),
-    "a quarter decode slowly": (GOOD, results(1000, between=[0.03125] * 3 + [0.0625]), WORSE),
+    "a quarter decode at half the speed": (GOOD, results(1000, between=[0.03125] * 3 + [0.0625]), WAIT),
+    "a quarter decode slowly": (GOOD, results(1000, between=[0.03125] * 3 + [0.09375]), WORSE),
 }
 
 
@@ -166,6 +167,11 @@ def test_a_canary_that_is_somewhat_slow_while_it_fills_its_cache_is_given_time()
 def test_a_long_first_queue_is_waited_out():
     counted = Comparison(stable=GOOD, canary=results(300, first=[16]))
     assert [decision(counted, elapsed=seconds) for seconds in (119, 120)] == [WAIT, WORSE]
+
+
+def test_slow_probes_count_only_until_enough_of_the_clients_requests_are_timed():
+    probes = {"stable_probes": results(600), "canary_probes": results(600, first=[1])}
+    assert [decision(Comparison(stable=GOOD, canary=results(n), **probes)) for n in (199, 300)] == [WORSE, PROMOTE]
 
 
 def test_a_doubt_is_borne_until_the_overtime_is_over_and_no_evidence_is_never_enough():

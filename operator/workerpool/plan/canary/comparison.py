@@ -176,13 +176,17 @@ def _awaited(comparison: Comparison, settings: Canary, seconds: float) -> str:
 
 def _findings(comparison: Comparison, settings: Canary, seconds: float) -> Iterator[_Finding]:
     # Probes are shorter than clients' requests, and make up more of the canary's sample than of the other.
-    for what, stable, canary in (
-        ("requests", comparison.stable, comparison.canary),
-        ("probes", comparison.stable_probes, comparison.canary_probes),
-    ):
-        if stable.requests and canary.requests:
-            yield _errors(what, stable, canary, settings, seconds)
-            yield from _latencies(what, stable, canary, settings, seconds)
+    stable, canary, latencies = comparison.stable, comparison.canary, []
+    if stable.requests and canary.requests:
+        yield _errors("requests", stable, canary, settings, seconds)
+        latencies = list(_latencies("requests", stable, canary, settings, seconds))
+        yield from latencies
+    stable, canary = comparison.stable_probes, comparison.canary_probes
+    if stable.requests and canary.requests:
+        yield _errors("probes", stable, canary, settings, seconds)
+        # Probes load a canary's few cells more than the others, so their times give way once clients' have a tail.
+        if all(finding.main for finding in latencies):
+            yield from _latencies("probes", stable, canary, settings, seconds)
 
 
 def _errors(what: str, stable: Results, canary: Results, settings: Canary, seconds: float) -> _Finding:

@@ -60,18 +60,19 @@ def quantile_at_least(histogram: Histogram, quantile: float, sample: float) -> f
         return 0
     for bucket, share in _shares_up_to(histogram):
         if share >= quantile or is_plausible(quantile, share, sample):
-            return seconds_of(bucket)
+            return seconds_of(bucket - 0.5)
     return 0
 
 
 def quantile_at_most(histogram: Histogram, quantile: float, sample: float) -> float:
     for bucket, share in _shares_up_to(histogram):
         if share >= quantile and not is_plausible(quantile, share, sample):
-            return seconds_of(bucket)
+            return seconds_of(bucket + 0.5)
     return math.inf
 
 
-def seconds_of(bucket: int) -> float:
+def seconds_of(bucket: float) -> float:
+    """A bucket holds the times within half a step of its own."""
     return math.pow(2, bucket / BUCKETS_PER_DOUBLING)
 
 
