@@ -72,9 +72,19 @@ def azure(traces: Path, name: str) -> Workload:
     return warmed(np.sort(requests, order="arrival"), 60 * np.ceil(requests["arrival"].max() / 60))
 
 
-def week(traces: Path, number: int) -> Workload:
+def week_of_rates(traces: Path, model: str, number: int) -> NDArray[np.float64]:
     with (traces / RATES).open() as file:
-        rates = np.array([float(row["m-large"]) for row in csv.DictReader(file)])[(number - 1) * WEEK : number * WEEK]
+        rows = csv.DictReader(file)
+        if model not in (rows.fieldnames or ()):
+            raise ValueError(f"{traces / RATES} has no column {model}; see docs/autoscaling-benchmark.md")
+        rates = np.array([float(row[model]) for row in rows])
+    return rates[(number - 1) * WEEK : number * WEEK]
+
+
+def week(traces: Path, number: int, model: str = "m-large") -> Workload:
+    """Every model's week is brought to the mean of m-large's, so that only the shape of the traffic differs."""
+    rates = week_of_rates(traces, model, number)
+    rates *= week_of_rates(traces, "m-large", number).mean() / rates.mean()
     requests = poisson(rates * RATE_SCALE, RATE_SECONDS, recorded(traces, "conv"), seed=number)
     return warmed(requests, len(rates) * RATE_SECONDS)
 
@@ -82,6 +92,10 @@ def week(traces: Path, number: int) -> Workload:
 WORKLOADS: dict[str, Callable[[Path], Workload]] = {
     "week-1": lambda traces: week(traces, 1),
     "week-2": lambda traces: week(traces, 2),
+    "mid-week-1": lambda traces: week(traces, 1, "m-mid"),
+    "mid-week-2": lambda traces: week(traces, 2, "m-mid"),
+    "small-week-1": lambda traces: week(traces, 1, "m-small"),
+    "small-week-2": lambda traces: week(traces, 2, "m-small"),
     "conversation": lambda traces: azure(traces, "conv"),
     "code": lambda traces: azure(traces, "code"),
 }

@@ -205,6 +205,17 @@ def test_the_command_prints_a_table_and_draws_a_plot(tmp_path):
     }
 
 
+def test_another_models_week_keeps_its_shape_and_gets_the_mean_of_m_large(tmp_path):
+    lengths = "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-01-01 00:00:00,1000,100\n"
+    (tmp_path / workloads.AZURE.format("conv")).write_text(lengths)
+    (tmp_path / workloads.RATES).write_text("seconds,m-large,m-mid\n0,100,3000\n600,300,1000\n")
+    mid = workloads.WORKLOADS["mid-week-1"](tmp_path)
+    counts, _ = np.histogram(mid.requests["arrival"] - mid.warm_up, [0, 600, 1200])
+    assert counts == pytest.approx([18_000, 6000], rel=0.05)
+    with pytest.raises(ValueError, match="has no column m-small"):
+        workloads.WORKLOADS["small-week-1"](tmp_path)
+
+
 def test_the_policy_follows_a_change_in_the_lengths_of_requests():
     long_answers = np.array([(0, 200, 2000)], REQUEST)
     later = poisson(np.array([0, 6]), 1800, long_answers, seed=2)
