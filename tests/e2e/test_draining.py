@@ -8,7 +8,7 @@ from testbed.cluster.client import is_true
 from testbed.drivers.load import Load
 from testbed.waiting import wait_for
 from tests.e2e.standin_pools import apply, chat, model, pods, registered, request, served_by, service_url, url
-from workerpool.specs.worker import PRE_STOP_SECONDS
+from workerpool.specs.group import PRE_STOP_SECONDS
 
 LENGTHS = (1, 1, PRE_STOP_SECONDS + 4)
 # On SIGTERM such an engine cuts its streams, so only the operator's draining can save those that outlast the preStop.

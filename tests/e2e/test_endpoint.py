@@ -22,7 +22,7 @@ from testbed.standins import IDENTITY
 from testbed.waiting import wait_for
 from tests.e2e.standin_pools import call, model, service_url, url
 from tests.endpoint.servers import KEY, error_of, head, response_on
-from workerpool.specs.worker import PRE_STOP_SECONDS
+from workerpool.specs.group import PRE_STOP_SECONDS
 
 ALPHA, BETA = MODELS = "org/Alpha-8B", "beta"
 PATIENCE = 180

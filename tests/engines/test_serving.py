@@ -25,7 +25,7 @@ from tests.engines.real_pools import (
     wait_until_idle,
 )
 from tests.engines.recording import CHAT, MODEL, RUNNING
-from workerpool.specs.worker import PRE_STOP_SECONDS
+from workerpool.specs.group import PRE_STOP_SECONDS
 
 pytestmark = pytest.mark.timeout(2 * PATIENCE)
 LONG_STREAMS, LONG_TOKENS = 3, 200

@@ -4,8 +4,8 @@ import pytest
 
 from tests.plan.world import World
 from workerpool.controller.context import OperatorContext, Options
-from workerpool.plan.observed.snapshot import Problem, Unknown
-from workerpool.plan.requests import AdapterState, EndpointState, SyncAdapters, SyncEndpoint
+from workerpool.plan.core.observed.snapshot import Problem, Unknown
+from workerpool.plan.core.requests import AdapterState, EndpointState, SyncAdapters, SyncEndpoint
 
 
 class Adapters(World):

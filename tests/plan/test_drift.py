@@ -2,7 +2,7 @@
 
 import pytest
 
-from workerpool.plan.observed import drift, parse
+from workerpool.plan.core.observed import drift, parse
 
 META = {"name": "d", "uid": "u", "labels": {"workerpool.dev/pool": "p"}}
 CONTAINER = {"name": "c", "image": "ours", "args": ["-v"], "resources": {"limits": {"cpu": 0.5}}, "stdin": False}

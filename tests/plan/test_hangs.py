@@ -4,10 +4,10 @@ import pytest
 
 from tests.plan.world import World
 from workerpool.api.status import timestamp
-from workerpool.plan.observed.snapshot import Unknown
-from workerpool.plan.placement.failing_nodes import AVOIDED_SECONDS
-from workerpool.plan.requests import ProbeEngine, ProbeResult, WatchProgress
-from workerpool.plan.serving.hangs import RESTART_SECONDS
+from workerpool.plan.core.observed.snapshot import Unknown
+from workerpool.plan.core.placement.failing_nodes import AVOIDED_SECONDS
+from workerpool.plan.core.requests import ProbeEngine, ProbeResult, WatchProgress
+from workerpool.plan.hangs.step import RESTART_SECONDS
 
 FIRST = "p-m-e-0-0"
 

@@ -6,10 +6,10 @@ from tests.plan.world import World
 from workerpool.api import names
 from workerpool.api.status import PoolStatus
 from workerpool.manifests.history import KIND
-from workerpool.plan.actions import Apply, RecordEvent
-from workerpool.plan.history import KEPT, keep_history, kept_revisions
-from workerpool.plan.observed import parse
-from workerpool.plan.observed.snapshot import Snapshot
+from workerpool.plan.core.actions import Apply, RecordEvent
+from workerpool.plan.core.history import KEPT, keep_history, kept_revisions
+from workerpool.plan.core.observed import parse
+from workerpool.plan.core.observed.snapshot import Snapshot
 
 
 def spec(image, replicas=2, **more):
@@ -86,9 +86,11 @@ def test_someone_elses_controller_revision_with_the_pools_label_is_left_alone(wo
     world.edit(spec("b"))
     ours = world.revisions()
     theirs = replace(ours[0], name="of-a-stateful-set", owner="", owners=frozenset({"set"}), content={"revision": 9})
-    seen = Snapshot(world.pools["p"].pool, 1, 0, world.shared.cluster, PoolStatus(), PoolStatus(), (), [*ours, theirs])
-    history = kept_revisions(seen.objects, PoolStatus(), world.spec)
-    assert list(keep_history(history, world.wanted["p"], seen)) == []
+    snapshot = Snapshot(
+        world.pools["p"].pool, 1, 0, world.shared.cluster, PoolStatus(), PoolStatus(), (), [*ours, theirs]
+    )
+    history = kept_revisions(snapshot.objects, PoolStatus(), world.spec)
+    assert list(keep_history(history, world.wanted["p"], snapshot)) == []
 
 
 def test_each_scaling_and_rollout_has_one_event_for_its_start_and_one_for_its_end(world):

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from tests.plan.world import World
 from workerpool.api.schema import SpecError
 from workerpool.api.status import seconds, timestamp
-from workerpool.plan.observed import pod_failures
-from workerpool.plan.spec import EffectiveSpec
+from workerpool.plan.core.observed import pod_failures
+from workerpool.plan.core.spec import EffectiveSpec
 
 
 def model(image="e:1", runtime="sglang", **groups):

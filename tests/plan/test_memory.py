@@ -6,7 +6,7 @@ import pytest
 
 from tests.plan.test_lifecycle import model, running
 from workerpool.api.pool import Pool, parse_spec
-from workerpool.plan.spec import read_spec
+from workerpool.plan.core.spec import read_spec
 from workerpool.specs.pool import worker_specs
 
 VALID = {"replicas": 2, "workers": [{"name": "w", "image": "i", "scaling": "Pool"}]}

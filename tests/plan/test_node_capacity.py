@@ -2,9 +2,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from workerpool.plan.observed import parse
-from workerpool.plan.observed.snapshot import Node, Unplaced
-from workerpool.plan.placement.node_capacity import node_capacity
+from workerpool.plan.core.observed import parse
+from workerpool.plan.core.observed.snapshot import Node, Unplaced
+from workerpool.plan.core.placement.node_capacity import node_capacity
 
 TAINT = {"key": "gpu", "value": "h100", "effect": "NoSchedule"}
 NODES = [Node("plain", {"zone": "1"}, (), {"cpu": 4}), Node("tainted", {"zone": "2"}, [TAINT], {"cpu": 8})]

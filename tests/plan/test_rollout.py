@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workerpool.plan.rollout.budget import Budget, CellState, limits_in_step, roll
+from workerpool.plan.core.rollout.budget import Budget, CellState, limits_in_step, roll
 
 SLOTS = {
     "N": CellState(True, True, True),  # new and available

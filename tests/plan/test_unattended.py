@@ -7,8 +7,8 @@ import pytest
 from tests.plan.test_canaries import GOOD, SETTINGS, CanaryWorld
 from workerpool.api import names
 from workerpool.api.downloads import Download, Source
-from workerpool.plan.observed.snapshot import Problem
-from workerpool.plan.requests import (
+from workerpool.plan.core.observed.snapshot import Problem
+from workerpool.plan.core.requests import (
     AdapterState,
     EndpointState,
     MeasureDemand,

@@ -7,8 +7,8 @@ import pytest
 from tests.plan.world import World
 from workerpool.api.downloads import Download, Source
 from workerpool.controller.context import OperatorContext, Options
-from workerpool.plan.observed.snapshot import Problem, Refusal, Unknown
-from workerpool.plan.requests import ReadDownloads
+from workerpool.plan.core.observed.snapshot import Problem, Refusal, Unknown
+from workerpool.plan.core.requests import ReadDownloads
 from workerpool.plan.weights.download_pods import BATCH
 
 PATH = "hf://acme/m"

@@ -12,7 +12,7 @@ from workerpool.api.status import PoolStatus, timestamp
 from workerpool.controller.context import OperatorContext, Options
 from workerpool.controller.kube.cache import Cache
 from workerpool.controller.kube.store import identify
-from workerpool.plan.actions import (
+from workerpool.plan.core.actions import (
     Apply,
     Create,
     Delete,
@@ -22,18 +22,18 @@ from workerpool.plan.actions import (
     SetDraining,
     SetOutOfRouting,
 )
-from workerpool.plan.observed import parse
-from workerpool.plan.observed.snapshot import Node, Problem, Snapshot, Unknown
+from workerpool.plan.core.observed import parse
+from workerpool.plan.core.observed.snapshot import Node, Problem, Snapshot, Unknown
+from workerpool.plan.core.requests import AwaitIdle, DryRunPod, ListNodes, RouterState, SyncRouter
+from workerpool.plan.core.routing.routers import can_serve
+from workerpool.plan.core.spec import read_spec
 from workerpool.plan.pool import plan_pool
-from workerpool.plan.requests import AwaitIdle, DryRunPod, ListNodes, RouterState, SyncRouter
-from workerpool.plan.serving.routing import can_serve
-from workerpool.plan.spec import read_spec
 from workerpool.specs.pool import worker_specs
 
 GPU = "nvidia.com/gpu"
 
 
-def snapshot(body):
+def copied(body):
     return json.loads(json.dumps(body))
 
 
@@ -93,8 +93,8 @@ class World:
         every = (parse.owned(kind, body) for (kind, _), body in self.objects.items())
         objects = [found for found in every if found.owner == uid or not found.owners]
         workers = self.cache.owned_by(uid)
-        seen = Snapshot(pool, 1, self.now, self.shared.cluster, status, stored, workers, objects, reports=reports)
-        plan = self._plan(wanted, seen)
+        snapshot = Snapshot(pool, 1, self.now, self.shared.cluster, status, stored, workers, objects, reports=reports)
+        plan = self._plan(wanted, snapshot)
         self.shared.set_status(uid, plan.status)
         if store:
             self.stored[uid] = self.shared.statuses[uid]
@@ -102,15 +102,15 @@ class World:
             self._do(action)
         self.reports[uid] = {request: self._answer(request) for request in plan.requests}
 
-    def _plan(self, wanted, seen):
+    def _plan(self, wanted, snapshot):
         """Until its deadline, the same snapshot must give the same plan. That is checked every few seconds."""
-        shown = wanted, list(self.cache), seen.objects, seen.reports, seen.status, seen.stored
-        last_shown, last = self.last_passes.get(seen.pool.uid, (None, None))
+        shown = wanted, list(self.cache), snapshot.objects, snapshot.reports, snapshot.status, snapshot.stored
+        last_shown, last = self.last_passes.get(snapshot.pool.uid, (None, None))
         asleep = last and not last.actions and self.now < last.wake_at and shown == last_shown
-        plan = last if asleep and int(self.now) % 7 else plan_pool(wanted, seen)
+        plan = last if asleep and int(self.now) % 7 else plan_pool(wanted, snapshot)
         if asleep:
             assert (plan.actions, plan.requests, plan.status) == ([], last.requests, last.status)
-        self.last_passes[seen.pool.uid] = shown, plan
+        self.last_passes[snapshot.pool.uid] = shown, plan
         return plan
 
     def step(self):
@@ -143,7 +143,7 @@ class World:
 
     def relist(self):
         """After a broken watch: what exists is told again, and nothing is said of what went."""
-        self.news = [(None, snapshot(pod)) for pod in self.pods.values()]
+        self.news = [(None, copied(pod)) for pod in self.pods.values()]
 
     def sweep(self):
         self.cache.prune(None, {pod["metadata"]["uid"] for pod in self.pods.values()}, next(self._numbers))
@@ -155,7 +155,7 @@ class World:
 
     def changed(self, pod, kind="MODIFIED"):
         pod["metadata"]["resourceVersion"] = next(self._numbers)
-        self.news.append((kind, snapshot(pod)))
+        self.news.append((kind, copied(pod)))
         return pod
 
     def run_nodes(self):
@@ -208,7 +208,7 @@ class World:
                 for manifest in action.pods:
                     if (name := manifest["metadata"]["name"]) in self.pods:
                         return self.cache.note(self.pods[name])
-                    pod = self.pods[name] = snapshot(manifest) | {"status": {}}
+                    pod = self.pods[name] = copied(manifest) | {"status": {}}
                     pod["metadata"] |= {"uid": f"pod-{next(self._numbers)}", "creationTimestamp": timestamp(self.now)}
                     resources = pod["spec"]["containers"][0].setdefault("resources", {})
                     resources["requests"] = resources.get("limits", {})

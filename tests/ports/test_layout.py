@@ -1,5 +1,5 @@
 from workerpool.ports import layout
-from workerpool.specs.worker import PortSpec
+from workerpool.specs.group import PortSpec
 
 PORTS = [
     PortSpec("store", scope="leader"),

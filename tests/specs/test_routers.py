@@ -3,8 +3,8 @@ import json
 import pytest
 
 from tests.specs.launches import PAIR, blueprint, cell, refusal
+from workerpool.specs.group import Upstream
 from workerpool.specs.routers import ROUTERS
-from workerpool.specs.worker import Upstream
 
 
 def router(runtime, upstreams=(), **model):

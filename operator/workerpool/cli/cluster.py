@@ -15,9 +15,9 @@ from workerpool.cli.output import fail, warn
 from workerpool.controller.kube.cache import resource
 from workerpool.controller.kube.client import Api, ApiError, connect
 from workerpool.controller.status_reader import read_status
-from workerpool.plan.observed import parse
-from workerpool.plan.observed.cells import Cells, by_group
-from workerpool.plan.spec import effective_spec
+from workerpool.plan.core.observed import parse
+from workerpool.plan.core.observed.cells import Cells, by_group
+from workerpool.plan.core.spec import effective_spec
 from workerpool.specs.blueprint import Blueprint
 
 T = TypeVar("T")
@@ -69,7 +69,7 @@ class LivePool:
     def model_of(self) -> dict[str, str]:
         """The model of each group that has one, whether or not the group has pods."""
         written = {name: group.model for name, group in self.blueprint.groups.items()} if self.blueprint else {}
-        running = {name: cell.first.model for name, cells in self.cells.items() for cell in cells.values()}
+        running = {name: cell.leader.model for name, cells in self.cells.items() for cell in cells.values()}
         return {name: model for name, model in (written | running).items() if model}
 
     def releases(self, annotation: str) -> list[str]:

@@ -7,8 +7,8 @@ from workerpool.cli import history
 from workerpool.cli.cluster import LivePool, read_pool
 from workerpool.cli.output import print_json, say, warn
 from workerpool.controller.kube.client import Api, ApiError
+from workerpool.plan.core.history import Revision
 from workerpool.plan.diff import Change, changes
-from workerpool.plan.history import Revision
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.pool import worker_specs
 

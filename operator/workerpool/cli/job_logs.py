@@ -13,7 +13,7 @@ from workerpool.cli.cluster import POLL_SECONDS, LivePool, persistently, read_po
 from workerpool.cli.output import fail, print_json, say, warn
 from workerpool.controller.clients.ray import LOG_LINES
 from workerpool.controller.kube.client import Api, ApiError
-from workerpool.plan.observed.cells import find
+from workerpool.plan.core.observed.cells import find
 from workerpool.specs import ray
 
 TOKEN_HEADER = "X-Ray-Authorization"  # The API server keeps `Authorization` for itself.
@@ -131,10 +131,10 @@ async def _whole_log(api: Api, live: LivePool, path: str) -> str:
 def _path(live: LivePool, job: JobStatus) -> str | None:
     """Where the log is, under the head's pod. A head that has restarted since the attempt does not know it."""
     cell = find(live.cells, ray.HEAD, 0)
-    if not cell or cell.leaving or cell.first.down or job.head != f"{cell.first.uid}/{cell.first.restarts}":
+    if not cell or cell.leaving or cell.leader.down or job.head != f"{cell.leader.uid}/{cell.leader.restarts}":
         return None
-    port = cell.first.record.ports["dashboard"]
-    return f"{cell.first.name}:{port}/proxy/api/jobs/{quote(job.submission_id or '', safe='')}/logs"
+    port = cell.leader.record.ports["dashboard"]
+    return f"{cell.leader.name}:{port}/proxy/api/jobs/{quote(job.submission_id or '', safe='')}/logs"
 
 
 async def _token_header(api: Api, live: LivePool) -> dict[str, str]:

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 from workerpool.api import names
 from workerpool.api.status import Condition, GroupStatus, seconds
 from workerpool.cli.cluster import LivePool
-from workerpool.plan.lifecycle import recovery
-from workerpool.plan.observed.cells import Cell, every
+from workerpool.plan.core.observed.cells import Cell, every
+from workerpool.plan.core.placement import failing_nodes
 
 STEADY_SECONDS = 5  # A container without a probe is ready for a moment before each crash.
 RECOVERY_SECONDS = 20  # how long an edit is given to clear a stall that is older than the edit
@@ -80,7 +80,7 @@ def _may_be_over(live: LivePool, stalled: Condition) -> bool:
         return bool(rejected) and rejected <= set(live.releases(names.PROMOTE))
     if stalled.reason in FROM_THE_SPEC:
         return False
-    unchanged = {w.uid for c in every(live.cells) if not c.first.restart_asked for w in c.workers}
+    unchanged = {w.uid for c in every(live.cells) if not c.leader.restart_asked for w in c.workers}
     named = [entry for entry in live.status.allocations if stalled.message.startswith(f"pod {entry.worker} ")]
     if any(entry.uid not in unchanged for entry in named):
         return True
@@ -99,7 +99,7 @@ def _unfinished(live: LivePool) -> Iterator[Outcome]:
     status = live.status
     if under_way := status.condition("Reconciling"):
         yield Outcome("Waiting", under_way.reason, under_way.message)
-    if marked := [cell.first.name for cell in every(live.cells) if cell.first.restart_asked]:
+    if marked := [cell.leader.name for cell in every(live.cells) if cell.leader.restart_asked]:
         yield Outcome("Waiting", "Restarting", f"pod {marked[0]} is still to be restarted")
 
     reported = {entry.uid for entry in status.allocations}
@@ -118,8 +118,8 @@ def _unfinished(live: LivePool) -> Iterator[Outcome]:
 
 
 def _is_steady(live: LivePool, cell: Cell) -> bool:
-    group = live.blueprint.groups.get(cell.first.group) if live.blueprint else None
-    least = recovery.STEADY_SECONDS if any(worker.restarts for worker in cell.workers) else STEADY_SECONDS
+    group = live.blueprint.groups.get(cell.leader.group) if live.blueprint else None
+    least = failing_nodes.STEADY_SECONDS if any(worker.restarts for worker in cell.workers) else STEADY_SECONDS
     needed = max(least, group.settings.group.rollout.min_ready_seconds if group else 0)
     return cell.serving and live.now >= (cell.ready_since or 0) + needed
 

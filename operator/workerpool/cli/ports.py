@@ -10,7 +10,7 @@ from workerpool.api import names
 from workerpool.api.schema import KIND, Json
 from workerpool.api.status import PoolStatus
 from workerpool.controller.kube.client import Api
-from workerpool.plan.observed import parse
+from workerpool.plan.core.observed import parse
 from workerpool.ports import ranges
 
 

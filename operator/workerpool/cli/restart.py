@@ -8,8 +8,8 @@ from workerpool.cli import diff, targets
 from workerpool.cli.cluster import LivePool
 from workerpool.cli.output import fail, print_json, say
 from workerpool.controller.kube.client import Api, ApiError
+from workerpool.plan.core.observed.cells import Cell, every
 from workerpool.plan.diff import Change, interruptions
-from workerpool.plan.observed.cells import Cell, every
 
 FIELD_MANAGER = "workerpool-restart"
 
@@ -41,9 +41,9 @@ async def restart(api: Api, live: LivePool, target: str | None, as_json: bool) -
 
 async def _mark(api: Api, live: LivePool, cell: Cell) -> None:
     """With the UID, a pod that has been replaced since it was listed is not restarted a second time."""
-    patch = {"metadata": {"uid": cell.first.uid, "annotations": {names.RESTART: timestamp(live.now)}}}
+    patch = {"metadata": {"uid": cell.leader.uid, "annotations": {names.RESTART: timestamp(live.now)}}}
     try:
-        await api.call("PATCH", "Pod", live.pool.namespace, cell.first.name, patch, fieldManager=FIELD_MANAGER)
+        await api.call("PATCH", "Pod", live.pool.namespace, cell.leader.name, patch, fieldManager=FIELD_MANAGER)
     except ApiError as error:
         if not (error.object_missing or "metadata.uid" in error.message):
             raise

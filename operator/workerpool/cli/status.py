@@ -9,9 +9,9 @@ from workerpool.cli.cluster import POLL_SECONDS, LivePool, persistently, read_po
 from workerpool.cli.output import print_json
 from workerpool.cli.status_tree import tree
 from workerpool.controller.kube.client import Api
-from workerpool.plan.observed.cells import Cell
-from workerpool.plan.observed.snapshot import Worker
-from workerpool.plan.serving.routing import can_serve
+from workerpool.plan.core.observed.cells import Cell
+from workerpool.plan.core.observed.snapshot import Worker
+from workerpool.plan.core.routing.routers import can_serve
 from workerpool.ports import ranges
 
 
@@ -45,16 +45,16 @@ def _cell(live: LivePool, cell: Cell) -> Json:
         for w in cell.workers
     ]
     state = "idle" if cell.state == "starting" and _is_idle_router(live, cell) else cell.state
-    marks = {"outOfRouting": cell.withheld, "toRestart": cell.first.restart_asked}
-    return {"index": cell.first.cell, "state": state, "revision": cell.first.revision, **marks, "workers": workers}
+    marks = {"outOfRouting": cell.withheld, "toRestart": cell.leader.restart_asked}
+    return {"index": cell.leader.cell, "state": state, "revision": cell.leader.revision, **marks, "workers": workers}
 
 
 def _is_idle_router(live: LivePool, cell: Cell) -> bool:
     """A router is ready only once it has engines, so without them it is not on its way to anything."""
-    if not (live.blueprint and cell.first.policy.is_router and cell.first.ip):
+    if not (live.blueprint and cell.leader.policy.is_router and cell.leader.ip):
         return False
     wanted = {group.name for group in live.status.groups if group.desired_replicas}
-    engines = live.blueprint.engines(cell.first.model)
+    engines = live.blueprint.engines(cell.leader.model)
     return bool(engines) and not can_serve(group.role for group in engines if group.name in wanted)
 
 

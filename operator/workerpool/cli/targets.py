@@ -6,13 +6,13 @@ from workerpool.api import names
 from workerpool.api.schema import Json
 from workerpool.cli.cluster import LivePool
 from workerpool.cli.output import fail
-from workerpool.plan.observed.cells import every
+from workerpool.plan.core.observed.cells import every
 
 Selector = Callable[[Json], bool]  # It is given a pod's metadata.
 
 
 def choices(live: LivePool) -> list[str]:
-    cells = (f"{cell.first.group}/{cell.first.cell}" for cell in every(live.cells))
+    cells = (f"{cell.leader.group}/{cell.leader.cell}" for cell in every(live.cells))
     return [*dict.fromkeys([*_models(live), *_groups(live), *_endpoint(live), *cells])]
 
 

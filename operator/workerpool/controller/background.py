@@ -25,9 +25,9 @@ from workerpool.controller.observers.progress import Probe, ProgressWatch
 from workerpool.controller.observers.weight_versions import WeightVersions
 from workerpool.controller.secret_values import SecretValues
 from workerpool.plan.canary import comparison
-from workerpool.plan.observed import parse
-from workerpool.plan.observed.snapshot import Problem, Unknown
-from workerpool.plan.requests import (
+from workerpool.plan.core.observed import parse
+from workerpool.plan.core.observed.snapshot import Problem, Unknown
+from workerpool.plan.core.requests import (
     AwaitIdle,
     CheckNode,
     DryRunPod,
@@ -48,7 +48,7 @@ from workerpool.plan.requests import (
     SyncRouter,
     WatchProgress,
 )
-from workerpool.specs.worker import SecretRef
+from workerpool.specs.group import SecretRef
 
 PAUSE_SECONDS = {
     SyncRouter: 0.5,

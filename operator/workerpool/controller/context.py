@@ -15,7 +15,7 @@ from workerpool.controller.pacing import PlanningBudget
 from workerpool.controller.port_holders import PortHolders
 from workerpool.controller.status_writer import ProgressBudget
 from workerpool.manifests.weights import DEFAULT_DIRECTORY, Downloader
-from workerpool.plan.observed.snapshot import Cluster, Worker
+from workerpool.plan.core.observed.snapshot import Cluster, Worker
 
 CONCURRENT_NEW_POOLS = 3
 

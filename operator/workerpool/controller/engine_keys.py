@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from workerpool.controller.kube.client import Api, ApiError
-from workerpool.specs.worker import Upstream
+from workerpool.specs.group import Upstream
 
 
 class EngineKeys:

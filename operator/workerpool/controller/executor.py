@@ -25,7 +25,7 @@ from workerpool.controller.pod_writer import PodWriter
 from workerpool.controller.secret_writer import SecretLost, SecretWriter
 from workerpool.controller.telemetry import metrics
 from workerpool.manifests import event
-from workerpool.plan.actions import (
+from workerpool.plan.core.actions import (
     Action,
     AdoptPod,
     Apply,
@@ -38,9 +38,9 @@ from workerpool.plan.actions import (
     SetDraining,
     SetOutOfRouting,
 )
-from workerpool.plan.observed import parse
-from workerpool.plan.observed.snapshot import Problem, Refusal
-from workerpool.specs.worker import SecretRef
+from workerpool.plan.core.observed import parse
+from workerpool.plan.core.observed.snapshot import Problem, Refusal
+from workerpool.specs.group import SecretRef
 
 # More would gain a large pool nothing: its pods would only fill the scheduler's queue, ahead of other pools' pods.
 CONCURRENT_WRITES = 8

@@ -9,8 +9,8 @@ from workerpool.api.schema import KIND, Json
 from workerpool.controller.context import OperatorContext
 from workerpool.controller.kube.client import ApiError
 from workerpool.controller.kube.kinds import KINDS
-from workerpool.plan.observed import parse
-from workerpool.plan.observed.snapshot import Owned, Problem
+from workerpool.plan.core.observed import parse
+from workerpool.plan.core.observed.snapshot import Owned, Problem
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from workerpool.controller.object_writer import NameTaken, ObjectWriter
 from workerpool.controller.secret_writer import SecretWriter
 from workerpool.controller.telemetry import metrics
 from workerpool.manifests.metadata import metadata, owned_by_pod
-from workerpool.plan.actions import (
+from workerpool.plan.core.actions import (
     AdoptPod,
     Create,
     Delete,
@@ -20,8 +20,8 @@ from workerpool.plan.actions import (
     SetDraining,
     SetOutOfRouting,
 )
-from workerpool.plan.observed import identity, parse
-from workerpool.plan.observed.snapshot import Worker
+from workerpool.plan.core.observed import identity, parse
+from workerpool.plan.core.observed.snapshot import Worker
 from workerpool.specs.gangs import GANG_KINDS
 
 

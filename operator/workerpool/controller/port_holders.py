@@ -7,8 +7,8 @@ from workerpool.api.status import Reservation
 from workerpool.controller.kube.cache import Cache
 from workerpool.controller.kube.nodes import NodeLister
 from workerpool.controller.kube.store import Key
-from workerpool.plan.observed import parse
-from workerpool.plan.observed.snapshot import Node
+from workerpool.plan.core.observed import parse
+from workerpool.plan.core.observed.snapshot import Node
 from workerpool.ports.ledger import Hold, Holdings, Ledger
 
 

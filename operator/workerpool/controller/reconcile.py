@@ -17,9 +17,9 @@ from workerpool.controller.missing_pods import MissingPods
 from workerpool.controller.pacing import PlanningBudget
 from workerpool.controller.status_writer import StatusWriter
 from workerpool.controller.telemetry import metrics
-from workerpool.plan.observed.snapshot import Snapshot
+from workerpool.plan.core.observed.snapshot import Snapshot
+from workerpool.plan.core.spec import EffectiveSpec, effective_spec
 from workerpool.plan.pool import plan_pool
-from workerpool.plan.spec import EffectiveSpec, effective_spec
 
 GATHER_SECONDS = 0.004  # A deletion is two events in a row.
 SMALL_PASS_SECONDS = 0.005  # A large pool pays for the rest of a pass itself, and so does not slow the others' start.
@@ -79,7 +79,7 @@ class Reconciler:
         """Makes one pass. Returns when to look again, if nothing happens before."""
         context, pods, uid = self._context, self._context.cache.pods, self._pool.uid
         self._spec = self._spec or _effective_spec(self._resource, self._status.latest, context.image_mirror)
-        seen = Snapshot(
+        snapshot = Snapshot(
             pool=self._pool,
             pool_generation=self._resource.generation,
             now=time.time(),
@@ -95,7 +95,7 @@ class Reconciler:
             promoted=self._resource.promoted,
             aborted=self._resource.aborted,
         )
-        plan = plan_pool(self._spec, seen)
+        plan = plan_pool(self._spec, snapshot)
         context.set_status(uid, plan.status)
         self._status.offer(plan.status)
         self._requests.keep(plan.requests)

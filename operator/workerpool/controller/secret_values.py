@@ -3,7 +3,7 @@
 import base64
 
 from workerpool.controller.kube.client import Api, ApiError
-from workerpool.specs.worker import SecretRef
+from workerpool.specs.group import SecretRef
 
 
 class SecretValues:

@@ -9,9 +9,9 @@ from workerpool.api.schema import Json
 from workerpool.controller.kube.client import ApiError
 from workerpool.controller.object_writer import ObjectWriter
 from workerpool.manifests import secret
-from workerpool.plan.observed import parse
-from workerpool.plan.observed.snapshot import Problem
-from workerpool.specs.worker import SecretRef
+from workerpool.plan.core.observed import parse
+from workerpool.plan.core.observed.snapshot import Problem
+from workerpool.specs.group import SecretRef
 
 
 class SecretLost(Exception):

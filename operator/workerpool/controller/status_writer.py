@@ -14,7 +14,7 @@ from workerpool.controller.kube.cache import Resource
 from workerpool.controller.kube.client import ONLY_METADATA, Api, ApiError
 from workerpool.controller.status_reader import read_status
 from workerpool.controller.telemetry import metrics
-from workerpool.plan.memory import recall
+from workerpool.plan.core.memory import recall
 
 PAUSE_SECONDS = 1
 GATHER_SECONDS = 0.1  # Changes come in bursts.

@@ -10,7 +10,7 @@ from workerpool.api.status import Quarantine
 from workerpool.manifests import gang, service
 from workerpool.manifests.weights import Downloader
 from workerpool.ports.layout import Block
-from workerpool.specs.worker import Upstream, WorkerSpec
+from workerpool.specs.group import GroupSpec, Upstream
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,12 @@ class Attempt:
     downloader: Downloader = field(default_factory=Downloader)
 
 
-def leader_host(pool: Pool, group: WorkerSpec, cell_id: str) -> str:
+def leader_host(pool: Pool, group: GroupSpec, cell_id: str) -> str:
     """The name holds the cell's id, so a cached answer can never lead to an earlier attempt."""
     return names.host(pool, cell_id) if group.stable else names.host(pool, cell_id, names.subdomain(pool, group.name))
 
 
-def companions(pool: Pool, group: WorkerSpec, cell_id: str) -> list[Json]:
+def companions(pool: Pool, group: GroupSpec, cell_id: str) -> list[Json]:
     """Objects that live as long as the attempt. A stable leader's one hostname is taken, so it gets a Service."""
     leader = {names.CELL_ID: cell_id, names.WORKER: "0"}
     services = [service.headless(pool, cell_id, leader)] if group.stable and group.cell_size > 1 else []

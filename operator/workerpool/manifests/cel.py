@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from workerpool.api.model import NO_ROUTER
 from workerpool.api.schema import Json
 from workerpool.specs import endpoint, ray, serving
+from workerpool.specs.group import Managed
 from workerpool.specs.routers import ROUTERS, vllm
 from workerpool.specs.routers.sglang_family import POWER_OF_TWO
 from workerpool.specs.runtimes import RUNTIMES
 from workerpool.specs.runtimes.description import DEFAULT_ROUTER
-from workerpool.specs.worker import Managed
 
 DISAGGREGATED = "self.engines.exists(e, has(e.role) && e.role != 'regular')"
 

@@ -7,15 +7,15 @@ from workerpool.api.schema import Json
 from workerpool.ports import ranges
 from workerpool.ports.layout import Block
 from workerpool.specs import placeholders
+from workerpool.specs.group import PRE_STOP_SECONDS, GroupSpec, Launch, SecretRef
 from workerpool.specs.placeholders import Values
-from workerpool.specs.worker import PRE_STOP_SECONDS, Launch, SecretRef, WorkerSpec
 
 HOST_VARIABLE = "WORKERPOOL_HOST"
 HOST = f"$({HOST_VARIABLE})"
 SHARED_MEMORY = "shared-memory"
 
 
-def main(image: str, group: WorkerSpec, launch: Launch, block: Block, values: Values) -> Json:
+def main(image: str, group: GroupSpec, launch: Launch, block: Block, values: Values) -> Json:
     settings = group.settings
     command = [*placeholders.expand_arguments(settings.group.command, values)] or launch.launcher
     container = {
@@ -36,7 +36,7 @@ def main(image: str, group: WorkerSpec, launch: Launch, block: Block, values: Va
     return {key: value for key, value in container.items() if value}
 
 
-def preflight(image: str, group: WorkerSpec, runs: Iterable[range], leader: str | None) -> Json:
+def preflight(image: str, group: GroupSpec, runs: Iterable[range], leader: str | None) -> Json:
     """It asks for the worker's CPU and memory, which adds nothing to the pod's and keeps its QoS class."""
     resources = {
         side: {name: amounts[name] for name in ("cpu", "memory") if name in amounts}
@@ -53,7 +53,7 @@ def preflight(image: str, group: WorkerSpec, runs: Iterable[range], leader: str 
     }
 
 
-def _env(group: WorkerSpec, launch: Launch, values: Values) -> list[Json]:
+def _env(group: GroupSpec, launch: Launch, values: Values) -> list[Json]:
     """The kubelet expands only variables that come earlier, so ours are first."""
     env: dict[str, Json] = {HOST_VARIABLE: {"valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}}
     for name, value in launch.env.items():
@@ -76,13 +76,13 @@ def _ports(block: Block, host_network: bool) -> Iterator[Json]:
             yield {**named, "containerPort": number, **({"hostPort": number} if host_network else {})}
 
 
-def _resources(group: WorkerSpec) -> Json:
+def _resources(group: GroupSpec) -> Json:
     resources = group.settings.resources
     gpus = {group.settings.gpu_resource: str(group.gpus)}
     return resources | {"limits": resources.get("limits", {}) | gpus} if group.gpus else resources
 
 
-def _lifecycle(group: WorkerSpec, launch: Launch) -> Json:
+def _lifecycle(group: GroupSpec, launch: Launch) -> Json:
     if not group.drain_seconds:
         return {}
     hook = {"exec": {"command": [*launch.pre_stop]}} if launch.pre_stop else {"sleep": {"seconds": PRE_STOP_SECONDS}}

@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 
 from workerpool.api.schema import Json
 from workerpool.specs import template
-from workerpool.specs.worker import Launch, WorkerSpec
+from workerpool.specs.group import GroupSpec, Launch
 
 HOOKS = ("postStart", "preStop")
 LOCAL_ADDRESS = re.compile(r"\b(localhost|127\.0\.0\.1|0\.0\.0\.0):([0-9]{1,5})\b")
 
 
-def corrected(spec: Json, generated: Json, group: WorkerSpec, launch: Launch, ports: Mapping[str, int]) -> Json:
+def corrected(spec: Json, generated: Json, group: GroupSpec, launch: Launch, ports: Mapping[str, int]) -> Json:
     """`spec` is the merged pod spec, and `generated` its main container as it was before the merge."""
     main = dict(spec["containers"][0])
     ours = generated.get("ports", [])
@@ -46,7 +46,7 @@ def _without_repeated_names(merged: list[Json], ours: list[Json]) -> list[Json]:
     return [port for port in merged if numbers.get(str(port.get("name"))) in (None, port["containerPort"])]
 
 
-def _without_unused_usual_ports(merged: list[Json], ours: list[Json], group: WorkerSpec) -> list[Json]:
+def _without_unused_usual_ports(merged: list[Json], ours: list[Json], group: GroupSpec) -> list[Json]:
     """On the host network a container port is a `hostPort`, so one that every pod declares allows one pod a node."""
     unused = {number for number in group.program.usual_ports if _meant_port(group, number, None)}
     unused -= {port["containerPort"] for port in ours}
@@ -60,7 +60,7 @@ def _on_a_served_path(probe: Json, launch: Launch, ports: Mapping[str, int]) -> 
     return probe if get.get("path") in launch.only_paths else probe | {"httpGet": get | {"path": launch.only_paths[0]}}
 
 
-def _aimed_at_its_port(probe: Json, main: Json, group: WorkerSpec, ports: Mapping[str, int]) -> Json:
+def _aimed_at_its_port(probe: Json, main: Json, group: GroupSpec, ports: Mapping[str, int]) -> Json:
     named = {str(port.get("name")): port["containerPort"] for port in main.get("ports", ())}
     held = {number for port in group.ports for number in range(ports[port.name], ports[port.name] + port.count)}
 
@@ -80,7 +80,7 @@ def _aimed_at_its_port(probe: Json, main: Json, group: WorkerSpec, ports: Mappin
     return probe
 
 
-def _meant_port(group: WorkerSpec, number: int, path: object) -> str | None:
+def _meant_port(group: GroupSpec, number: int, path: object) -> str | None:
     """The name of the generated port that a literal number stands for, or None if something else may listen there."""
     settings, command = group.settings, group.settings.group.command
     spec, main = settings.template_spec, settings.main_container

@@ -4,13 +4,13 @@ from workerpool.api import names
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json
 from workerpool.manifests.metadata import group_selector, with_spec
-from workerpool.specs.worker import WorkerSpec
+from workerpool.specs.group import GroupSpec
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 
-def budget(pool: Pool, group: WorkerSpec) -> Json:
+def budget(pool: Pool, group: GroupSpec) -> Json:
     """Counts pods, since each evicted pod may take a different cell with it.
 
     `maxUnavailable` would be measured against the pool's scale subresource, which does not count this group's pods.
@@ -23,7 +23,7 @@ def budget(pool: Pool, group: WorkerSpec) -> Json:
     return with_spec(pool, "policy/v1", "PodDisruptionBudget", names.owned(pool, group.name), spec)
 
 
-def annotations(group: WorkerSpec) -> dict[str, str]:
+def annotations(group: GroupSpec) -> dict[str, str]:
     """Unless they are told otherwise, Cluster Autoscaler moves no pod of ours, and Karpenter moves any.
 
     `kubectl drain` reads neither annotation.
@@ -35,22 +35,22 @@ def annotations(group: WorkerSpec) -> dict[str, str]:
     return {}
 
 
-def written_annotations(group: WorkerSpec) -> dict[str, str]:
+def written_annotations(group: GroupSpec) -> dict[str, str]:
     """Those that the group's templates give its pods."""
     return {key: text for layer in group.settings.templates for key, text in layer.metadata.annotations.items()}
 
 
-def _evictions_at_once(group: WorkerSpec) -> int:
+def _evictions_at_once(group: GroupSpec) -> int:
     return max(1, group.max_unavailable)
 
 
-def _must_stay(group: WorkerSpec) -> bool:
+def _must_stay(group: GroupSpec) -> bool:
     """Whether evictions that the budget allows could take the group's last cell, or the work of a Ray node."""
     if written_annotations(group).get(SAFE_TO_EVICT) == "true":
         return False
     return group.policy.ray_node or group.cells <= _evictions_at_once(group)
 
 
-def _may_be_moved(group: WorkerSpec) -> bool:
+def _may_be_moved(group: GroupSpec) -> bool:
     """Only a router that has a twin, and that the operator fills again, is sure to lose nothing by moving."""
     return group.program.admin is not None and group.cells > 1 and not group.fixed_ports

@@ -10,8 +10,8 @@ from workerpool.manifests.disruption import DO_NOT_DISRUPT
 from workerpool.manifests.metadata import metadata, with_spec
 from workerpool.specs import template
 from workerpool.specs.blueprint import Blueprint
+from workerpool.specs.group import SecretRef
 from workerpool.specs.routers import router_of
-from workerpool.specs.worker import SecretRef
 
 ADMIN_PORT = 8001
 # With the query, a replica answers 503 until it has had its keys. An older image ignores it.

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from workerpool.api.schema import Json
 from workerpool.specs import template
-from workerpool.specs.worker import WorkerSpec
+from workerpool.specs.group import GroupSpec
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -23,7 +23,7 @@ GPU_LABELS = (
 )
 
 
-def extended_resources(groups: Iterable[WorkerSpec]) -> list[str]:
+def extended_resources(groups: Iterable[GroupSpec]) -> list[str]:
     """The GPUs and other devices that these groups ask for."""
     found = set[str]()
     for group in groups:

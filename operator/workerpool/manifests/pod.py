@@ -11,7 +11,7 @@ from workerpool.manifests.attempt import Attempt, leader_host
 from workerpool.manifests.metadata import group_selector, metadata
 from workerpool.specs import placeholders, template
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.worker import PRE_STOP_SECONDS, Context, WorkerSpec
+from workerpool.specs.group import PRE_STOP_SECONDS, Context, GroupSpec
 
 EXIT_SECONDS = 10
 # The placeholders that work anywhere in a template's pod spec. The pod's IP is known only to the main container.
@@ -19,7 +19,7 @@ IN_POD_SPEC = ("ports.", "cell.", "worker.index")
 GPUS_PER_NODE = 8  # on the largest nodes in common use
 
 
-def pod(blueprint: Blueprint, group: WorkerSpec, attempt: Attempt, index: int, preflight_image: str | None) -> Json:
+def pod(blueprint: Blueprint, group: GroupSpec, attempt: Attempt, index: int, preflight_image: str | None) -> Json:
     pool, settings, block = blueprint.pool, group.settings, attempt.blocks[index]
     leader = leader_host(pool, group, attempt.id) if group.cell_size > 1 else None
     context = Context(
@@ -56,7 +56,7 @@ def pod(blueprint: Blueprint, group: WorkerSpec, attempt: Attempt, index: int, p
     return manifest | {"spec": _constrained(spec, record, attempt.id)}
 
 
-def fixed_metadata(group: WorkerSpec, cell_id: str) -> dict[tuple[str, str], str]:
+def fixed_metadata(group: GroupSpec, cell_id: str) -> dict[tuple[str, str], str]:
     """The labels and annotations, beyond the operator's own, that every pod of a cell has with the same value."""
     layers = [{"annotations": disruption.annotations(group)}]
     if group.cell_size > 1:  # A lone pod of the first release is in a PodGroup that Volcano made, and must stay there.
@@ -70,7 +70,7 @@ def avoided(quarantine: Iterable[Quarantine], held: Collection[range]) -> tuple[
     return tuple(sorted({entry.node for entry in quarantine if any(entry.port in run for run in held)}))
 
 
-def _with_templates(manifest: Json, group: WorkerSpec, values: placeholders.Values) -> Json:
+def _with_templates(manifest: Json, group: GroupSpec, values: placeholders.Values) -> Json:
     own = {name: str(value) for name, value in values.items() if name.startswith(IN_POD_SPEC)}
     for layer in group.settings.templates:
         texts = layer.metadata.given().items()
@@ -80,7 +80,7 @@ def _with_templates(manifest: Json, group: WorkerSpec, values: placeholders.Valu
     return manifest
 
 
-def _values(blueprint: Blueprint, group: WorkerSpec, attempt: Attempt, context: Context) -> placeholders.Values:
+def _values(blueprint: Blueprint, group: GroupSpec, attempt: Attempt, context: Context) -> placeholders.Values:
     return {
         **blueprint.values,
         **attempt.addresses,
@@ -94,7 +94,7 @@ def _values(blueprint: Blueprint, group: WorkerSpec, attempt: Attempt, context: 
     }
 
 
-def _labels(group: WorkerSpec, attempt: Attempt, index: int) -> dict[str, str]:
+def _labels(group: GroupSpec, attempt: Attempt, index: int) -> dict[str, str]:
     labels = {
         names.GROUP_NAME: group.name,
         names.CELL: str(attempt.cell),
@@ -109,7 +109,7 @@ def _labels(group: WorkerSpec, attempt: Attempt, index: int) -> dict[str, str]:
     return {key: value for key, value in labels.items() if value}
 
 
-def _record(blueprint: Blueprint, group: WorkerSpec, attempt: Attempt, index: int, nodes: tuple[str, ...]) -> Record:
+def _record(blueprint: Blueprint, group: GroupSpec, attempt: Attempt, index: int, nodes: tuple[str, ...]) -> Record:
     block, admin, own = attempt.blocks[index], group.program.admin, group.settings.group
     return Record(
         start=block.start,
@@ -136,7 +136,7 @@ def _record(blueprint: Blueprint, group: WorkerSpec, attempt: Attempt, index: in
     )
 
 
-def _spec(blueprint: Blueprint, group: WorkerSpec, attempt: Attempt, index: int) -> Json:
+def _spec(blueprint: Blueprint, group: GroupSpec, attempt: Attempt, index: int) -> Json:
     pool = blueprint.pool
     spec: Json = {
         # A member that restarted alone could not rejoin its cell, so the operator restarts them together.
@@ -161,13 +161,13 @@ def _spec(blueprint: Blueprint, group: WorkerSpec, attempt: Attempt, index: int)
     return spec
 
 
-def _spreads(group: WorkerSpec) -> bool:
+def _spreads(group: GroupSpec) -> bool:
     """Whether the group prefers to spread over nodes. An engine's own constraints, even none, replace that."""
     own = any("topologySpreadConstraints" in each.spec for each in group.settings.templates)
     return group.component == "router" or (group.component == "engine" and not own)
 
 
-def _max_skew(group: WorkerSpec, attempt: Attempt) -> int:
+def _max_skew(group: GroupSpec, attempt: Attempt) -> int:
     """Karpenter puts no more pods than this on a node, even for `ScheduleAnyway`, so it must let them use every GPU."""
     to_fill_a_node = GPUS_PER_NODE // group.gpus if group.gpus else 1
     # With a skew of 1, an empty node would score as well as one that has the weights and one cell.

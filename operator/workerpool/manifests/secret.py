@@ -3,7 +3,7 @@
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json
 from workerpool.manifests.metadata import metadata
-from workerpool.specs.worker import SecretRef
+from workerpool.specs.group import SecretRef
 
 
 def secret(pool: Pool, reference: SecretRef, token: str) -> Json:

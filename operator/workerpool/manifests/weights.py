@@ -12,7 +12,7 @@ from workerpool.manifests.metadata import metadata
 from workerpool.specs import template, weights
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.gangs import kueue
-from workerpool.specs.worker import CachedWeights, WorkerSpec, http_probe, verbatim
+from workerpool.specs.group import CachedWeights, GroupSpec, http_probe, verbatim
 
 DEFAULT_DIRECTORY, DEFAULT_SIZE = "/var/lib/workerpool", "500Gi"
 OWN_POD_PORT = 8000
@@ -40,7 +40,7 @@ class Downloader:
     max_bytes: int | None = None
 
 
-def pod_patch(blueprint: Blueprint, group: WorkerSpec, downloader: Downloader, port: int) -> Json:
+def pod_patch(blueprint: Blueprint, group: GroupSpec, downloader: Downloader, port: int) -> Json:
     """What a worker's pod gains. The sidecar stays, so that what the worker uses is not evicted."""
     cached = group.weights
     assert cached
@@ -72,7 +72,7 @@ def pod_patch(blueprint: Blueprint, group: WorkerSpec, downloader: Downloader, p
     }
 
 
-def download_pod_name(blueprint: Blueprint, group: WorkerSpec, downloader: Downloader, node: str | None) -> str:
+def download_pod_name(blueprint: Blueprint, group: GroupSpec, downloader: Downloader, node: str | None) -> str:
     """Groups share a pod if it would do the same for them, and any edit that could change its outcome makes another."""
     cached = group.weights
     assert cached
@@ -85,7 +85,7 @@ def download_pod_name(blueprint: Blueprint, group: WorkerSpec, downloader: Downl
     )
 
 
-def download_pod(blueprint: Blueprint, group: WorkerSpec, downloader: Downloader, node: str | None) -> Json:
+def download_pod(blueprint: Blueprint, group: GroupSpec, downloader: Downloader, node: str | None) -> Json:
     """With a node, it fetches the group's weights and image there. Without, it resolves the path. It takes no GPU."""
     cached = group.weights
     assert cached
@@ -116,7 +116,7 @@ def download_pod(blueprint: Blueprint, group: WorkerSpec, downloader: Downloader
     return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
 
 
-def queue_labels(group: WorkerSpec) -> dict[str, str]:
+def queue_labels(group: GroupSpec) -> dict[str, str]:
     """What puts a pod into the queue in which the group's own pods wait, if that is one of Kueue's."""
     layers = [gang.pod_patch(group, "").get("metadata", {}).get("labels", {})]
     layers += [each.metadata.labels for each in group.settings.templates]
@@ -148,7 +148,7 @@ def preferring(spec: Json, nodes: Sequence[str]) -> Json:
 
 
 def _container(
-    blueprint: Blueprint, group: WorkerSpec, downloader: Downloader, port: int, compiles: bool = True
+    blueprint: Blueprint, group: GroupSpec, downloader: Downloader, port: int, compiles: bool = True
 ) -> Json:
     cached = group.weights
     assert cached
@@ -187,7 +187,7 @@ def _container(
     }
 
 
-def _security(group: WorkerSpec, *, as_root: bool) -> Json:
+def _security(group: GroupSpec, *, as_root: bool) -> Json:
     """Unless it is root, it passes whatever level of Pod Security the worker passes."""
     if as_root:
         return UNPRIVILEGED | {"runAsUser": 0, "runAsNonRoot": False}
@@ -195,7 +195,7 @@ def _security(group: WorkerSpec, *, as_root: bool) -> Json:
     return UNPRIVILEGED | {key: of_worker[key] for key in ("runAsNonRoot", "seccompProfile") if key in of_worker}
 
 
-def _resources(group: WorkerSpec) -> Json:
+def _resources(group: GroupSpec) -> Json:
     """A pod keeps its QoS class, and passes a quota, only if every container states what the worker states."""
     requests, limits = (group.settings.resources.get(side, {}) for side in ("requests", "limits"))
     guaranteed = all(name in limits and requests.get(name, limits[name]) == limits[name] for name in MOST)
@@ -206,14 +206,14 @@ def _resources(group: WorkerSpec) -> Json:
     return {side: amounts for side, amounts in resources.items() if amounts}
 
 
-def _variables(group: WorkerSpec) -> list[Json]:
+def _variables(group: GroupSpec) -> list[Json]:
     given = (variable.given() for variable in group.settings.env)
     return [
         each for each in given if DOWNLOAD_VARIABLE.fullmatch(each["name"]) and not LOCAL_ONLY.fullmatch(each["name"])
     ]
 
 
-def _inherited(group: WorkerSpec) -> Json:
+def _inherited(group: GroupSpec) -> Json:
     """What the templates say about a pod's place and identity, and about the `weights` container and its volumes."""
     written = group.settings.template_spec
     spec = {field: written[field] for field in INHERITED if field in written}
@@ -237,6 +237,6 @@ def _volumes(cached: CachedWeights, directory: str | None) -> list[Json]:
     return [*volumes, {"name": SECRET, "secret": {"secretName": secret, "optional": True}}] if secret else volumes
 
 
-def _compiled_key(blueprint: Blueprint, group: WorkerSpec) -> str:
+def _compiled_key(blueprint: Blueprint, group: GroupSpec) -> str:
     """The engines tell models and settings apart within their caches. A new image starts a new one."""
     return names.digest([blueprint.image(group), group.weights and group.weights.path], 32)

@@ -11,15 +11,15 @@ from workerpool.api.ray import Job
 from workerpool.api.status import PoolStatus
 from workerpool.manifests import endpoint
 from workerpool.plan.canary.groups import release_of
+from workerpool.plan.core.history import Revision, has_served
+from workerpool.plan.core.observed.cells import Cells, every
+from workerpool.plan.core.routing.routers import can_serve
 from workerpool.plan.effective import as_planned
-from workerpool.plan.history import Revision, has_served
-from workerpool.plan.observed.cells import Cells, every
-from workerpool.plan.serving.routing import can_serve
 from workerpool.ports import ranges
 from workerpool.specs import ray
 from workerpool.specs.blueprint import Blueprint
+from workerpool.specs.group import GroupSpec
 from workerpool.specs.revisions import as_running
-from workerpool.specs.worker import WorkerSpec
 
 Action = Literal[
     "create", "remove", "restart", "outdate", "update",
@@ -47,7 +47,10 @@ def changes(
     status: PoolStatus | None = None,
     history: Sequence[Revision] = (),
 ) -> Iterator[Change]:
-    status, pods = status or PoolStatus(), [(c.first.group, c.first.revision, c.first.generation) for c in every(cells)]
+    status, pods = (
+        status or PoolStatus(),
+        [(c.leader.group, c.leader.revision, c.leader.generation) for c in every(cells)],
+    )
     edited = as_running(as_planned(edited, status), pods)
     running = running and as_running(as_planned(running, status), pods)
     found = list(_cell_changes(running, edited, cells, status))
@@ -67,10 +70,10 @@ def interruptions(blueprint: Blueprint, cells: Cells, found: Sequence[Change], s
     restarted = {(change.group, index) for change in found if change.action == "restart" for index in change.cells}
     tried_first = {change.group for change in found if change.action == "canary"}
 
-    def serving(group: WorkerSpec) -> set[tuple[str, int]]:
+    def serving(group: GroupSpec) -> set[tuple[str, int]]:
         return {cell.key for cell in cells.get(group.name, {}).values() if cell.serving}
 
-    def goes_down(group: WorkerSpec) -> bool:
+    def goes_down(group: GroupSpec) -> bool:
         its = {key for key in serving(group) if key[1] in group.indexes or group.policy.interchangeable}
         return bool(its) and its <= restarted and group.max_unavailable >= group.cells
 
@@ -88,7 +91,7 @@ def interruptions(blueprint: Blueprint, cells: Cells, found: Sequence[Change], s
         yield Change("ray.job", "stop", [], "the head restarts, which fails the attempt that runs")
 
 
-def _until_replaced(groups: Sequence[WorkerSpec]) -> str:
+def _until_replaced(groups: Sequence[GroupSpec]) -> str:
     advice = "a lower maxUnavailable" if all(group.max_surge for group in groups) else "rollout.maxSurge: 1"
     return f"until a new cell of {' and '.join(group.name for group in groups)} is ready; {advice} avoids that"
 
@@ -99,7 +102,7 @@ def _cell_changes(running: Blueprint | None, edited: Blueprint, cells: Cells, st
     stopped = "suspended" if edited.spec.suspend else "the job has finished" if shut_down else ""
     groups, before = {} if stopped else edited.groups, running.groups if running else {}
     for name in {**groups, **cells}:
-        group, present = groups.get(name), [cell.first for cell in cells.get(name, {}).values() if not cell.leaving]
+        group, present = groups.get(name), [cell.leader for cell in cells.get(name, {}).values() if not cell.leaving]
         wanted = group.indexes if group else ()
         # A router's index means nothing, so routers are counted.
         places = {i if first.policy.interchangeable else first.cell: first for i, first in enumerate(present)}
@@ -208,14 +211,14 @@ def _endpoint_settings(blueprint: Blueprint | None) -> dict[str, object]:
     return spec.model_dump() | {"the list of models": endpoint.table(blueprint, spec, version=0).routes}
 
 
-def _changing_engines(edited: Blueprint, router: WorkerSpec, cells: Cells) -> str:
-    def revisions(group: WorkerSpec) -> list[str]:
-        return [cell.first.revision for cell in cells.get(group.name, {}).values()]
+def _changing_engines(edited: Blueprint, router: GroupSpec, cells: Cells) -> str:
+    def revisions(group: GroupSpec) -> list[str]:
+        return [cell.leader.revision for cell in cells.get(group.name, {}).values()]
 
     return ", ".join(g.name for g in edited.engines(router.model) if revisions(g) != [g.revision] * g.cells)
 
 
-def why(old: WorkerSpec | None, new: WorkerSpec) -> str:
+def why(old: GroupSpec | None, new: GroupSpec) -> str:
     """Names fields, and gives no value of `env`, `args` or a template, since the output may end up in a review."""
     if not old:
         return "they were made from another spec"

@@ -12,36 +12,36 @@ from dataclasses import replace
 from workerpool.api.revision_record import RevisionRecord
 from workerpool.api.status import AdapterStatus, CanaryStatus, PoolStatus, WeightsStatus
 from workerpool.plan.canary.groups import release_of
+from workerpool.plan.core.history import Revision, has_served, stored_revisions
+from workerpool.plan.core.memory import Memory
+from workerpool.plan.core.observed.cells import Cells, staying
+from workerpool.plan.core.observed.snapshot import Snapshot
+from workerpool.plan.core.routing.routers import can_serve
 from workerpool.plan.effective import with_weights
-from workerpool.plan.history import Revision, has_served, stored_revisions
-from workerpool.plan.memory import Memory
-from workerpool.plan.observed.cells import Cells, staying
-from workerpool.plan.observed.snapshot import Snapshot
-from workerpool.plan.serving.routing import can_serve
 from workerpool.specs.blueprint import Blueprint
 
 
-def restore_status(seen: Snapshot) -> Snapshot:
+def restore_status(snapshot: Snapshot) -> Snapshot:
     """Adds to the status what only the revisions know. Where the status has an entry, that one stands."""
-    records = [revision.record for revision in stored_revisions(seen.objects) if revision.has_stored_record]
+    records = [revision.record for revision in stored_revisions(snapshot.objects) if revision.has_stored_record]
     if not records:
-        return seen
-    return replace(seen, status=_restored(seen.status, records), stored=_restored(seen.stored, records))
+        return snapshot
+    return replace(snapshot, status=_restored(snapshot.status, records), stored=_restored(snapshot.stored, records))
 
 
 def update_records(
-    history: Sequence[Revision], current: Blueprint, cells: Cells, memory: Memory, seen: Snapshot
+    history: Sequence[Revision], current: Blueprint, cells: Cells, memory: Memory, snapshot: Snapshot
 ) -> list[Revision]:
     """Returns the revisions with the records that they should have. `current` is what the last of them makes."""
     stable_specs = {status.stable_spec for status in memory.canaries.values()}
     updated = []
     for revision in history:
-        update: dict[str, object] = {"weights": _weights_of(revision, seen.stored)}
+        update: dict[str, object] = {"weights": _weights_of(revision, snapshot.stored)}
         if revision is history[-1]:
             update |= _outcomes(memory)
-            update["served"] = _served(revision, current, history, cells, memory, seen)
+            update["served"] = _served(revision, current, history, cells, memory, snapshot)
         elif revision.digest in stable_specs or not revision.has_stored_record:
-            update["served"] = _served(revision, revision.blueprint(current), history, cells, memory, seen)
+            update["served"] = _served(revision, revision.blueprint(current), history, cells, memory, snapshot)
         updated.append(replace(revision, record=revision.record.model_copy(update=update)))
     return updated
 
@@ -109,12 +109,12 @@ def _served(
     history: Sequence[Revision],
     cells: Cells,
     memory: Memory,
-    seen: Snapshot,
+    snapshot: Snapshot,
 ) -> dict[str, str]:
     served = dict(revision.record.served)
     if not blueprint or all(model.name in served for model in blueprint.spec.models):
         return served
-    blueprint = with_weights(blueprint, seen.stored)
+    blueprint = with_weights(blueprint, snapshot.stored)
     for model in (model.name for model in blueprint.spec.models if model.name not in served):
         release = release_of(blueprint, model)
         known = has_served(history, model, release) or _served_before_it_had_a_record(revision, model, memory)
@@ -135,7 +135,7 @@ def _served_before_it_had_a_record(revision: Revision, model: str, memory: Memor
 def _serves(blueprint: Blueprint, model: str, cells: Cells) -> bool:
     roles = []
     for group in blueprint.engines(model):
-        running = {cell.first.revision for cell in staying(cells, group.name) if cell.serving}
+        running = {cell.leader.revision for cell in staying(cells, group.name) if cell.serving}
         if group.revision in running or (running and not running.isdisjoint(group.same_revisions)):
             roles.append(group.role)
     return can_serve(roles)

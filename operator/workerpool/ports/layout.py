@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workerpool.ports.ranges import overlap
-from workerpool.specs.worker import PortSpec
+from workerpool.specs.group import PortSpec
 
 POD_NETWORK_START = 8000
 

@@ -7,14 +7,14 @@ from functools import cached_property
 from workerpool.api.pool import Pool, PoolSpec
 from workerpool.api.ray import Job
 from workerpool.specs import images, placeholders
-from workerpool.specs.worker import WorkerSpec
+from workerpool.specs.group import GroupSpec
 
 
 @dataclass(frozen=True)
 class Blueprint:
     pool: Pool
     spec: PoolSpec
-    groups: Mapping[str, WorkerSpec]
+    groups: Mapping[str, GroupSpec]
     image_mirror: str = ""  # the registry from which default images are pulled, if not their own
     canaries: Collection[str] = ()  # the models of `spec` that the plan has added, each as another model's canary
 
@@ -35,16 +35,16 @@ class Blueprint:
     def job_uses(self) -> frozenset[str]:
         return placeholders.used_in(placeholders.job_texts(self.job)) if self.job else frozenset()
 
-    def image(self, group: WorkerSpec) -> str:
+    def image(self, group: GroupSpec) -> str:
         return images.mirrored(group.default_image, self.image_mirror) if group.default_image else group.settings.image
 
-    def engines(self, model: str) -> list[WorkerSpec]:
+    def engines(self, model: str) -> list[GroupSpec]:
         return [group for group in self.groups.values() if group.model == model and group.component == "engine"]
 
-    def routers(self, model: str) -> WorkerSpec | None:
+    def routers(self, model: str) -> GroupSpec | None:
         return next((g for g in self.groups.values() if g.model == model and g.component == "router"), None)
 
-    def needs_addresses(self, group: str) -> list[WorkerSpec]:
+    def needs_addresses(self, group: str) -> list[GroupSpec]:
         """The engine groups whose addresses a group is handed, and which must therefore have their ports first."""
         models = sorted(name.split(".")[1] for name in self.uses[group] if name.endswith(".addrs"))
         return [engine for model in models for engine in self.engines(model)]

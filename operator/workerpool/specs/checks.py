@@ -11,10 +11,10 @@ from workerpool.api.pool import PoolSpec
 from workerpool.api.schema import GROUP
 from workerpool.specs import model_path, placeholders, pod_checks, template
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.worker import PortSpec, WorkerSpec
+from workerpool.specs.group import GroupSpec, PortSpec
 
 
-def shapes(spec: PoolSpec, groups: Sequence[WorkerSpec]) -> Iterator[str]:
+def shapes(spec: PoolSpec, groups: Sequence[GroupSpec]) -> Iterator[str]:
     """Problems that lie within one group or model, and names used twice."""
     owners = [(f"spec.models[{i}]", model.name) for i, model in enumerate(spec.models)]
     owners += [(group.settings.path, group.name) for group in groups]
@@ -67,7 +67,7 @@ def _model(model: Model, path: str) -> Iterator[str]:
         yield f"{path}.kvTransfer: there are no prefill and decode engines to transfer between; remove it"
 
 
-def _group(group: WorkerSpec) -> Iterator[str]:
+def _group(group: GroupSpec) -> Iterator[str]:
     settings = group.settings
     if len(group.name) > 63:
         yield f"{settings.path}.name: the group {group.name} must fit a label of 63 characters; shorten a name"
@@ -84,7 +84,7 @@ def _group(group: WorkerSpec) -> Iterator[str]:
             yield f"{path}.resources: {settings.gpu_resource} is set from gpus; use that field"
 
 
-def _ports(group: WorkerSpec) -> Iterator[str]:
+def _ports(group: GroupSpec) -> Iterator[str]:
     path, own = f"{group.settings.path}.ports", group.settings.group.ports
     yield from _duplicates([(f"{path}[{i}]", port.name) for i, port in enumerate(own)])
     generated = {port.name: port for port in group.program.ports}
@@ -117,7 +117,7 @@ def _overlap_in_some_cell(a: PortSpec, b: PortSpec, cells: int) -> bool:
     return any(a.run(cell).start in b.run(cell) or b.run(cell).start in a.run(cell) for cell in nearest)
 
 
-def _managed(group: WorkerSpec) -> Iterator[str]:
+def _managed(group: GroupSpec) -> Iterator[str]:
     settings, managed = group.settings, group.program.managed
     lists = [(f"{path}.args", layer.args) for path, layer in settings.container_layers]
     # A launcher has flags of its own, such as python's -m, so only long ones count there.
@@ -132,7 +132,7 @@ def _managed(group: WorkerSpec) -> Iterator[str]:
                 yield f"{path}.env: {variable.name} is set by the operator; {managed.env[variable.name]}"
 
 
-def _layers(group: WorkerSpec) -> Iterator[str]:
+def _layers(group: GroupSpec) -> Iterator[str]:
     for path, layer in group.settings.layers:
         yield from _duplicates([(f"{path}.env[{i}]", variable.name) for i, variable in enumerate(layer.env)])
         for i, variable in enumerate(layer.env):
@@ -145,7 +145,7 @@ def _layers(group: WorkerSpec) -> Iterator[str]:
         yield from template.problems(layer.pod_template.spec, f"{path}.podTemplate.spec")
 
 
-def _merged(spec: PoolSpec, group: WorkerSpec) -> Iterator[str]:
+def _merged(spec: PoolSpec, group: GroupSpec) -> Iterator[str]:
     """These checks merge the group's templates, so they wait until `_layers` finds nothing wrong with them."""
     yield from pod_checks.problems(group)
     for model in spec.models:
@@ -165,7 +165,7 @@ def _placeholders(blueprint: Blueprint, path: str, text: str, known: Collection[
             yield from _service_ports(blueprint.groups[name.split(".")[1]], path)
 
 
-def _service_ports(group: WorkerSpec, path: str) -> Iterator[str]:
+def _service_ports(group: GroupSpec, path: str) -> Iterator[str]:
     first: dict[int, str] = {}
     for name in (port.name for port in group.ports if port.count == 1):
         other = first.setdefault(names.service_port(name), name)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
+from workerpool.specs.group import Managed
 from workerpool.specs.settings import Settings
-from workerpool.specs.worker import Managed
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 from workerpool.api import names
 from workerpool.api.pool import Pool
 from workerpool.api.schema import MAX_WORKERS
-from workerpool.specs.worker import WorkerSpec
+from workerpool.specs.group import GroupSpec
 
 # etcd takes 1.5 MiB for an object. The rest is for the spec and its copies, retries, and each pod's UID and checksum.
 MAX_STATUS_BYTES = 1 << 20
@@ -15,7 +15,7 @@ MAX_POD_BYTES = 1536 << 10  # etcd's limit for an object
 MAX_ANNOTATION_BYTES = 256 << 10  # the API server's limit for all of an object's annotations
 
 
-def problems(pool: Pool, groups: Sequence[WorkerSpec]) -> Iterator[str]:
+def problems(pool: Pool, groups: Sequence[GroupSpec]) -> Iterator[str]:
     for group in groups:
         yield from pod_problems(group)
     size = sum(_status_bytes(pool, group) for group in groups)
@@ -29,7 +29,7 @@ def problems(pool: Pool, groups: Sequence[WorkerSpec]) -> Iterator[str]:
         )
 
 
-def too_many_workers(groups: Sequence[WorkerSpec]) -> str | None:
+def too_many_workers(groups: Sequence[GroupSpec]) -> str | None:
     workers = sum(group.most_cells * group.cell_size for group in groups)
     if workers <= MAX_WORKERS:
         return None
@@ -39,7 +39,7 @@ def too_many_workers(groups: Sequence[WorkerSpec]) -> str | None:
     return f"{fields}: the pool would have {workers} workers and the limit is {MAX_WORKERS}; split it into pools"
 
 
-def pod_problems(group: WorkerSpec) -> Iterator[str]:
+def pod_problems(group: GroupSpec) -> Iterator[str]:
     """Only the user's own text is counted, so a pod that is refused here is certain to be too large."""
     settings = group.settings
     sizes = {
@@ -67,7 +67,7 @@ def _text_bytes(value: Any) -> int:
     return len(value.encode(errors="replace")) if isinstance(value, str) else 0
 
 
-def _status_bytes(pool: Pool, group: WorkerSpec) -> int:
+def _status_bytes(pool: Pool, group: GroupSpec) -> int:
     name = len(names.pod(pool, group.name, group.most_cells, group.cell_size))
     cell_id = name + 20 if group.cell_size > 1 else 0
     ports = sum(len(port.name) + len('"":20000,') for port in group.ports)

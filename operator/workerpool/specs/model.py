@@ -13,14 +13,14 @@ from workerpool.api.pool import Pool, PoolSpec, parse_spec
 from workerpool.api.schema import Json, SpecError, refuse
 from workerpool.specs import inputs, placeholders, session, weights
 from workerpool.specs.blueprint import Blueprint
+from workerpool.specs.group import GroupSpec
 from workerpool.specs.inputs import Input
 from workerpool.specs.routers import ROUTERS, router_of
 from workerpool.specs.runtimes import RUNTIMES, api_key, lora
 from workerpool.specs.settings import Layer, Settings
-from workerpool.specs.worker import WorkerSpec
 
 
-def builders(pool: Pool, spec: PoolSpec, model: Model, path: str) -> Iterator[Callable[[], WorkerSpec]]:
+def builders(pool: Pool, spec: PoolSpec, model: Model, path: str) -> Iterator[Callable[[], GroupSpec]]:
     """One function for each group, so that one group's SpecError does not hide another's."""
     if problems := list(weights.problems(model, path)):
         yield partial(_refuse, problems)
@@ -48,7 +48,7 @@ def router_source(spec: PoolSpec, model: Model) -> str:
     return json.dumps(inherited | {"models": [kept | {"engines": engines}]})
 
 
-def earlier_routers(blueprint: Blueprint, newest: WorkerSpec, generation: str, source: str | None) -> WorkerSpec:
+def earlier_routers(blueprint: Blueprint, newest: GroupSpec, generation: str, source: str | None) -> GroupSpec:
     """The routers of an earlier generation, in today's number. Where the source will not do, today's routers."""
     if source:
         with suppress(SpecError):
@@ -62,7 +62,7 @@ def earlier_routers(blueprint: Blueprint, newest: WorkerSpec, generation: str, s
     return replace(newest, generation=generation)
 
 
-def _refuse(problems: list[str]) -> WorkerSpec:
+def _refuse(problems: list[str]) -> GroupSpec:
     raise SpecError(*problems)
 
 
@@ -93,7 +93,7 @@ def _generations(model: Model, engines: list[Settings]) -> list[str]:
 
 def _engine(
     pool: Pool, spec: PoolSpec, model: Model, engine: Engine, settings: Settings, generations: list[str]
-) -> WorkerSpec:
+) -> GroupSpec:
     runtime, bounds = RUNTIMES[model.runtime], engine.autoscale
     program = runtime.program(weights.as_mounted(model), engine, settings)
     program = lora.with_admin_key(pool, model, runtime, settings, program)
@@ -101,7 +101,7 @@ def _engine(
     # The kubelet would bring it back with its initial weights, to routers that only the operator can warn.
     guarded = bool(spec.ray and spec.ray.job and spec.ray.job.on_stale_weights)
     guarded &= bool(program.engine_api and program.engine_api.weight_version)
-    group = WorkerSpec(
+    group = GroupSpec(
         name=f"{model.name}-{engine.name}",
         component="engine",
         settings=settings,
@@ -127,9 +127,9 @@ def _engine(
     return weights.with_cache(pool, model, group, runtime.weight_files)
 
 
-def _router(pool: Pool, model: Model, settings: Settings, generations: list[str]) -> WorkerSpec:
+def _router(pool: Pool, model: Model, settings: Settings, generations: list[str]) -> GroupSpec:
     refuse(_pairing_problems(model, settings))
-    return WorkerSpec(
+    return GroupSpec(
         name=f"{model.name}-router",
         component="router",
         settings=settings,
@@ -166,8 +166,8 @@ def _pairing_problems(model: Model, settings: Settings) -> Iterator[str]:
         yield f"{settings.path}.kind: {kind.title} {cause}; use {' or '.join(able)}"
 
 
-def _session(pool: Pool, model: Model, server: SessionServer, settings: Settings) -> WorkerSpec:
-    group = WorkerSpec(
+def _session(pool: Pool, model: Model, server: SessionServer, settings: Settings) -> GroupSpec:
+    group = GroupSpec(
         name=f"{model.name}-session",
         component="worker",
         settings=settings,

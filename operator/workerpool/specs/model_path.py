@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from workerpool.specs.group import verbatim
 from workerpool.specs.settings import Settings
-from workerpool.specs.worker import verbatim
 
 REFERENCE = re.compile(r"(\$\([A-Za-z_]\w*\))")
 SHELL_REFERENCE = re.compile(r"\$\{?([A-Za-z_]\w*)\}?")

@@ -9,7 +9,7 @@ from workerpool.api import names
 from workerpool.api.pool import Pool, PoolSpec
 from workerpool.api.ray import Job
 from workerpool.specs import ray
-from workerpool.specs.worker import WorkerSpec
+from workerpool.specs.group import GroupSpec
 
 # `$$` is Kubernetes' escape; matching it first keeps `$$(ports.http)` as it is.
 PATTERN = re.compile(r"\$\$|\$\(((?:ports|worker|leader|cell|models|groups|ray)\.[^()]*)\)")
@@ -53,7 +53,7 @@ def _words(value: str | Sequence[str]) -> Sequence[str]:
     return [value] if isinstance(value, str) else value
 
 
-def pool_values(pool: Pool, spec: PoolSpec, groups: Iterable[WorkerSpec]) -> dict[str, str]:
+def pool_values(pool: Pool, spec: PoolSpec, groups: Iterable[GroupSpec]) -> dict[str, str]:
     """The placeholders that are the same for every worker and known before any runs."""
     values = {f"models.{model.name}.url": names.model_url(pool, model.name) for model in spec.models}
     for group in groups:
@@ -63,7 +63,7 @@ def pool_values(pool: Pool, spec: PoolSpec, groups: Iterable[WorkerSpec]) -> dic
     return values | ({"ray.address": ray.address(pool)} if spec.ray else {})
 
 
-def group_texts(group: WorkerSpec) -> Iterator[tuple[str, str]]:
+def group_texts(group: GroupSpec) -> Iterator[tuple[str, str]]:
     """Every text of a group in which placeholders work, with its path."""
     settings = group.settings
     yield from ((f"{settings.path}.command[{i}]", text) for i, text in enumerate(settings.group.command))

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from workerpool.api import names
 from workerpool.specs import placeholders, template
-from workerpool.specs.worker import WorkerSpec
+from workerpool.specs.group import GroupSpec
 
 SHELL = re.compile(r"(.*/)?(ba|da|a|z)?sh")
 SCRIPT_FOLLOWS = re.compile(r"-[a-z]*c[a-z]*")
@@ -21,7 +21,7 @@ PLAIN_WORD = re.compile(r"[\w./]")  # A variable may turn out to be a flag.
 FLAG_AND_VALUE = re.compile(r"--?[A-Za-z][\w.-]*\s")
 
 
-def problems(group: WorkerSpec) -> Iterator[str]:
+def problems(group: GroupSpec) -> Iterator[str]:
     """The group's templates must be well-formed."""
     settings = group.settings
     if settings.group.command:
@@ -36,12 +36,12 @@ def problems(group: WorkerSpec) -> Iterator[str]:
         yield from _probe_placeholders(group)
 
 
-def _joined_command(group: WorkerSpec) -> Iterator[str]:
+def _joined_command(group: GroupSpec) -> Iterator[str]:
     if PROGRAM_AND_ARGUMENT.match(first := group.settings.group.command[0]):
         yield f"{group.settings.path}.command[0]: {_several_words(first)}"
 
 
-def _misplaced_words(group: WorkerSpec) -> Iterator[str]:
+def _misplaced_words(group: GroupSpec) -> Iterator[str]:
     """A Deployment names the model or a subcommand before its flags. Here that word would belong to no flag."""
     settings, launcher, command = group.settings, [*group.sample_launch.launcher], group.settings.group.command
     cause = "would be a stray argument, since the operator gives the command and the model's path; remove it"
@@ -59,7 +59,7 @@ def _misplaced_words(group: WorkerSpec) -> Iterator[str]:
         yield f"{path}.args[0]: {args[0][:80]} {cause}"
 
 
-def _shell_problems(group: WorkerSpec) -> Iterator[str]:
+def _shell_problems(group: GroupSpec) -> Iterator[str]:
     """Generated flags follow the command, and a shell passes them on only if its script says so."""
     command, launch = group.settings.group.command, group.sample_launch
     at = next((i for i, word in enumerate(command) if SCRIPT_FOLLOWS.fullmatch(word)), 0)
@@ -78,13 +78,13 @@ def _shell_problems(group: WorkerSpec) -> Iterator[str]:
     yield f"{group.settings.path}.command: {cause}; remove command and put your flags in args, or write {working}"
 
 
-def _cannot_know_its_port(group: WorkerSpec) -> bool:
+def _cannot_know_its_port(group: GroupSpec) -> bool:
     told = any(name.startswith("ports.") for name in placeholders.used_in(placeholders.group_texts(group)))
     serves = group.component in ("engine", "router")
     return serves and group.settings.host_network and not group.fixed_ports and not told
 
 
-def _joined_arguments(group: WorkerSpec) -> Iterator[str]:
+def _joined_arguments(group: GroupSpec) -> Iterator[str]:
     """Only a generated program is known to take its arguments one word at a time. A script may split them."""
     settings, launcher = group.settings, group.sample_launch.launcher
     if not launcher or settings.group.command[-1:] not in ([], [launcher[-1]]):
@@ -103,7 +103,7 @@ def _several_words(argument: str) -> str:
     return f"holds several words, and no shell will split them; write {apart}"
 
 
-def _containers_without_image(group: WorkerSpec) -> Iterator[str]:
+def _containers_without_image(group: GroupSpec) -> Iterator[str]:
     for field, ours in (("containers", names.MAIN_CONTAINER), ("initContainers", names.PREFLIGHT_CONTAINER)):
         merged = group.settings.template_spec.get(field, ())
         lacking = {each["name"] for each in merged if not each.get("image")} - {ours}
@@ -118,7 +118,7 @@ def _containers_without_image(group: WorkerSpec) -> Iterator[str]:
                     )
 
 
-def _probe_placeholders(group: WorkerSpec) -> Iterator[str]:
+def _probe_placeholders(group: GroupSpec) -> Iterator[str]:
     known = [f"ports.{port.name}" for port in group.ports]
     merged = json.dumps(group.settings.template_spec)
     for path, layer in group.settings.layers:

@@ -10,8 +10,8 @@ from workerpool.api.pool import Pool, PoolSpec
 from workerpool.api.schema import SpecError, refuse
 from workerpool.specs import checks, endpoint, inputs, limits, model, ray, registries, serving, size
 from workerpool.specs.blueprint import Blueprint
+from workerpool.specs.group import GroupSpec, Program
 from workerpool.specs.settings import Settings
-from workerpool.specs.worker import Program, WorkerSpec
 
 # Finding the name that was meant is slow, and a short spec can hold thousands of mistaken placeholders.
 MAX_MISTAKEN_REFERENCES = 20
@@ -36,10 +36,10 @@ def check_size(pool: Pool, spec: PoolSpec, running: PoolSpec | None = None) -> s
     return size.of(groups)
 
 
-def _groups(pool: Pool, spec: PoolSpec) -> tuple[list[WorkerSpec], list[str]]:
+def _groups(pool: Pool, spec: PoolSpec) -> tuple[list[GroupSpec], list[str]]:
     """The groups that can be built, and what is wrong with the others."""
     refuse(registries.problems(spec))
-    groups: list[WorkerSpec] = []
+    groups: list[GroupSpec] = []
     problems: list[str] = []
     for build in _builders(pool, spec):
         try:
@@ -51,7 +51,7 @@ def _groups(pool: Pool, spec: PoolSpec) -> tuple[list[WorkerSpec], list[str]]:
     return groups, problems
 
 
-def _builders(pool: Pool, spec: PoolSpec) -> Iterator[Callable[[], WorkerSpec]]:
+def _builders(pool: Pool, spec: PoolSpec) -> Iterator[Callable[[], GroupSpec]]:
     for i, served in enumerate(spec.models):
         yield from model.builders(pool, spec, served, f"spec.models[{i}]")
     if spec.ray:
@@ -60,8 +60,8 @@ def _builders(pool: Pool, spec: PoolSpec) -> Iterator[Callable[[], WorkerSpec]]:
         yield partial(_plain, group, Settings(f"spec.workers[{i}]", group, (("spec", spec),)))
 
 
-def _plain(group: WorkerGroup, settings: Settings) -> WorkerSpec:
-    return WorkerSpec(
+def _plain(group: WorkerGroup, settings: Settings) -> GroupSpec:
+    return GroupSpec(
         name=group.name,
         component="worker",
         settings=settings,

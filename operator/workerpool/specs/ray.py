@@ -11,19 +11,19 @@ from workerpool.api.quantity import amount
 from workerpool.api.ray import Ray, RayNode, RayWorkerGroup
 from workerpool.api.schema import SpecError
 from workerpool.specs import flags, inputs
-from workerpool.specs.settings import Settings
-from workerpool.specs.worker import (
+from workerpool.specs.group import (
     ANY_ADDRESS,
     Context,
+    GroupSpec,
     Launch,
     Managed,
     PortSpec,
     Program,
     SecretRef,
-    WorkerSpec,
     http_probe,
     pin,
 )
+from workerpool.specs.settings import Settings
 
 HEAD = "ray-head"
 HEAD_FLAGS = {"gcs": "--port", "dashboard": "--dashboard-port", "client": "--ray-client-server-port"}
@@ -58,17 +58,17 @@ def token(pool: Pool, ray: Ray) -> SecretRef | None:
     return SecretRef(own.name, own.key, generated=False) if own else SecretRef(names.owned(pool, "ray-token"))
 
 
-def builders(pool: Pool, spec: PoolSpec, ray: Ray) -> Iterator[Callable[[], WorkerSpec]]:
+def builders(pool: Pool, spec: PoolSpec, ray: Ray) -> Iterator[Callable[[], GroupSpec]]:
     layers = (("spec", spec), ("spec.ray", ray))
     yield partial(_group, pool, ray, ray.head, Settings("spec.ray.head", ray.head, layers))
     for i, group in enumerate(ray.worker_groups):
         yield partial(_group, pool, ray, group, Settings(f"spec.ray.workerGroups[{i}]", group, layers))
 
 
-def _group(pool: Pool, ray: Ray, node: RayNode, settings: Settings) -> WorkerSpec:
+def _group(pool: Pool, ray: Ray, node: RayNode, settings: Settings) -> GroupSpec:
     workers = node if isinstance(node, RayWorkerGroup) else None
     auth = inputs.of(ray, "auth")["auth"]
-    return WorkerSpec(
+    return GroupSpec(
         name=f"ray-{workers.name}" if workers else HEAD,
         component="ray-worker" if workers else "ray-head",
         settings=settings,

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.worker import WorkerSpec
+from workerpool.specs.group import GroupSpec
 
 
 def as_running(blueprint: Blueprint, pods: Iterable[tuple[str, str, str]]) -> Blueprint:
@@ -32,7 +32,7 @@ def as_running(blueprint: Blueprint, pods: Iterable[tuple[str, str, str]]) -> Bl
     return replace(blueprint, groups={**blueprint.groups, **changed}) if changed else blueprint
 
 
-def _running_revision(group: WorkerSpec, running: set[str]) -> str:
+def _running_revision(group: GroupSpec, running: set[str]) -> str:
     if running <= {group.revision}:  # This is nearly always so, and it saves hashing the other spellings.
         return group.revision
     return _first_running(group.same_revisions, running) or group.revision

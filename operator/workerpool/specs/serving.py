@@ -6,8 +6,8 @@ from workerpool.api import names
 from workerpool.api.model import Model
 from workerpool.api.serving import fraction
 from workerpool.specs.blueprint import Blueprint
+from workerpool.specs.group import GroupSpec
 from workerpool.specs.routers import router_of
-from workerpool.specs.worker import WorkerSpec
 
 MIN_OVER_MAX = "is more than max; lower it"  # The CRD makes this check too.
 WITHOUT_RETRIES = {"sglang": ["--disable-retries"], "vllm": ["--disable-retries"]}  # by kind of router
@@ -33,7 +33,7 @@ def problems(blueprint: Blueprint) -> Iterator[str]:
             yield from _autoscale(blueprint, model, group)
 
 
-def _autoscale(blueprint: Blueprint, model: Model, group: WorkerSpec) -> Iterator[str]:
+def _autoscale(blueprint: Blueprint, model: Model, group: GroupSpec) -> Iterator[str]:
     if not group.autoscale:
         return
     path = f"{group.settings.path}.autoscale"

@@ -8,8 +8,8 @@ from workerpool.api.model import Model, SessionServer
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json, refuse
 from workerpool.specs import flags, model_path
+from workerpool.specs.group import ANY_ADDRESS, Context, Launch, Managed, PortSpec, Program, http_probe, pin, verbatim
 from workerpool.specs.settings import Settings
-from workerpool.specs.worker import ANY_ADDRESS, Context, Launch, Managed, PortSpec, Program, http_probe, pin, verbatim
 
 MANAGED = Managed(flags={"--config-json": "use config", "--port": pin("http")})
 MANAGED_KEYS = {"host": "remove it", "port": pin("http"), "backend_url": "it is the model's Service, so remove it"}

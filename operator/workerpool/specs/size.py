@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from workerpool.api.group import PodDefaults
 from workerpool.specs import limits
-from workerpool.specs.worker import WorkerSpec
+from workerpool.specs.group import GroupSpec
 
 MAX_PORTS = 1 << 18
 MAX_TEXT_BYTES = 64 << 20
@@ -32,12 +32,12 @@ class Size:
         return Size(self.workers + other.workers, self.ports + other.ports, self.text + other.text)
 
 
-def of(groups: Sequence[WorkerSpec]) -> Size:
+def of(groups: Sequence[GroupSpec]) -> Size:
     text = sum(size for size, _, _ in _texts(groups))
     return Size(sum(map(_workers, groups)), sum(map(_ports, groups)), text)
 
 
-def problem(groups: Sequence[WorkerSpec], running: Size) -> str | None:
+def problem(groups: Sequence[GroupSpec], running: Size) -> str | None:
     """A pool that is past a limit and runs already, at the size `running`, may stay as large as it is."""
     if too_many := limits.too_many_workers(groups):
         return too_many
@@ -58,16 +58,16 @@ def problem(groups: Sequence[WorkerSpec], running: Size) -> str | None:
     return None
 
 
-def _workers(group: WorkerSpec) -> int:
+def _workers(group: GroupSpec) -> int:
     return max(group.most_cells * group.cell_size, 1)
 
 
-def _ports(group: WorkerSpec) -> int:
+def _ports(group: GroupSpec) -> int:
     of_cell = sum(port.count * (1 if port.scope == "leader" else group.cell_size) for port in group.ports)
     return group.most_cells * of_cell
 
 
-def _texts(groups: Sequence[WorkerSpec]) -> Iterator[tuple[int, WorkerSpec, str]]:
+def _texts(groups: Sequence[GroupSpec]) -> Iterator[tuple[int, GroupSpec, str]]:
     """The bytes that each field of each group puts into all of that group's pods, with what it inherits."""
     engines = dict[str, int]()
     for group in groups:

@@ -2,13 +2,13 @@
 
 import re
 
-from workerpool.specs.worker import WorkerSpec
+from workerpool.specs.group import GroupSpec
 
 # How Python's argparse, Rust's clap and llama.cpp each report a flag that they do not know.
 UNKNOWN_FLAGS = re.compile(r"(?:unrecognized arguments:|unexpected argument|invalid argument:) (.*)")
 
 
-def too_old(group: WorkerSpec, log: str) -> str:
+def too_old(group: GroupSpec, log: str) -> str:
     """Continues a sentence about a pod whose log ends by refusing a generated flag. For any other log it is empty."""
     refused = {flag for line in UNKNOWN_FLAGS.findall(log) for flag in re.findall(r"--[\w-]+", line)}
     ours = refused and refused & {str(word).partition("=")[0] for word in group.sample_launch.flags}

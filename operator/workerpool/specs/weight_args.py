@@ -18,7 +18,7 @@ _FROM_ELSEWHERE = "give it in the engine's own form, such as org/name or --mmpro
 
 def named(runtime: Runtime, settings: Settings, mounts: Sequence[str]) -> tuple[str, ...]:
     """The files and folders under the model's mounts that any flag names, also within a list or in JSON."""
-    found = set()
+    found: set[str] = set()
     for _, text in _texts(runtime, settings):
         found.update(_under(mounts, text))
     return tuple(sorted(found))

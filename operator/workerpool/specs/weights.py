@@ -10,8 +10,8 @@ from workerpool.api.model import Model
 from workerpool.api.pool import Pool
 from workerpool.api.schema import refuse
 from workerpool.specs import inputs, weight_args
+from workerpool.specs.group import CachedWeights, GroupSpec, PortSpec, SecretRef
 from workerpool.specs.runtimes import RUNTIMES
-from workerpool.specs.worker import CachedWeights, PortSpec, SecretRef, WorkerSpec
 
 MODEL_MOUNT, ADAPTERS_MOUNT, COMPILED_MOUNT = (f"/mnt/workerpool/{name}" for name in ("model", "adapters", "compiled"))
 NAMED_MOUNTS = "/mnt/workerpool/models"
@@ -45,7 +45,7 @@ def named_mount(path: str) -> str:
     return "/".join((NAMED_MOUNTS, *plain))
 
 
-def with_cache(pool: Pool, model: Model, group: WorkerSpec, files: Files) -> WorkerSpec:
+def with_cache(pool: Pool, model: Model, group: GroupSpec, files: Files) -> GroupSpec:
     remote, is_engine = downloads.is_remote(model.path), group.policy.is_engine
     if not remote and not (model.lora and is_engine):
         return group
@@ -74,7 +74,7 @@ def with_cache(pool: Pool, model: Model, group: WorkerSpec, files: Files) -> Wor
     return at_revision(group, commit) if (commit := pinned_commit(model.path)) else group
 
 
-def _as_args_ask(cached: CachedWeights, model: Model, group: WorkerSpec) -> CachedWeights:
+def _as_args_ask(cached: CachedWeights, model: Model, group: GroupSpec) -> CachedWeights:
     runtime, settings, mounts = RUNTIMES[model.runtime], group.settings, (MODEL_MOUNT, named_mount(model.path))
     refuse(weight_args.problems(runtime, model.path, settings, mounts))
     layout = runtime.weight_flags.layout(as_mounted(model).path, settings)
@@ -86,7 +86,7 @@ def pinned_commit(path: str) -> str:
     return found[1] if (found := re.fullmatch(r"hf://.*@([0-9a-f]{40})", path)) else ""
 
 
-def at_revision(group: WorkerSpec, revision: str) -> WorkerSpec:
+def at_revision(group: GroupSpec, revision: str) -> GroupSpec:
     """The revision of the weights is part of the group's, so that all cells of one revision load the same bytes."""
     assert group.weights
     with_revision = {**group.inputs, "weights revision": inputs.exactly(revision)}

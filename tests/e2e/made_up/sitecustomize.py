@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from workerpool.specs.group import Admin, Launch, Managed, PortSpec, Program, http_probe, pin
 from workerpool.specs.routers import ROUTERS
 from workerpool.specs.routers.description import AdminApi, AdminCalls, Call, ListedEngine, RouterKind
 from workerpool.specs.runtimes import RUNTIMES
 from workerpool.specs.runtimes.description import Runtime
-from workerpool.specs.worker import Admin, Launch, Managed, PortSpec, Program, http_probe, pin
 
 LAUNCHER = ["python3", "-c", Path(__file__).with_name("servers.py").read_text()]
 MANAGED = Managed(flags={"--listen": pin("http")})

@@ -6,7 +6,7 @@ from typing import Literal
 import aiohttp
 from yarl import URL
 
-from workerpool.plan.observed.snapshot import Unknown
+from workerpool.plan.core.observed.snapshot import Unknown
 
 MAX_ERROR_LENGTH = 300
 

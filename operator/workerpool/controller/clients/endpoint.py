@@ -17,9 +17,9 @@ from workerpool.controller.context import OperatorContext
 from workerpool.controller.object_writer import ObjectWriter
 from workerpool.controller.secret_writer import SecretWriter
 from workerpool.manifests import endpoint as manifests
-from workerpool.plan.observed.replicas import Replica, replica
-from workerpool.plan.observed.snapshot import Unknown
-from workerpool.plan.requests import EndpointState, SyncEndpoint
+from workerpool.plan.core.observed.replicas import Replica, replica
+from workerpool.plan.core.observed.snapshot import Unknown
+from workerpool.plan.core.requests import EndpointState, SyncEndpoint
 
 
 class EndpointClient:

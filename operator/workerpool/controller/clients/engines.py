@@ -12,8 +12,8 @@ from typing import Any
 import aiohttp
 
 from workerpool.controller.clients.calls import CallFailed, call
-from workerpool.plan.observed.snapshot import Unknown
-from workerpool.plan.requests import AwaitIdle
+from workerpool.plan.core.observed.snapshot import Unknown
+from workerpool.plan.core.requests import AwaitIdle
 from workerpool.specs.engine_api import EngineApi, Pausing, Series, series
 
 # An engine reads the adapter from disk between two steps. SGLang unloads one only after its last request.

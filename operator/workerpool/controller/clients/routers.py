@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 import aiohttp
 
 from workerpool.controller.clients.calls import CallFailed, call
-from workerpool.plan.observed.snapshot import Unknown
-from workerpool.plan.requests import RouterState, SyncRouter
+from workerpool.plan.core.observed.snapshot import Unknown
+from workerpool.plan.core.requests import RouterState, SyncRouter
+from workerpool.specs.group import Upstream
 from workerpool.specs.routers import admin_api
 from workerpool.specs.routers.description import Call, ListedEngine
-from workerpool.specs.worker import Upstream
 
 T = TypeVar("T")
 

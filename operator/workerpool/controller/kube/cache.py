@@ -13,8 +13,8 @@ from workerpool.api.status import seconds
 from workerpool.controller.kube.kinds import APPLIED_KINDS
 from workerpool.controller.kube.store import Entry, Key, Store, identify
 from workerpool.controller.pacing import PodRush
-from workerpool.plan.observed import parse
-from workerpool.plan.observed.snapshot import Owned
+from workerpool.plan.core.observed import parse
+from workerpool.plan.core.observed.snapshot import Owned
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,8 @@ from workerpool.api import names
 from workerpool.controller.kube.cache import Cache
 from workerpool.controller.kube.client import Api, ApiError
 from workerpool.controller.kube.store import identify
-from workerpool.plan.observed import parse
-from workerpool.plan.observed.snapshot import Amounts, Node
+from workerpool.plan.core.observed import parse
+from workerpool.plan.core.observed.snapshot import Amounts, Node
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 from workerpool.api import names
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json
-from workerpool.plan.observed import parse
+from workerpool.plan.core.observed import parse
 
 T = TypeVar("T")
 Key = tuple[str, str]  # namespace and name

@@ -9,9 +9,9 @@ from workerpool.controller.clients.endpoint import EndpointClient
 from workerpool.controller.clients.engines import EngineClient, Load
 from workerpool.controller.context import OperatorContext
 from workerpool.controller.secret_values import SecretValues
-from workerpool.plan.observed.snapshot import Worker
+from workerpool.plan.core.observed.snapshot import Worker
 from workerpool.specs.engine_api import EngineApi
-from workerpool.specs.worker import SecretRef
+from workerpool.specs.group import SecretRef
 
 
 @dataclass(frozen=True)

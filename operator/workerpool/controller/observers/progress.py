@@ -12,8 +12,8 @@ from workerpool.controller.clients.calls import CallFailed
 from workerpool.controller.clients.engines import EngineClient, SchedulerSilent
 from workerpool.controller.kube.client import ApiError
 from workerpool.controller.observers.base import EngineMetrics, Observer, PoolAccess
-from workerpool.plan.observed.snapshot import Unknown, Worker
-from workerpool.plan.requests import ProbeEngine, ProbeResult, WatchProgress
+from workerpool.plan.core.observed.snapshot import Unknown, Worker
+from workerpool.plan.core.requests import ProbeEngine, ProbeResult, WatchProgress
 
 USUAL_PAUSE_SECONDS, STALLED_PAUSE_SECONDS = 8, 2
 CONCURRENT_READINGS = 64

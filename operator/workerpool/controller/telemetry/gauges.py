@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from workerpool.controller.context import OperatorContext
 from workerpool.controller.telemetry.metrics import OF_POOL
-from workerpool.plan.observed.cells import STATES, by_group
+from workerpool.plan.core.observed.cells import STATES, by_group
 
 
 class Gauges(Collector):

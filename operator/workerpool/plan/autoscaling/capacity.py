@@ -76,10 +76,10 @@ def _learn(
     queue = Queue(queue.samples + 1, queue.seconds + seconds, total, largest_batch)
     if min(queue.samples, queue.seconds) < QUEUE_SECONDS:
         return capacity, queue
-    seen = round(queue.achieved / queue.seconds)
-    found_limit = not capacity or seen <= capacity * (1 + TOLERANCE)
-    if seen and (not capacity or abs(seen - capacity) > TOLERANCE * capacity):
-        capacity = seen
+    snapshot = round(queue.achieved / queue.seconds)
+    found_limit = not capacity or snapshot <= capacity * (1 + TOLERANCE)
+    if snapshot and (not capacity or abs(snapshot - capacity) > TOLERANCE * capacity):
+        capacity = snapshot
     return capacity, Queue(largest_batch=largest_batch, found_limit=found_limit)
 
 

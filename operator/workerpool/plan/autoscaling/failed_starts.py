@@ -13,17 +13,17 @@ from workerpool.api.status import FailedStart
 from workerpool.plan.autoscaling import start_problems
 from workerpool.plan.autoscaling.sizes import Starts
 from workerpool.plan.canary.groups import at_stable, can_run_beside, release_of
+from workerpool.plan.core.history import Revision, has_served, last_served
+from workerpool.plan.core.memory import Memory
+from workerpool.plan.core.observed.cells import Cells, staying
+from workerpool.plan.core.observed.snapshot import Problem, Snapshot
+from workerpool.plan.core.requests import MeasureDemand
+from workerpool.plan.core.result import Deadline, Output
 from workerpool.plan.effective import with_weights
-from workerpool.plan.history import Revision, has_served, last_served
-from workerpool.plan.memory import Memory
-from workerpool.plan.observed.cells import Cells, staying
-from workerpool.plan.observed.snapshot import Problem, Snapshot
-from workerpool.plan.requests import MeasureDemand
-from workerpool.plan.result import Deadline, Output
 from workerpool.plan.sizing import why_stopped
 from workerpool.specs import revisions
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.worker import WorkerSpec
+from workerpool.specs.group import GroupSpec
 
 
 @dataclass
@@ -35,18 +35,18 @@ class Review:
 
 
 def review_starts(
-    blueprint: Blueprint, history: Sequence[Revision], cells: Cells, memory: Memory, seen: Snapshot
+    blueprint: Blueprint, history: Sequence[Revision], cells: Cells, memory: Memory, snapshot: Snapshot
 ) -> Review:
     review = Review(blueprint)
-    if why_stopped(blueprint, seen):
+    if why_stopped(blueprint, snapshot):
         return review
     for model in blueprint.spec.models:
         if any(group.autoscale for group in blueprint.engines(model.name)):
-            _Model(review, blueprint, model, cells, memory, seen).advance(history)
+            _Model(review, blueprint, model, cells, memory, snapshot).advance(history)
     return review
 
 
-def _may_sleep(group: WorkerSpec) -> bool:
+def _may_sleep(group: GroupSpec) -> bool:
     return bool(group.autoscale and not group.autoscale.min)
 
 
@@ -59,7 +59,7 @@ class _Model:
     model: Model
     cells: Cells
     memory: Memory
-    seen: Snapshot
+    snapshot: Snapshot
 
     def advance(self, history: Sequence[Revision]) -> None:
         name = self.model.name
@@ -95,7 +95,7 @@ class _Model:
         worked = served.blueprint(self.written)
         if not worked or not can_run_beside(worked, self.written, name):
             return None
-        return with_weights(worked, self.seen.stored)
+        return with_weights(worked, self.snapshot.stored)
 
     def _follow_spec(self, failed: FailedStart | None, is_untried: bool) -> FailedStart | None:
         """What has become of the last failure, or the new one, while cells are made from today's spec."""
@@ -103,7 +103,7 @@ class _Model:
             problem = self._first_problem(self.written, group)
             if not problem and is_untried:
                 patience = 0 if self._is_idle and not failed else self.written.spec.scheduling_deadline_seconds
-                problem = self._first(start_problems.lack_of_room(group, self.cells, patience, self.seen))
+                problem = self._first(start_problems.lack_of_room(group, self.cells, patience, self.snapshot))
             serving = [cell for cell in staying(self.cells, group.name) if cell.serving]
             if any(cell.is_current(group) for cell in serving):
                 if failed and failed.group == group.name:
@@ -113,7 +113,7 @@ class _Model:
                 failed = self._record(failed, group, problem)
         return failed
 
-    def _record(self, last: FailedStart | None, group: WorkerSpec, problem: Problem) -> FailedStart | None:
+    def _record(self, last: FailedStart | None, group: GroupSpec, problem: Problem) -> FailedStart | None:
         name = self.model.name
         if not _may_sleep(group) or not self.memory.has_served(name):  # Its pods stay, and show the failure.
             return last
@@ -129,7 +129,7 @@ class _Model:
         blueprint = at_stable(self.review.blueprint, worked, self.model)
         plain = {group.name: replace(group, has_canary=False) for group in blueprint.engines(name)}
         blueprint = replace(blueprint, groups={**blueprint.groups, **plain})
-        pods = ((pod.group, pod.revision, pod.generation) for pod in self.seen.workers if pod.model == name)
+        pods = ((pod.group, pod.revision, pod.generation) for pod in self.snapshot.workers if pod.model == name)
         self.review.blueprint = blueprint = revisions.as_running(blueprint, pods)
 
         self.review.starts.failing.difference_update(group.name for group in self.written.engines(name))
@@ -151,21 +151,21 @@ class _Model:
 
     @property
     def _advised(self) -> list[int]:
-        advice = self.seen.report(MeasureDemand(self.model.name)) or {}
+        advice = self.snapshot.report(MeasureDemand(self.model.name)) or {}
         return [each.cells for each in advice.values()]
 
     @property
     def _is_idle(self) -> bool:
         return bool(self._advised) and not any(self._advised)
 
-    def _sized(self, blueprint: Blueprint) -> list[WorkerSpec]:
+    def _sized(self, blueprint: Blueprint) -> list[GroupSpec]:
         """The model's autoscaled groups, with the cells that the last pass gave them."""
         sizes = self.memory.autoscaling
         engines = blueprint.engines(self.model.name)
         return [group.with_indexes(sizes[group.name].cells) for group in engines if group.name in sizes]
 
-    def _first_problem(self, blueprint: Blueprint, group: WorkerSpec) -> Problem | None:
-        problem = self._first(start_problems.find_problems(blueprint, group, self.cells, self.memory, self.seen))
+    def _first_problem(self, blueprint: Blueprint, group: GroupSpec) -> Problem | None:
+        problem = self._first(start_problems.find_problems(blueprint, group, self.cells, self.memory, self.snapshot))
         if problem:
             self.review.starts.failing.add(group.name)
         if problem and problem.reason == "StartTimedOut":  # No other step reports this one.

@@ -8,13 +8,13 @@ from workerpool.api import names
 from workerpool.api.model import Model
 from workerpool.api.status import AutoscalingStatus, timestamp
 from workerpool.plan.autoscaling import policy
-from workerpool.plan.memory import Memory
-from workerpool.plan.observed.cells import Cell, Cells, every, staying
-from workerpool.plan.observed.snapshot import Snapshot
-from workerpool.plan.requests import GroupToSize, MeasureDemand, Recommendation
-from workerpool.plan.result import Deadline, Output
+from workerpool.plan.core.memory import Memory
+from workerpool.plan.core.observed.cells import Cell, Cells, every, staying
+from workerpool.plan.core.observed.snapshot import Snapshot
+from workerpool.plan.core.requests import GroupToSize, MeasureDemand, Recommendation
+from workerpool.plan.core.result import Deadline, Output
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.worker import WorkerSpec
+from workerpool.specs.group import GroupSpec
 
 UNPLACED_SECONDS = 5  # A cell may wait this long for one that is on its way out, or for another block of ports.
 ASSUMED_COLD_START_SECONDS = 60
@@ -39,11 +39,11 @@ class Starts:
 
 
 def size_model(
-    model: Model, blueprint: Blueprint, starts: Starts, cells: Cells, memory: Memory, seen: Snapshot
+    model: Model, blueprint: Blueprint, starts: Starts, cells: Cells, memory: Memory, snapshot: Snapshot
 ) -> tuple[list[Sized], list[Output]]:
     engines = blueprint.engines(model.name)
     groups = [group for group in engines if group.autoscale]
-    advice = seen.report(MeasureDemand(model.name)) or {}
+    advice = snapshot.report(MeasureDemand(model.name)) or {}
     present = {group.name: _present(group, cells, memory, group.name in advice) for group in groups}
     wanted = {group.name: _wanted(group, present[group.name], advice.get(group.name)) for group in groups}
 
@@ -57,12 +57,12 @@ def size_model(
         count, reason = wanted[group.name]
         if kept_awake and not count:
             count, reason = 1, kept_awake
-        sized.append(_size(group, present[group.name], count, reason, advice.get(group.name), cells, memory, seen))
+        sized.append(_size(group, present[group.name], count, reason, advice.get(group.name), cells, memory, snapshot))
         outputs += _room_deadlines(group, cells)
     return sized, [*outputs, _request(model, engines, sized, starts, cells)]
 
 
-def _wanted(group: WorkerSpec, present: Sequence[int], advice: Recommendation | None) -> tuple[int, str]:
+def _wanted(group: GroupSpec, present: Sequence[int], advice: Recommendation | None) -> tuple[int, str]:
     count = _clamped(group, advice.cells if advice else len(present))
     if advice and advice.cells == count:
         return count, advice.reason
@@ -70,7 +70,7 @@ def _wanted(group: WorkerSpec, present: Sequence[int], advice: Recommendation | 
 
 
 def _why_kept_awake(
-    model: Model, groups: Sequence[WorkerSpec], blueprint: Blueprint, starts: Starts, memory: Memory
+    model: Model, groups: Sequence[GroupSpec], blueprint: Blueprint, starts: Starts, memory: Memory
 ) -> str:
     if names.canary(model.name) in blueprint.canaries:
         return "its canary is compared with it"
@@ -80,40 +80,40 @@ def _why_kept_awake(
     return "it has yet to serve" if not memory.has_served(model.name) and all(group.cells for group in groups) else ""
 
 
-def _room_deadlines(group: WorkerSpec, cells: Cells) -> Iterator[Deadline]:
+def _room_deadlines(group: GroupSpec, cells: Cells) -> Iterator[Deadline]:
     for cell in staying(cells, group.name):
         for worker in cell.workers:
             if worker.unplaced:
                 yield Deadline(worker.unplaced.since + UNPLACED_SECONDS)
 
 
-def _clamped(group: WorkerSpec, cells: int) -> int:
+def _clamped(group: GroupSpec, cells: int) -> int:
     assert group.autoscale
     return min(max(cells, group.autoscale.min), group.autoscale.max)
 
 
-def _present(group: WorkerSpec, cells: Cells, memory: Memory, advised: bool) -> list[int]:
+def _present(group: GroupSpec, cells: Cells, memory: Memory, advised: bool) -> list[int]:
     """Until demand is known, a running cell is kept even if the operator was stopped before it stored that cell."""
     last = memory.autoscaling.get(group.name)
-    running = [cell.first.cell for cell in staying(cells, group.name) if not cell.draining_since]
+    running = [cell.leader.cell for cell in staying(cells, group.name) if not cell.draining_since]
     if not last:
         return running or list(group.indexes)
     return sorted({*last.cells, *(() if advised else (index for index in running if index < group.most_cells))})
 
 
 def _size(
-    group: WorkerSpec,
+    group: GroupSpec,
     present: Sequence[int],
     wanted: int,
     reason: str,
     advice: Recommendation | None,
     cells: Cells,
     memory: Memory,
-    seen: Snapshot,
+    snapshot: Snapshot,
 ) -> Sized:
     assert group.autoscale
-    its = {cell.first.cell: cell for cell in staying(cells, group.name)}
-    no_room = next(_lack_of_room(group, [its[index] for index in present if index in its], seen), "")
+    its = {cell.leader.cell: cell for cell in staying(cells, group.name)}
+    no_room = next(_lack_of_room(group, [its[index] for index in present if index in its], snapshot), "")
     placed = sum(index in its and not its[index].unplaced for index in present)
     size = min(wanted, max(placed + 1, group.autoscale.min)) if no_room else wanted
 
@@ -124,19 +124,19 @@ def _size(
         indexes = _shrunk(group, present, size, its, advice.least_busy if advice else ())
     if not last:
         last = AutoscalingStatus(group=group.name, cells=indexes, reason="it starts with that many")
-    started_since = seen.now - JUST_READY_SECONDS if group.name in memory.changes else math.inf
+    started_since = snapshot.now - JUST_READY_SECONDS if group.name in memory.changes else math.inf
     cold_start = _cold_start(its.values(), last.cold_start_seconds, started_since)
     update: dict[str, object] = {"cells": indexes, "cold_start_seconds": cold_start}
     update |= _learned(last, advice, its.values())
     if size != len(last.cells):
         reason = f"{wanted} are wanted, but only {placed} can be placed" if size < wanted else reason
-        update |= {"reason": reason or last.reason, "last_scale_time": timestamp(seen.now)}
+        update |= {"reason": reason or last.reason, "last_scale_time": timestamp(snapshot.now)}
     return Sized(last.model_copy(update=update), wanted, bool(advice and advice.known), no_room)
 
 
 def _learned(last: AutoscalingStatus, advice: Recommendation | None, cells: Iterable[Cell]) -> dict[str, object]:
     """What one revision's cells achieved says nothing of another's, so it ends when only another's serve."""
-    serving = {cell.first.revision for cell in cells if cell.serving}
+    serving = {cell.leader.revision for cell in cells if cell.serving}
     if serving and not last.revision:
         return {"revision": min(serving)}
     if serving and last.revision not in serving:
@@ -146,15 +146,15 @@ def _learned(last: AutoscalingStatus, advice: Recommendation | None, cells: Iter
     return {}
 
 
-def _lack_of_room(group: WorkerSpec, cells: Sequence[Cell], seen: Snapshot) -> Iterator[str]:
+def _lack_of_room(group: GroupSpec, cells: Sequence[Cell], snapshot: Snapshot) -> Iterator[str]:
     for worker in (worker for cell in cells for worker in cell.workers):
-        if worker.unplaced and seen.now >= worker.unplaced.since + UNPLACED_SECONDS:
+        if worker.unplaced and snapshot.now >= worker.unplaced.since + UNPLACED_SECONDS:
             yield f"pod {worker.name} fits no node: {worker.unplaced.message.partition(' preemption:')[0]}"
-    if quota := seen.quota_problem(group.name):
+    if quota := snapshot.quota_problem(group.name):
         yield quota.message
 
 
-def _grown(group: WorkerSpec, present: Sequence[int], size: int, cells: Mapping[int, Cell]) -> list[int]:
+def _grown(group: GroupSpec, present: Sequence[int], size: int, cells: Mapping[int, Cell]) -> list[int]:
     """A cell that drains is taken back first. An index whose pods are being deleted comes last, as it has to wait."""
 
     def wait(index: int) -> int:
@@ -165,7 +165,7 @@ def _grown(group: WorkerSpec, present: Sequence[int], size: int, cells: Mapping[
 
 
 def _shrunk(
-    group: WorkerSpec, present: Sequence[int], size: int, cells: Mapping[int, Cell], least_busy: Sequence[int]
+    group: GroupSpec, present: Sequence[int], size: int, cells: Mapping[int, Cell], least_busy: Sequence[int]
 ) -> list[int]:
     """What serves least is given up."""
 
@@ -185,24 +185,24 @@ def _cold_start(cells: Iterable[Cell], last: int | None, started_since: float) -
     """
     times = []
     for cell in cells:
-        if cell.ready and cell.ready_since and cell.first.placed and not cell.first.restarts:
-            seconds = max(1, round(cell.ready_since - cell.first.placed))
+        if cell.ready and cell.ready_since and cell.leader.placed and not cell.leader.restarts:
+            seconds = max(1, round(cell.ready_since - cell.leader.placed))
             if seconds <= (last if last and cell.ready_since < started_since else LONGEST_COLD_START_SECONDS):
                 times.append(seconds)
     return min(times, default=last)
 
 
 def _request(
-    model: Model, engines: Sequence[WorkerSpec], sized: Sequence[Sized], starts: Starts, cells: Cells
+    model: Model, engines: Sequence[GroupSpec], sized: Sequence[Sized], starts: Starts, cells: Cells
 ) -> MeasureDemand:
     by_name = {group.name: group for group in engines}
     to_size = tuple(_to_size(by_name[each.status.group], each.status, starts, cells) for each in sized)
-    ready = (c.first for c in every(cells) if c.ready and not c.withheld and c.first.group in by_name)
+    ready = (c.leader for c in every(cells) if c.ready and not c.withheld and c.leader.group in by_name)
     readable = tuple((leader, api) for leader in ready if (api := by_name[leader.group].program.engine_api))
     return MeasureDemand(model.name, to_size, readable)
 
 
-def _to_size(group: WorkerSpec, status: AutoscalingStatus, starts: Starts, cells: Cells) -> GroupToSize:
+def _to_size(group: GroupSpec, status: AutoscalingStatus, starts: Starts, cells: Cells) -> GroupToSize:
     bounds, api = group.autoscale, group.program.engine_api
     assert bounds and api
     cold_start = bounds.cold_start_seconds
@@ -212,7 +212,7 @@ def _to_size(group: WorkerSpec, status: AutoscalingStatus, starts: Starts, cells
         bounds.min, bounds.max, group.role, api.max_running, cold_start, bounds.target, bounds.idle_seconds
     )
     its = staying(cells, group.name)
-    serving = tuple(cell.first for cell in its if cell.serving)
+    serving = tuple(cell.leader for cell in its if cell.serving)
     # A cell that cannot start must not keep an idle model awake for ever.
     broken = sum(any(worker.problem or worker.unplaced for worker in cell.workers) for cell in its)
     starting = 0 if group.name in starts.failing else max(0, len(status.cells) - len(serving) - broken)

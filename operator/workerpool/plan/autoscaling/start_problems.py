@@ -3,23 +3,23 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from workerpool.plan.actions import cell_key
 from workerpool.plan.autoscaling.sizes import LONGEST_COLD_START_SECONDS
-from workerpool.plan.lifecycle import recovery
-from workerpool.plan.memory import Memory
-from workerpool.plan.observed.cells import Cell, Cells, staying
-from workerpool.plan.observed.snapshot import Problem, Snapshot
-from workerpool.plan.result import Deadline, Output, Waiting, problems_in
-from workerpool.plan.rollout import dry_run
+from workerpool.plan.core.actions import cell_key
+from workerpool.plan.core.lifecycle import recovery
+from workerpool.plan.core.memory import Memory
+from workerpool.plan.core.observed.cells import Cell, Cells, staying
+from workerpool.plan.core.observed.snapshot import Problem, Snapshot
+from workerpool.plan.core.result import Deadline, Output, Waiting, problems_in
+from workerpool.plan.core.rollout import dry_run
 from workerpool.plan.sizing import Desired
 from workerpool.plan.weights import downloads
 from workerpool.plan.weights.download_pods import keep_download_pods
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.worker import WorkerSpec
+from workerpool.specs.group import GroupSpec
 
 
 def find_problems(
-    blueprint: Blueprint, group: WorkerSpec, cells: Cells, memory: Memory, seen: Snapshot
+    blueprint: Blueprint, group: GroupSpec, cells: Cells, memory: Memory, snapshot: Snapshot
 ) -> Iterator[Problem | Deadline]:
     """`group` has the cells that it should have. A lack of room is left to `lack_of_room`."""
     current = [cell for cell in staying(cells, group.name) if cell.is_current(group)]
@@ -28,41 +28,41 @@ def find_problems(
         return
 
     alone = Desired(blueprint, {group.name: group})
-    its_cells = {group.name: {cell.first.cell: cell for cell in current}}
+    its_cells = {group.name: {cell.leader.cell: cell for cell in current}}
     its_retries = {key: retry for key, retry in memory.retries.items() if retry.group == group.name}
-    weights = list(downloads.follow_weights(blueprint, [group], its_cells, memory, seen))
+    weights = list(downloads.follow_weights(blueprint, [group], its_cells, memory, snapshot))
     outputs: list[Output] = [
-        *recovery.report_failures(alone, its_cells, replace(memory, retries=its_retries), seen.now),
+        *recovery.report_failures(alone, its_cells, replace(memory, retries=its_retries), snapshot.now),
         *weights,
-        *downloads.prefetch(blueprint, group, outdated, seen)[1],
-        *dry_run.check_new_revisions(alone, cells, seen)[1],
+        *downloads.prefetch(blueprint, group, outdated, snapshot)[1],
+        *dry_run.check_new_revisions(alone, cells, snapshot)[1],
     ]
     yield from problems_in(outputs)
-    yield from problems_in(keep_download_pods(outputs, alone, seen))
-    yield from _refusals(group, seen)
+    yield from problems_in(keep_download_pods(outputs, alone, snapshot))
+    yield from _refusals(group, snapshot)
     is_downloading = any(isinstance(output, Waiting) for output in weights)
     # Only a cell that has yet to serve can be late, and until one does, its group is recorded as changing.
     if group.name in memory.changes and not is_downloading:
-        yield from _overdue(current, seen.now)
+        yield from _overdue(current, snapshot.now)
 
 
-def lack_of_room(group: WorkerSpec, cells: Cells, patience: float, seen: Snapshot) -> Iterator[Problem | Deadline]:
+def lack_of_room(group: GroupSpec, cells: Cells, patience: float, snapshot: Snapshot) -> Iterator[Problem | Deadline]:
     """A node may be on its way, so a pod may fit none for `patience` seconds."""
-    if quota := seen.quota_problem(group.name):
+    if quota := snapshot.quota_problem(group.name):
         yield quota
     for cell in staying(cells, group.name):
         for worker in cell.workers:
             if not worker.unplaced or not cell.is_current(group):
                 continue
             yield Deadline(worker.unplaced.since + patience)
-            if seen.now >= worker.unplaced.since + patience:
+            if snapshot.now >= worker.unplaced.since + patience:
                 said = worker.unplaced.message.partition(" preemption:")[0]
                 yield Problem("Unschedulable", f"pod {worker.name} fits no node. The scheduler says: {said}")
 
 
-def _refusals(group: WorkerSpec, seen: Snapshot) -> Iterator[Problem]:
+def _refusals(group: GroupSpec, snapshot: Snapshot) -> Iterator[Problem]:
     for key in (group.name, *(cell_key(group.name, index) for index in group.indexes)):
-        refusal = seen.refusals.get(key)
+        refusal = snapshot.refusals.get(key)
         if refusal and refusal.problem and refusal.problem.reason != "QuotaExceeded":
             yield refusal.problem
 
@@ -70,7 +70,7 @@ def _refusals(group: WorkerSpec, seen: Snapshot) -> Iterator[Problem]:
 def _overdue(cells: Sequence[Cell], now: float) -> Iterator[Problem | Deadline]:
     """A volume that does not mount, or an engine that hangs as it loads, shows no fault in the pod's status."""
     for cell in cells:
-        leader = cell.first
+        leader = cell.leader
         if cell.serving or cell.draining_since or not leader.placed:
             continue
         # The startup probe allows the same time, counted from the first start of the engine.

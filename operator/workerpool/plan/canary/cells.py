@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from workerpool.api import names
 from workerpool.api.status import seconds
-from workerpool.plan.memory import Memory
-from workerpool.plan.observed.cells import Cell, Cells, every, staying
-from workerpool.plan.result import Deadline
-from workerpool.plan.serving.routing import can_serve
+from workerpool.plan.core.memory import Memory
+from workerpool.plan.core.observed.cells import Cell, Cells, every, staying
+from workerpool.plan.core.result import Deadline
+from workerpool.plan.core.routing.routers import can_serve
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.worker import WorkerSpec
+from workerpool.specs.group import GroupSpec
 
 PASSING_SECONDS = 60  # A pull or a missing Secret may come right by itself, so it is given this long.
 NOT_ITS_FAULT = ("Deleted", "Evicted", "Preempted")
@@ -18,26 +18,26 @@ NOT_ITS_FAULT = ("Deleted", "Evicted", "Preempted")
 
 def cells_of(model: str, cells: Cells) -> list[Cell]:
     """Its engines and its routers."""
-    return [cell for cell in every(cells) if cell.first.model == model and cell.first.policy.rolls_with_model]
+    return [cell for cell in every(cells) if cell.leader.model == model and cell.leader.policy.rolls_with_model]
 
 
 @dataclass(frozen=True)
 class CanaryCells:
-    groups: Sequence[WorkerSpec]
+    groups: Sequence[GroupSpec]
     own: Sequence[Cell]
     outdated: Sequence[Cell]  # left from the release before this one
     stable: Sequence[Cell]
 
     @property
     def are_all_placed(self) -> bool:
-        return sum(bool(cell.first.node) for cell in self.own) >= sum(group.cells for group in self.groups)
+        return sum(bool(cell.leader.node) for cell in self.own) >= sum(group.cells for group in self.groups)
 
     @property
     def can_carry(self) -> float:
         """Its part of the cells that serve, in the role where that is least. It is 0 while it cannot answer."""
         new, old = serving_roles(self.own), serving_roles(self.stable)
         has_routers = any(group.policy.is_router and group.cells for group in self.groups)
-        routed = not has_routers or any(cell.ready and cell.first.policy.is_router for cell in self.own)
+        routed = not has_routers or any(cell.ready and cell.leader.policy.is_router for cell in self.own)
         if not routed or not can_serve(new) or serving_roles(self.outdated):
             return 0
         return min(new.count(role) / (new.count(role) + old.count(role)) for role in set(new))
@@ -51,7 +51,7 @@ class CanaryCells:
         in_use = {
             (names.canary(adapter.model), adapter.name) for adapter in memory.adapters if adapter.state == "Ready"
         }
-        models = {cell.first.model for cell in self.own if cell.serving and cell.first.policy.is_engine}
+        models = {cell.leader.model for cell in self.own if cell.serving and cell.leader.policy.is_engine}
         for adapter in memory.adapters:
             if adapter.state == "Failed" and adapter.model in models and (adapter.model, adapter.name) in in_use:
                 yield f"it cannot load the adapter {adapter.name}: {adapter.message}"
@@ -75,7 +75,7 @@ class CanaryCells:
             if worker.unplaced:
                 cause = worker.unplaced.message.partition(" preemption:")[0]
                 return f"pod {worker.name} fits no node, and a canary needs room beside the last old cell: {cause}"
-        waiting = sorted((cell.first.policy.is_router, cell.first.name) for cell in self.own if not cell.serving)
+        waiting = sorted((cell.leader.policy.is_router, cell.leader.name) for cell in self.own if not cell.serving)
         return f"pod {waiting[0][1]} is not ready" if waiting else "its pods have not all been created"
 
 
@@ -86,7 +86,7 @@ def find_cells(model: str, tried: Blueprint, cells: Cells) -> CanaryCells:
     wanted = {(group.name, group.revision, group.generation) for group in groups}
     own, outdated = list[Cell](), list[Cell]()
     for cell in (cell for cell in cells_of(canary, cells) if not cell.leaving):
-        (own if (cell.first.group, cell.first.revision, cell.first.generation) in wanted else outdated).append(cell)
+        (own if (cell.leader.group, cell.leader.revision, cell.leader.generation) in wanted else outdated).append(cell)
     return CanaryCells(groups, own, outdated, cells_of(model, cells))
 
 
@@ -98,10 +98,10 @@ def fitting_cells(model: str, sizes: Mapping[str, int], cells: Cells, memory: Me
         waiting = [worker.unplaced.since for cell in tried for worker in cell.workers if worker.unplaced]
         if waiting and (last := memory.autoscaling.get(name)):
             has_shrunk = last.last_scale_time and seconds(last.last_scale_time) >= min(waiting)
-            placed = sum(not cell.unplaced and cell.first.cell in last.cells for cell in staying(cells, name))
+            placed = sum(not cell.unplaced and cell.leader.cell in last.cells for cell in staying(cells, name))
             found[name] = placed + size if has_shrunk else placed
     return found
 
 
 def serving_roles(cells: Sequence[Cell]) -> list[str]:
-    return [cell.first.record.role for cell in cells if cell.serving and cell.first.policy.is_engine]
+    return [cell.leader.record.role for cell in cells if cell.serving and cell.leader.policy.is_engine]

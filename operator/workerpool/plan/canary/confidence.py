@@ -11,23 +11,23 @@ RISK = 0.0005
 Histogram = Mapping[int, float]
 
 
-def is_plausible(chance: float, seen: float, sample: float) -> bool:
+def is_plausible(chance: float, snapshot: float, sample: float) -> bool:
     """Whether something with this chance could have happened in the share `seen` of a sample.
 
     This is Robbins's confidence sequence: (n + 1) times the binomial probability of what was seen ever falls to RISK,
     at any n, with a probability of at most RISK.
     """
-    hits, misses = seen * sample, (1 - seen) * sample
+    hits, misses = snapshot * sample, (1 - snapshot) * sample
     ways = math.lgamma(sample + 2) - math.lgamma(hits + 1) - math.lgamma(misses + 1)
     return ways + hits * math.log(chance) + misses * math.log1p(-chance) > math.log(RISK)
 
 
-def share_bound(seen: float, sample: float, towards: float) -> float:
+def share_bound(snapshot: float, sample: float, towards: float) -> float:
     """One end of a share's interval."""
-    possible, ruled_out = seen, towards
+    possible, ruled_out = snapshot, towards
     for _ in range(20):
         middle = (possible + ruled_out) / 2
-        if 0 < middle < 1 and is_plausible(middle, seen, sample):
+        if 0 < middle < 1 and is_plausible(middle, snapshot, sample):
             possible = middle
         else:
             ruled_out = middle

@@ -10,8 +10,8 @@ from workerpool.api.model import Model
 from workerpool.api.serving import fraction
 from workerpool.specs import model as model_specs
 from workerpool.specs.blueprint import Blueprint
+from workerpool.specs.group import GroupSpec
 from workerpool.specs.serving import canary_router_args
-from workerpool.specs.worker import WorkerSpec
 
 
 def release_of(blueprint: Blueprint, model: str) -> str:
@@ -41,7 +41,7 @@ def at_stable(current: Blueprint, stable: Blueprint, model: Model) -> Blueprint:
     return replace(current, spec=current.spec.model_copy(update={"models": models}), groups=groups)
 
 
-def canary_sizes(model: Model, engines: Sequence[WorkerSpec]) -> dict[str, int]:
+def canary_sizes(model: Model, engines: Sequence[GroupSpec]) -> dict[str, int]:
     """Enough cells of each group for its share, within `maxSurge` or else `maxUnavailable`, and at least one."""
     assert model.canary
     share = fraction(model.canary.traffic)

@@ -8,18 +8,18 @@ from workerpool.api.endpoint_table import CanaryRoute
 from workerpool.api.model import Model
 from workerpool.api.serving import Canary, fraction
 from workerpool.api.status import CanaryStatus, seconds, timestamp
-from workerpool.plan.actions import RecordEvent
 from workerpool.plan.canary import comparison, groups
 from workerpool.plan.canary.cells import CanaryCells, cells_of, find_cells, fitting_cells
 from workerpool.plan.canary.stable import StableCells
+from workerpool.plan.core.actions import RecordEvent
+from workerpool.plan.core.history import Revision, has_served
+from workerpool.plan.core.memory import Memory
+from workerpool.plan.core.observed.cells import Cells, staying
+from workerpool.plan.core.observed.snapshot import Problem, Snapshot
+from workerpool.plan.core.requests import ReadComparison
+from workerpool.plan.core.result import Deadline, Output, Pending
+from workerpool.plan.core.routing.routers import can_serve
 from workerpool.plan.effective import as_planned, with_weights
-from workerpool.plan.history import Revision, has_served
-from workerpool.plan.memory import Memory
-from workerpool.plan.observed.cells import Cells, staying
-from workerpool.plan.observed.snapshot import Problem, Snapshot
-from workerpool.plan.requests import ReadComparison
-from workerpool.plan.result import Deadline, Output, Pending
-from workerpool.plan.serving.routing import can_serve
 from workerpool.plan.sizing import why_stopped
 from workerpool.plan.weights import downloads
 from workerpool.specs.blueprint import Blueprint
@@ -42,20 +42,20 @@ class Releases:
 
 
 def plan_releases(
-    current: Blueprint, history: Sequence[Revision], cells: Cells, memory: Memory, seen: Snapshot
+    current: Blueprint, history: Sequence[Revision], cells: Cells, memory: Memory, snapshot: Snapshot
 ) -> Releases:
     plan = Releases(current)
     for model in current.spec.models:
-        if not model.canary or not (last := _last_status(current, model.name, history, cells, memory, seen)):
+        if not model.canary or not (last := _last_status(current, model.name, history, cells, memory, snapshot)):
             continue
         kept = next((revision.blueprint(current) for revision in history if revision.digest == last.stable_spec), None)
-        stable = kept and with_weights(kept, seen.stored)
+        stable = kept and with_weights(kept, snapshot.stored)
         if not stable or not groups.can_run_beside(stable, current, model.name):
             cause = "names a group that has left the pool" if stable else "is in no ControllerRevision"
             message = f"{model.name} is rolled out without a canary, because its old spec {cause}"
             plan.outputs.append(RecordEvent("CanarySkipped", message, model.name))
         elif _is_a_release(stable, current, last, history, cells):
-            _Release(plan, current, stable, model, model.canary, cells, memory, seen).advance(last, history)
+            _Release(plan, current, stable, model, model.canary, cells, memory, snapshot).advance(last, history)
             continue
         message = last.message if last.state == "Stable" else ""
         plan.statuses[model.name] = CanaryStatus(model=model.name, stable_spec=history[-1].digest, message=message)
@@ -76,40 +76,40 @@ def _is_a_release(
     was, now = (
         {(g.name, name) for g in each.engines(last.model) for name in g.same_revisions} for each in (stable, current)
     )
-    ready = {(cell.first.group, cell.first.revision) for cell in cells_of(last.model, cells) if cell.ready}
+    ready = {(cell.leader.group, cell.leader.revision) for cell in cells_of(last.model, cells) if cell.ready}
     return last.state != "Stable" or ready.isdisjoint(now - was)
 
 
 def _last_status(
-    current: Blueprint, model: str, history: Sequence[Revision], cells: Cells, memory: Memory, seen: Snapshot
+    current: Blueprint, model: str, history: Sequence[Revision], cells: Cells, memory: Memory, snapshot: Snapshot
 ) -> CanaryStatus | None:
     """Until a model has served, there is nothing to protect."""
     last = memory.canaries.get(model)
     if last and last.state == "Promoted" and not _is_of(last, current):  # The next release is compared with that one.
-        promoted = (revision.digest for revision, its in _newest_first(history, current, seen) if _is_of(last, its))
+        promoted = (revision.digest for revision, its in _newest_first(history, current, snapshot) if _is_of(last, its))
         return last.model_copy(update={"stable_spec": next(promoted, last.stable_spec)})
     if last and any(revision.digest == last.stable_spec for revision in history):
         return last
     # The stable spec is then the newest that the running engines are made from.
-    running = [cell for cell in cells_of(model, cells) if cell.first.policy.is_engine and not cell.leaving]
+    running = [cell for cell in cells_of(model, cells) if cell.leader.policy.is_engine and not cell.leaving]
     if not last and (not memory.has_served(model) or (running and not any(cell.ready for cell in running))):
         return None
     # A sleeping model has no cell to tell by. If one edit adds `canary` and a release, the spec before it is stable.
-    just_edited = not running and not last and seen.status.observed_generation != seen.pool_generation
-    for revision, its in _newest_first(history[:-1] if just_edited else history, current, seen):
+    just_edited = not running and not last and snapshot.status.observed_generation != snapshot.pool_generation
+    for revision, its in _newest_first(history[:-1] if just_edited else history, current, snapshot):
         made = {group.name: group.same_revisions for group in its.engines(model)}
-        if made and all(cell.first.revision in made.get(cell.first.group, ()) for cell in running):
+        if made and all(cell.leader.revision in made.get(cell.leader.group, ()) for cell in running):
             update = {"stable_spec": revision.digest}
             return last.model_copy(update=update) if last else CanaryStatus(model=model, stable_spec=revision.digest)
     return last
 
 
 def _newest_first(
-    history: Sequence[Revision], current: Blueprint, seen: Snapshot
+    history: Sequence[Revision], current: Blueprint, snapshot: Snapshot
 ) -> Iterator[tuple[Revision, Blueprint]]:
     for revision in reversed(history):
         if kept := revision.blueprint(current):
-            yield revision, with_weights(kept, seen.stored)
+            yield revision, with_weights(kept, snapshot.stored)
 
 
 def _is_of(status: CanaryStatus, blueprint: Blueprint) -> bool:
@@ -127,24 +127,24 @@ class _Release:
     settings: Canary
     cells: Cells
     memory: Memory
-    seen: Snapshot
+    snapshot: Snapshot
 
     def advance(self, status: CanaryStatus, history: Sequence[Revision]) -> None:
-        plan, name, seen = self.plan, self.model.name, self.seen
+        plan, name, snapshot = self.plan, self.model.name, self.snapshot
         if not _is_of(status, self.current):
             # The generation makes the name new each time, so that an old `promote` or `abort` does not apply to it.
-            release = f"{groups.release_of(self.current, name)}-{seen.pool_generation}"
+            release = f"{groups.release_of(self.current, name)}-{snapshot.pool_generation}"
             status = self._enter(status.model_copy(update={"release": release}), "Starting")
         status = self._overruled(status)
         has_cells = bool(cells_of(names.canary(name), self.cells))
         # An operator that forgot a promotion would take the cells that it had replaced for the stable ones.
-        stored = any((s.release, s.state) == (status.release, "Promoted") for s in seen.stored.canaries or ())
+        stored = any((s.release, s.state) == (status.release, "Promoted") for s in snapshot.stored.canaries or ())
         if status.state == "Promoted" and stored and not has_cells:
             plan.statuses[name] = CanaryStatus(model=name, stable_spec=history[-1].digest, message=status.message)
             return
 
         plan.blueprint = groups.at_stable(plan.blueprint, self.stable, self.model)
-        sizes = groups.canary_sizes(self.model, as_planned(self.current, seen.status).engines(name))
+        sizes = groups.canary_sizes(self.model, as_planned(self.current, snapshot.status).engines(name))
         if status.state in UNDECIDED:
             status = self._try(status, sizes)
         subject = f"the release {status.release} of {name}"
@@ -157,7 +157,7 @@ class _Release:
         plan.statuses[name] = status
 
     def _stable_cells(self) -> StableCells:
-        return StableCells(self.model.name, self.plan.blueprint, self.cells, self.memory, self.seen)
+        return StableCells(self.model.name, self.plan.blueprint, self.cells, self.memory, self.snapshot)
 
     def _after_a_rollback(self, subject: str, cause: str) -> str:
         """This stall hides any other, so it has to say if the old revision has failed too."""
@@ -170,16 +170,16 @@ class _Release:
         return f"{subject} was rolled back, and the old revision does not answer now; {advice}. The cause: {cause}"
 
     def _try(self, status: CanaryStatus, sizes: dict[str, int]) -> CanaryStatus:
-        plan, name, seen = self.plan, self.model.name, self.seen
+        plan, name, snapshot = self.plan, self.model.name, self.snapshot
         roles = (group.role for group in self.current.engines(name) if group.name in sizes)
-        if why_stopped(self.current, seen) or not can_serve(roles):  # It starts over when there is a model to try.
+        if why_stopped(self.current, snapshot) or not can_serve(roles):  # It starts over when there is a model to try.
             return status.model_copy(update={"state": "Starting", "start_time": None, "probing": False, "message": ""})
         if not status.start_time:
             status = self._enter(status, "Starting")
 
         fitting = fitting_cells(name, sizes, self.cells, self.memory)
         smaller = groups.making_room(plan.blueprint, self.current, name, sizes, fitting)
-        tried = with_weights(groups.with_canary(smaller, self.current, self.model, sizes), seen.stored)
+        tried = with_weights(groups.with_canary(smaller, self.current, self.model, sizes), snapshot.stored)
         canary = find_cells(name, tried, self.cells)
         status = self._judged(status, canary)
         if status.state not in UNDECIDED:
@@ -198,7 +198,7 @@ class _Release:
         return status
 
     def _judged(self, status: CanaryStatus, canary: CanaryCells) -> CanaryStatus:
-        began, now, stable = seconds(status.start_time or ""), self.seen.now, self._stable_cells()
+        began, now, stable = seconds(status.start_time or ""), self.snapshot.now, self._stable_cells()
         if cause := next(canary.faults(self.memory, began, now), None):
             return self._enter(status, "RolledBack", cause)
         # A dead revision has nothing to protect. Its pods would keep their GPUs, and most clients would get no answer.
@@ -211,7 +211,7 @@ class _Release:
         return self._compare(status, now - began, serves=canary.can_carry > 0)
 
     def _judged_at_its_start(self, status: CanaryStatus, canary: CanaryCells, stable: StableCells) -> CanaryStatus:
-        limit, now = self.settings.start_deadline_seconds, self.seen.now
+        limit, now = self.settings.start_deadline_seconds, self.snapshot.now
         overdue = now >= seconds(status.start_time or "") + limit
         if canary.can_carry and (overdue or not stable.is_starting):
             status = self._enter(status, "Comparing")
@@ -219,7 +219,7 @@ class _Release:
         if not overdue:
             return status
         if not canary.are_all_placed and (cell := stable.engine_in_the_way()):
-            cause = f"pod {cell.first.name} is not ready, and the canary has had no room for {limit} s"
+            cause = f"pod {cell.leader.name} is not ready, and the canary has had no room for {limit} s"
             return self._enter(status, "Promoted", f"the old revision cannot serve: {cause}")
         return self._enter(status, "RolledBack", f"it did not serve within {limit} s: {canary.why_not_serving()}")
 
@@ -227,7 +227,7 @@ class _Release:
         # Time alone can decide, so the pool is planned again even if no count changes.
         request, elapsed = ReadComparison(status.release or ""), int(elapsed)
         self.plan.outputs += (request, Deadline(seconds(status.start_time or "") + elapsed + 1))
-        if not (counted := self.seen.report(request)):
+        if not (counted := self.snapshot.report(request)):
             return status
         verdict = comparison.judge(counted, self.settings, elapsed)
         if verdict.worse:
@@ -247,7 +247,7 @@ class _Release:
         share = min(fraction(self.settings.traffic), canary.can_carry)
         return CanaryRoute(
             release=status.release or "",
-            url=names.model_url(self.seen.pool, names.canary(name)),
+            url=names.model_url(self.snapshot.pool, names.canary(name)),
             send_as=None if served == was else served,
             share=share,
             probe=status.probing or not share,  # One that has stopped being ready is sent no client, and fails these.
@@ -255,20 +255,20 @@ class _Release:
 
     def _has_weights(self) -> bool:
         """Whether the canary's cells may be created: no stable cell makes room before its node has the weights."""
-        engines, seen = self.current.engines(self.model.name), self.seen
-        self.plan.outputs += downloads.follow_weights(self.current, engines, {}, self.memory, seen)
+        engines, snapshot = self.current.engines(self.model.name), self.snapshot
+        self.plan.outputs += downloads.follow_weights(self.current, engines, {}, self.memory, snapshot)
         begun, ready = bool(cells_of(names.canary(self.model.name), self.cells)), True
         for group in engines:
             old = staying(self.cells, group.name) if not begun and not group.max_surge else []
-            fetched, outputs = downloads.prefetch(self.current, group, old, seen)
+            fetched, outputs = downloads.prefetch(self.current, group, old, snapshot)
             self.plan.outputs += outputs
             ready = ready and fetched
         return ready
 
     def _overruled(self, status: CanaryStatus) -> CanaryStatus:
-        if status.release in self.seen.aborted:
+        if status.release in self.snapshot.aborted:
             return self._enter(status, "RolledBack", "it was aborted by hand") if status.state in UNDECIDED else status
-        if status.release in self.seen.promoted and status.state != "Promoted":
+        if status.release in self.snapshot.promoted and status.state != "Promoted":
             return self._enter(status, "Promoted", "it was promoted by hand")
         return status
 
@@ -277,5 +277,5 @@ class _Release:
             reason, what = EVENTS[state]
             text = f"the release {status.release} of {status.model} {what.format(message)}"
             self.plan.outputs.append(RecordEvent(reason, text, status.model, warning=state == "RolledBack"))
-        update = {"state": state, "message": message, "start_time": timestamp(self.seen.now), "probing": False}
+        update = {"state": state, "message": message, "start_time": timestamp(self.snapshot.now), "probing": False}
         return status.model_copy(update=update)

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from workerpool.plan.canary.cells import PASSING_SECONDS, cells_of, serving_roles
-from workerpool.plan.memory import Memory
-from workerpool.plan.observed.cells import Cell, Cells, staying
-from workerpool.plan.observed.snapshot import Snapshot
-from workerpool.plan.result import Deadline, problems_in
-from workerpool.plan.serving.routing import can_serve
+from workerpool.plan.core.memory import Memory
+from workerpool.plan.core.observed.cells import Cell, Cells, staying
+from workerpool.plan.core.observed.snapshot import Snapshot
+from workerpool.plan.core.result import Deadline, problems_in
+from workerpool.plan.core.routing.routers import can_serve
 from workerpool.plan.weights import downloads
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.worker import WorkerSpec
+from workerpool.specs.group import GroupSpec
 
 REPEATED_FAILURES = 2
 
@@ -22,7 +22,7 @@ class StableCells:
     blueprint: Blueprint  # the pool with this model at its old revision
     cells: Cells
     memory: Memory
-    seen: Snapshot
+    snapshot: Snapshot
 
     @property
     def own(self) -> list[Cell]:
@@ -30,7 +30,7 @@ class StableCells:
 
     @property
     def answers(self) -> bool:
-        routers = [cell for cell in self.own if cell.first.policy.is_router]
+        routers = [cell for cell in self.own if cell.leader.policy.is_router]
         routed = not routers or any(cell.ready for cell in routers)
         return routed and can_serve(serving_roles(self.own))
 
@@ -61,17 +61,17 @@ class StableCells:
         """While it cannot answer, an engine that has a node and is not ready."""
         if self.answers:
             return None
-        engines = (cell for cell in self.own if cell.first.policy.is_engine)
-        return next((cell for cell in engines if cell.first.node and not cell.ready), None)
+        engines = (cell for cell in self.own if cell.leader.policy.is_engine)
+        return next((cell for cell in engines if cell.leader.node and not cell.ready), None)
 
     def deadlines(self) -> Iterator[Deadline]:
-        return (Deadline(cell.first.created + PASSING_SECONDS) for cell in self.own if not cell.ready)
+        return (Deadline(cell.leader.created + PASSING_SECONDS) for cell in self.own if not cell.ready)
 
-    def _why_group_is_dead(self, group: WorkerSpec) -> str | None:
+    def _why_group_is_dead(self, group: GroupSpec) -> str | None:
         its = staying(self.cells, group.name)
         if any(cell.ready for cell in its):
             return None
-        causes = {cell.first.cell: self._why_cell_is_dead(group, cell) for cell in its}
+        causes = {cell.leader.cell: self._why_cell_is_dead(group, cell) for cell in its}
         # A cell that the operator restarts has a new pod, or none, each time that it is looked at.
         failure = self.memory.failures.get(group.name)
         for retry in self.memory.retries.values():
@@ -81,14 +81,16 @@ class StableCells:
             return None
         return next(iter(causes.values()), None)
 
-    def _why_cell_is_dead(self, group: WorkerSpec, cell: Cell) -> str | None:
-        if self.seen.now < cell.first.created + PASSING_SECONDS:
+    def _why_cell_is_dead(self, group: GroupSpec, cell: Cell) -> str | None:
+        if self.snapshot.now < cell.leader.created + PASSING_SECONDS:
             return None
         for worker in cell.workers:
             if not worker.problem or worker.busy_ports:
                 continue
             if worker.problem.reason != "OutOfMemory" or worker.restarts >= REPEATED_FAILURES:
                 return f"pod {worker.name} {worker.problem.message}"
-        alone = {group.name: {cell.first.cell: cell}}
-        failed_downloads = problems_in(downloads.follow_weights(self.blueprint, [group], alone, self.memory, self.seen))
+        alone = {group.name: {cell.leader.cell: cell}}
+        failed_downloads = problems_in(
+            downloads.follow_weights(self.blueprint, [group], alone, self.memory, self.snapshot)
+        )
         return failed_downloads[0].message if failed_downloads else None

@@ -4,37 +4,37 @@ from collections.abc import Iterable, Iterator
 
 from workerpool.api import names
 from workerpool.manifests import weights as manifests
-from workerpool.plan.actions import Create, Delete, RestoreMetadata
-from workerpool.plan.observed.snapshot import Problem, Snapshot, Worker
-from workerpool.plan.placement.unschedulable import GRACE_SECONDS
-from workerpool.plan.result import Deadline, DownloadPod, Output, Waiting, after_refusal
+from workerpool.plan.core.actions import Create, Delete, RestoreMetadata
+from workerpool.plan.core.observed.snapshot import Problem, Snapshot, Worker
+from workerpool.plan.core.placement.unschedulable import GRACE_SECONDS
+from workerpool.plan.core.result import Deadline, DownloadPod, Output, Waiting, after_refusal
 from workerpool.plan.sizing import Desired
 from workerpool.specs import weights
-from workerpool.specs.worker import WorkerSpec
+from workerpool.specs.group import GroupSpec
 
 BATCH = f"{names.WEIGHTS}.pods"  # It stands for a group's name in their creation, and no group's name has a dot.
 RETRY_SECONDS = 30
 
 
-def keep_download_pods(outputs: Iterable[Output], desired: Desired, seen: Snapshot) -> Iterator[Output]:
-    blueprint, downloader = desired.blueprint, seen.cluster.downloader
+def keep_download_pods(outputs: Iterable[Output], desired: Desired, snapshot: Snapshot) -> Iterator[Output]:
+    blueprint, downloader = desired.blueprint, snapshot.cluster.downloader
     if not downloader.image and (group := next((g for g in desired.groups.values() if g.weights), None)):
         cause = "downloads run from the operator's image, which it was not told; start it with --endpoint-image"
         yield Problem("NoEndpointImage", f"{group.settings.path}: {cause}")
         return
     asked = (output for output in outputs if isinstance(output, DownloadPod) and not desired.stopped)
     wanted = {manifests.download_pod_name(blueprint, each.group, downloader, each.node): each for each in asked}
-    for pod in seen.download_pods:
+    for pod in snapshot.download_pods:
         if each := wanted.pop(pod.name, None):
-            yield from _check(pod, each, blueprint.spec.scheduling_deadline_seconds, seen.now)
+            yield from _check(pod, each, blueprint.spec.scheduling_deadline_seconds, snapshot.now)
         elif not pod.deleted_since:
             yield Delete([pod], "its download is over")
     if wanted:
-        yield from after_refusal(BATCH, seen)
-    for index, each in enumerate(wanted.values() if seen.may_write(BATCH) else ()):
+        yield from after_refusal(BATCH, snapshot)
+    for index, each in enumerate(wanted.values() if snapshot.may_write(BATCH) else ()):
         manifest = manifests.download_pod(blueprint, each.group, downloader, each.node)
-        create = Create(BATCH, index, [manifest], secrets=[weights.token(seen.pool)])
-        yield from after_refusal(create.key, seen)
+        create = Create(BATCH, index, [manifest], secrets=[weights.token(snapshot.pool)])
+        yield from after_refusal(create.key, snapshot)
         yield create
 
 
@@ -57,7 +57,7 @@ def _check(pod: Worker, wanted: DownloadPod, deadline: int, now: float) -> Itera
         yield from _replace(pod, now)
 
 
-def _join_queue(pod: Worker, group: WorkerSpec) -> Iterator[Output]:
+def _join_queue(pod: Worker, group: GroupSpec) -> Iterator[Output]:
     """Kueue never admits a pod that names no queue. One that it has not gated stays out, and so needs no quota."""
     labels = {("labels", key): queue for key, queue in manifests.queue_labels(group).items()}
     if labels.keys() - pod.other_metadata.keys():

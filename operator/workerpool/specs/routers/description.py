@@ -7,8 +7,8 @@ from typing import Any
 from workerpool.api.model import Model
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json
+from workerpool.specs.group import Managed, Program, Upstream
 from workerpool.specs.settings import Settings
-from workerpool.specs.worker import Managed, Program, Upstream
 
 
 @dataclass(frozen=True)

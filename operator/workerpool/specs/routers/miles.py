@@ -8,9 +8,7 @@ from workerpool.api.model import Model
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json, refuse
 from workerpool.specs import flags
-from workerpool.specs.routers.description import AdminApi, AdminCalls, Call, ListedEngine, RouterKind
-from workerpool.specs.settings import Settings
-from workerpool.specs.worker import (
+from workerpool.specs.group import (
     ANY_ADDRESS,
     Admin,
     Context,
@@ -22,6 +20,8 @@ from workerpool.specs.worker import (
     http_probe,
     pin,
 )
+from workerpool.specs.routers.description import AdminApi, AdminCalls, Call, ListedEngine, RouterKind
+from workerpool.specs.settings import Settings
 
 MANAGED = Managed(flags={"--config-json": f"it holds the address; {pin('http')}", "--port": pin("http")})
 # Miles' own defaults, but for the connections: it allows 512 for each engine, and here their number changes.

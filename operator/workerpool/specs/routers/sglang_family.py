@@ -9,9 +9,9 @@ from workerpool.api.model import Model
 from workerpool.api.pool import PoolSpec
 from workerpool.api.schema import Json
 from workerpool.specs import flags
+from workerpool.specs.group import Upstream
 from workerpool.specs.routers.description import Call, ListedEngine
 from workerpool.specs.settings import Settings
-from workerpool.specs.worker import Upstream
 
 POWER_OF_TWO = "power_of_two"
 LIST_ENGINES = Call("GET", "/workers")

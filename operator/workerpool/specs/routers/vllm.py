@@ -7,11 +7,7 @@ from workerpool.api.pool import Pool
 from workerpool.api.record import STATIC
 from workerpool.api.schema import Json, refuse
 from workerpool.specs import flags
-from workerpool.specs.routers import log_filter, sglang_family
-from workerpool.specs.routers.description import AdminApi, AdminCalls, ListedEngine, RouterKind
-from workerpool.specs.runtimes.vllm import DEFAULT_TRANSPORT
-from workerpool.specs.settings import Settings
-from workerpool.specs.worker import (
+from workerpool.specs.group import (
     ANY_ADDRESS,
     Admin,
     Context,
@@ -23,6 +19,10 @@ from workerpool.specs.worker import (
     http_probe,
     pin,
 )
+from workerpool.specs.routers import log_filter, sglang_family
+from workerpool.specs.routers.description import AdminApi, AdminCalls, ListedEngine, RouterKind
+from workerpool.specs.runtimes.vllm import DEFAULT_TRANSPORT
+from workerpool.specs.settings import Settings
 
 ENGINE_FLAGS = ("--worker-urls", "--prefill", "--decode", "--service-discovery", "--vllm-discovery-address")
 MANAGED = Managed(

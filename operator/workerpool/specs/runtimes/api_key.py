@@ -5,8 +5,8 @@ from dataclasses import replace
 from workerpool.api import names
 from workerpool.api.pool import Pool
 from workerpool.specs import flags
+from workerpool.specs.group import Context, Launch, Program, SecretRef
 from workerpool.specs.settings import Settings
-from workerpool.specs.worker import Context, Launch, Program, SecretRef
 
 GENERATED_VARIABLE = "WORKERPOOL_ENGINE_KEY"
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from workerpool.api.downloads import Files
 from workerpool.api.model import Engine, Model
+from workerpool.specs.group import Managed, Program
 from workerpool.specs.images import OfficialImages
 from workerpool.specs.runtimes.weight_flags import WeightFlags
 from workerpool.specs.settings import Settings
-from workerpool.specs.worker import Managed, Program
 
 DEFAULT_ROUTER = "sglang"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from workerpool.specs.worker import PRE_STOP_SECONDS
+from workerpool.specs.group import PRE_STOP_SECONDS
 
 # Bash alone, because not every engine's image has curl or Python. An engine that refuses to say may be busy.
 SCRIPT = """sleep "$1"

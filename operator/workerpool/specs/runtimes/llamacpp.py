@@ -6,13 +6,7 @@ from workerpool.api.model import Engine, Model
 from workerpool.api.schema import Json, SpecError
 from workerpool.specs import flags, model_path
 from workerpool.specs.engine_api import EngineApi, Metrics, Probe, series
-from workerpool.specs.images import NO_GPU, OfficialImages
-from workerpool.specs.runtimes import api_key, parallelism
-from workerpool.specs.runtimes.description import Runtime
-from workerpool.specs.runtimes.idle import wait_until_idle
-from workerpool.specs.runtimes.weight_flags import WeightFlags
-from workerpool.specs.settings import Settings
-from workerpool.specs.worker import (
+from workerpool.specs.group import (
     ANY_ADDRESS,
     Context,
     Launch,
@@ -23,6 +17,12 @@ from workerpool.specs.worker import (
     pin,
     verbatim,
 )
+from workerpool.specs.images import NO_GPU, OfficialImages
+from workerpool.specs.runtimes import api_key, parallelism
+from workerpool.specs.runtimes.description import Runtime
+from workerpool.specs.runtimes.idle import wait_until_idle
+from workerpool.specs.runtimes.weight_flags import WeightFlags
+from workerpool.specs.settings import Settings
 
 MANAGED = Managed(
     flags={

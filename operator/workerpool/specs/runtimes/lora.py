@@ -8,10 +8,10 @@ from workerpool.api import names
 from workerpool.api.model import Engine, Model
 from workerpool.api.pool import Pool
 from workerpool.specs import flags
+from workerpool.specs.group import Context, Launch, Program, SecretRef
 from workerpool.specs.runtimes import api_key, parallelism
 from workerpool.specs.runtimes.description import Runtime
 from workerpool.specs.settings import Settings
-from workerpool.specs.worker import Context, Launch, Program, SecretRef
 
 
 def problems(engine: Engine, settings: Settings, *sizes: Sequence[str]) -> Iterator[str]:

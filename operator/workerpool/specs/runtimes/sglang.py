@@ -6,12 +6,7 @@ from workerpool.api.downloads import Layout
 from workerpool.api.model import Engine, Model
 from workerpool.api.schema import Json, refuse
 from workerpool.specs import flags, model_path
-from workerpool.specs.images import OfficialImages
-from workerpool.specs.runtimes import api_key, gloo, lora, optional_ports, parallelism, sglang_api
-from workerpool.specs.runtimes.description import Runtime
-from workerpool.specs.runtimes.weight_flags import READ_ONLY, WeightFlags
-from workerpool.specs.settings import Settings
-from workerpool.specs.worker import (
+from workerpool.specs.group import (
     ANY_ADDRESS,
     Context,
     Launch,
@@ -23,6 +18,11 @@ from workerpool.specs.worker import (
     pin,
     verbatim,
 )
+from workerpool.specs.images import OfficialImages
+from workerpool.specs.runtimes import api_key, gloo, lora, optional_ports, parallelism, sglang_api
+from workerpool.specs.runtimes.description import Runtime
+from workerpool.specs.runtimes.weight_flags import READ_ONLY, WeightFlags
+from workerpool.specs.settings import Settings
 
 MANAGED = Managed(
     flags={

@@ -7,14 +7,7 @@ from workerpool.api.downloads import Layout
 from workerpool.api.model import Engine, Model
 from workerpool.api.schema import refuse
 from workerpool.specs import flags, model_path
-from workerpool.specs.images import OfficialImages
-from workerpool.specs.runtimes import api_key, gloo, lora, optional_ports, parallelism, vllm_api
-from workerpool.specs.runtimes.description import Runtime
-from workerpool.specs.runtimes.idle import wait_until_idle
-from workerpool.specs.runtimes.vllm_api import LOAD
-from workerpool.specs.runtimes.weight_flags import READ_ONLY, WeightFlags
-from workerpool.specs.settings import Settings
-from workerpool.specs.worker import (
+from workerpool.specs.group import (
     ANY_ADDRESS,
     Context,
     Launch,
@@ -25,6 +18,13 @@ from workerpool.specs.worker import (
     pin,
     verbatim,
 )
+from workerpool.specs.images import OfficialImages
+from workerpool.specs.runtimes import api_key, gloo, lora, optional_ports, parallelism, vllm_api
+from workerpool.specs.runtimes.description import Runtime
+from workerpool.specs.runtimes.idle import wait_until_idle
+from workerpool.specs.runtimes.vllm_api import LOAD
+from workerpool.specs.runtimes.weight_flags import READ_ONLY, WeightFlags
+from workerpool.specs.settings import Settings
 
 PORT_FLAGS = {"http": "--port", "master": "--master-port", "dp-rpc": "--data-parallel-rpc-port"}
 PORT_VARIABLES = {

@@ -1,0 +1,1 @@
+"""LoRA adapters, which engines load without a restart."""

@@ -1,0 +1,1 @@
+"""What every pool needs: cells, their rollout, their ports, their routing and the status. It knows no feature."""

@@ -1,0 +1,53 @@
+"""Edits to a running pod beyond its identity: its other labels and annotations are put back, and an image is reported.
+
+A value that the operator still manages is left alone, since only an admission webhook can have made it differ.
+"""
+
+from collections.abc import Iterator
+
+from workerpool.manifests import disruption
+from workerpool.manifests.pod import fixed_metadata
+from workerpool.plan.core.actions import RestoreMetadata
+from workerpool.plan.core.lifecycle.create import sample_pod
+from workerpool.plan.core.observed.cells import Cells, staying
+from workerpool.plan.core.observed.snapshot import MetadataKey, Problem, Snapshot, Worker
+from workerpool.plan.core.result import Output
+from workerpool.specs.blueprint import Blueprint
+from workerpool.specs.group import GroupSpec
+
+
+def repair_pods(blueprint: Blueprint, cells: Cells, snapshot: Snapshot) -> Iterator[Output]:
+    """The spec says nothing about the pods of an earlier revision, beyond whether their group can spare them."""
+    for group in blueprint.groups.values():
+        for cell in staying(cells, group.name):
+            wanted = fixed_metadata(group, cell.leader.cell_id) if cell.is_current(group) else {}
+            for worker in cell.workers:
+                found = worker.other_metadata
+                lost = {key: value for key, value in wanted.items() if found.get(key, ...) not in (None, value)}
+                if changes := _protection_changes(group, worker) | lost:
+                    yield RestoreMetadata(worker, changes)
+                if worker.edited_images and cell.is_current(group):
+                    yield from _report_images(blueprint, group, worker, snapshot)
+
+
+def _protection_changes(group: GroupSpec, worker: Worker) -> dict[MetadataKey, str | None]:
+    """Keeps Karpenter's annotation in step with the group's size, unless a template or a person has set it."""
+    key = "annotations", disruption.DO_NOT_DISRUPT
+    if disruption.DO_NOT_DISRUPT in disruption.written_annotations(group):
+        return {}
+    wanted = disruption.annotations(group).get(disruption.DO_NOT_DISRUPT)
+    if key not in worker.other_metadata:
+        return {key: wanted} if wanted else {}
+    set_by_operator = worker.other_metadata[key] is None
+    return {key: None} if set_by_operator and not wanted else {}
+
+
+def _report_images(blueprint: Blueprint, group: GroupSpec, worker: Worker, snapshot: Snapshot) -> Iterator[Problem]:
+    """Putting an image back would restart the container without draining it."""
+    spec = sample_pod(blueprint, group, snapshot, worker.cell_id, worker.record.start, worker.cell, worker.index)[
+        "spec"
+    ]
+    for container in (*spec["containers"], *spec.get("initContainers", ())):
+        if (image := worker.edited_images.get(container["name"])) and image != container.get("image"):
+            cause = f"was edited to run {image} in container {container['name']}, which is not the spec's image"
+            yield Problem("PodEdited", f"pod {worker.name} {cause}; delete the pod, or change the image in the spec")

@@ -1,0 +1,224 @@
+"""Reads the API server's JSON into the planner's values. Raw dictionaries stop here."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from workerpool.api import names
+from workerpool.api.pool import Pool
+from workerpool.api.quantity import amount
+from workerpool.api.record import Record
+from workerpool.api.schema import KIND, Json
+from workerpool.api.status import Allocation, seconds
+from workerpool.plan.core.observed import drift, identity, pod_failures
+from workerpool.plan.core.observed.identity import Identity
+from workerpool.plan.core.observed.snapshot import Amounts, Node, Owned, Problem, Unplaced, Worker
+from workerpool.ports import ranges
+
+
+def owner(body: Json) -> str:
+    references = body["metadata"].get("ownerReferences", ())
+    return next((reference["uid"] for reference in references if reference["kind"] == KIND), "")
+
+
+def owned(kind: str, body: Json) -> Owned:
+    meta = body["metadata"]
+    return Owned(
+        kind=kind,
+        name=meta["name"],
+        uid=meta["uid"],
+        owner=owner(body),
+        owners=frozenset(reference["uid"] for reference in meta.get("ownerReferences", ())),
+        labels=meta.get("labels", {}),
+        annotations=meta.get("annotations", {}),
+        content=drift.content(body),
+        managed_fields=drift.managed_fields(meta),
+        generation=meta.get("generation", 0),
+        created=seconds(meta["creationTimestamp"]) if "creationTimestamp" in meta else None,
+        status=body.get("status", {}) if kind == "Deployment" else {},
+    )
+
+
+def worker(body: Json) -> Worker:
+    """Reads any pod. One with damaged labels or a damaged record is not `readable`; see lifecycle/ownership.py."""
+    meta, spec, status = body["metadata"], body["spec"], body.get("status", {})
+    node, conditions = (
+        spec.get("nodeName"),
+        {condition["type"]: condition for condition in status.get("conditions", ())},
+    )
+    ready, scheduled = conditions.get("Ready", {}), conditions.get("PodScheduled", {})
+    deleted, grace = meta.get("deletionTimestamp"), meta.get("deletionGracePeriodSeconds", 0)
+    gated = bool(spec.get("schedulingGates") or status.get("nominatedNodeName")) and not node
+    unschedulable = scheduled.get("status") == "False" and not (node or gated)
+    main = pod_failures.container(status, names.MAIN_CONTAINER)
+    draining_since, mislabelled = _draining(meta)
+    annotations, started = meta.get("annotations", {}), main.get("state", {}).get("running", {}).get("startedAt")
+    return Worker(
+        name=meta["name"],
+        uid=meta["uid"],
+        owner=owner(body),
+        orphan=not any(reference.get("controller") for reference in meta.get("ownerReferences", ())),
+        **_from_identity(identity.of(meta), meta["name"], meta["uid"], node),
+        host_ports=host_ports(spec),
+        requests=requests(spec),
+        created=seconds(meta["creationTimestamp"]),
+        other_metadata=drift.other_metadata(meta, managed := drift.managed_fields(meta) or {}),
+        edited_images=drift.edited_images(spec, managed),
+        node=node,
+        ip=status.get("podIP"),
+        ready_since=_since(ready, meta) if ready.get("status") == "True" else None,
+        draining_since=draining_since,
+        withheld=annotations.get(names.OUT_OF_ROUTING),
+        mislabelled=mislabelled,
+        restart_asked=names.RESTART in annotations,
+        deleted_since=seconds(deleted) - grace if deleted else None,
+        unplaced=_unplaced(spec, scheduled, meta) if unschedulable else None,
+        gated=gated,
+        restarts=main.get("restartCount", 0),
+        placed=_since(scheduled, meta) if node else None,
+        started=seconds(started) if started else None,
+        loading=bool(started and ready.get("status") == "False" and _since(ready, meta) <= seconds(started)),
+        down=not {"waiting", "terminated"}.isdisjoint(main.get("state", {})),
+        stopped=status.get("phase") in ("Failed", "Succeeded") or bool(deleted and not (grace and node)),
+        ended=pod_failures.ended(status, spec.get("restartPolicy") == "Never") or _disrupted(conditions, deleted),
+        problem=pod_failures.problem(status),
+        busy_ports=pod_failures.busy_ports(status),
+    )
+
+
+def with_identity(pod: Worker, restored: Identity) -> Worker:
+    return replace(pod, **_from_identity(restored, pod.name, pod.uid, pod.node))
+
+
+def _from_identity(found: Identity, name: str, uid: str, node: str | None) -> dict[str, Any]:
+    """The fields of a worker that come from its labels and its record."""
+    group, cell, index, cell_id = (
+        found.get(k, "") for k in (names.GROUP_NAME, names.CELL, names.WORKER, names.CELL_ID)
+    )
+    read, numbered = identity.record(found), cell.isdecimal() and index.isdecimal()
+    named = numbered and name == names.pod(Pool(found.get(names.POOL, ""), ""), group, int(cell), int(index))
+    record = read or Record()
+    return {
+        "identity": found,
+        "readable": bool(read and named and cell_id and found.get(names.REVISION) and found.get(names.COMPONENT)),
+        "group": group,
+        "cell": int(cell) if numbered else 0,
+        "index": int(index) if numbered else 0,
+        "component": found.get(names.COMPONENT, ""),
+        "model": found.get(names.MODEL, ""),
+        "generation": found.get(names.GENERATION, ""),
+        "revision": found.get(names.REVISION, ""),
+        "cell_id": cell_id,
+        "record": record,
+        "allocation": Allocation(
+            worker=name,
+            uid=uid,
+            checksum=identity.checksum(found),
+            node=node,
+            start=record.start,
+            count=record.count,
+            ports=record.ports,
+            cell_id=cell_id or None,
+        ),
+    }
+
+
+def _draining(meta: Json) -> tuple[float | None, bool]:
+    """Since when a pod drains, and whether its `serving` label or that annotation needs to be put right."""
+    noted = meta.get("annotations", {}).get(names.DRAINING_SINCE)
+    try:
+        since = None if noted is None else seconds(noted)
+    except ValueError:
+        return None, True
+    withheld = meta.get("annotations", {}).get(names.OUT_OF_ROUTING)
+    return since, meta.get("labels", {}).get(names.SERVING) != ("false" if since or withheld else "true")
+
+
+def node(body: Json, pods: Iterable[tuple[Amounts, tuple[range, ...]]]) -> Node:
+    """`pods` are the requests and host ports of the pods on it that the cache does not hold."""
+    free, taken = Counter(_amounts(body.get("status", {}).get("allocatable", {}))), list[range]()
+    for used, ports in pods:
+        free.subtract(used)
+        taken += ports
+    spec = body.get("spec", {})
+    cordon = [{"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}] if spec.get("unschedulable") else []
+    taints = [taint for taint in (*spec.get("taints", ()), *cordon) if taint["effect"] != "PreferNoSchedule"]
+    return Node(body["metadata"]["name"], body["metadata"].get("labels", {}), taints, dict(free), taken)
+
+
+def node_is_ready(body: Json) -> bool:
+    return any(c["type"] == "Ready" and c["status"] == "True" for c in body.get("status", {}).get("conditions", ()))
+
+
+def host_ports(spec: Json) -> tuple[range, ...]:
+    containers = (*spec["containers"], *spec.get("initContainers", ()))
+    ports = (port for container in containers for port in container.get("ports", ()))
+    return ranges.joined(port["hostPort"] for port in ports if port.get("hostPort") and port.get("protocol") != "UDP")
+
+
+def requests(spec: Json) -> Amounts:
+    """As the scheduler counts: containers and sidecars together, or the largest init container if that is more."""
+    total: dict[str, float] = {"pods": 1} | _amounts(spec.get("overhead", {}))
+    largest: dict[str, float] = {}
+    for kind in ("containers", "initContainers"):
+        for container in spec.get(kind, ()):
+            for name, value in _amounts(container.get("resources", {}).get("requests", {})).items():
+                if kind == "containers" or container.get("restartPolicy") == "Always":
+                    total[name] = total.get(name, 0) + value
+                else:
+                    largest[name] = max(largest.get(name, 0), value)
+    return total | {name: value for name, value in largest.items() if value > total.get(name, 0)}
+
+
+def refusal(code: int, message: str) -> Problem | None:
+    """Why the API server refused to create something, unless it may just be tried again."""
+    if code == 403 and re.search("(exceeded|failed|insufficient) quota", message):
+        return Problem("QuotaExceeded", f"{message}; raise the ResourceQuota or ask for less")
+    if code == 403 and "violates PodSecurity" in message:
+        fields = (
+            "network: Pod and weights.claim, which pass" if "weights-cache" in message else "network: Pod, which passes"
+        )
+        advice = f"set {fields} the baseline level, or label the namespace privileged"
+        return Problem("PodSecurity", f"{message}; {advice}")
+    if code in (400, 403, 404, 413, 422) or "failed calling webhook" in message:
+        return Problem("Refused", f"{message}; correct the spec, or whatever refuses it")
+    return None
+
+
+def is_quota_in_use(message: str) -> bool:
+    """Whether a quota refuses a pod only because of what other pods use, and would have room for it alone."""
+    if not (found := re.search(r"exceeded quota: .*requested: (\S+), used: \S+, limited: (\S+)", message)):
+        return False
+    requested, limited = (dict(pair.split("=") for pair in listed.split(",")) for listed in found.groups())
+    return all(amount(quantity) <= amount(limited[name]) for name, quantity in requested.items())
+
+
+@functools.lru_cache(1024)
+def _number(quantity: str) -> float:
+    return float(amount(quantity))
+
+
+def _amounts(quantities: Json) -> dict[str, float]:
+    return {name: _number(quantity) for name, quantity in quantities.items()}
+
+
+def _since(condition: Json, meta: Json) -> float:
+    return seconds(condition.get("lastTransitionTime") or meta["creationTimestamp"])
+
+
+def _unplaced(spec: Json, scheduled: Json, meta: Json) -> Unplaced:
+    required = spec.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
+    unplaced = Unplaced(_since(scheduled, meta), scheduled.get("message", ""), spec.get("nodeSelector", {}))
+    terms = required["nodeSelectorTerms"] if required else ()
+    return replace(unplaced, node_terms=terms, tolerations=spec.get("tolerations", ()))
+
+
+def _disrupted(conditions: Json, deleted: str | None) -> Problem | None:
+    condition = conditions.get("DisruptionTarget", {})
+    if not deleted or condition.get("status") != "True":
+        return None
+    reason = "Preempted" if "Preemption" in condition.get("reason", "") else "Evicted"
+    return Problem(reason, f"was {reason.lower()}: {condition.get('message', '')}")

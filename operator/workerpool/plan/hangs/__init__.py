@@ -1,0 +1,1 @@
+"""Engines that pass their health check and do no work."""

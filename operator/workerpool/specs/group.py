@@ -1,0 +1,282 @@
+"""The one type that every group becomes. Nothing after this package knows SGLang from Ray."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+from workerpool.api import names
+from workerpool.api.downloads import Files, Layout, Source
+from workerpool.api.group import Scope
+from workerpool.api.model import Role
+from workerpool.api.record import STATIC
+from workerpool.api.schema import Json
+from workerpool.api.serving import Autoscale, Weights
+from workerpool.specs import inputs
+from workerpool.specs.engine_api import EngineApi
+from workerpool.specs.inputs import Input
+from workerpool.specs.policy import POLICIES, Policy
+from workerpool.specs.settings import Settings
+
+Component = Literal["router", "engine", "ray-head", "ray-worker", "worker"]
+
+# Every address, not the pod's own, or `kubectl port-forward` could not connect.
+ANY_ADDRESS = "0.0.0.0"
+# The time that endpoints and routers are given to forget a pod before its process is signalled.
+PRE_STOP_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class PortSpec:
+    name: str
+    count: int = 1
+    scope: Scope = "worker"
+    pinned: int | None = None
+    offset_by_cell: bool = False
+
+    def run(self, cell: int) -> range:
+        """A pinned port's numbers in a cell."""
+        first = (self.pinned or 0) + (cell * self.count if self.offset_by_cell else 0)
+        return range(first, first + self.count)
+
+
+@dataclass(frozen=True)
+class SecretRef:
+    name: str
+    key: str = "token"
+    generated: bool = True
+
+
+@dataclass(frozen=True)
+class Upstream:
+    """An engine, as a router is told of it."""
+
+    url: str
+    role: Role = "regular"
+    bootstrap_port: int | None = None
+    served_name: str | None = None
+    key_secret: SecretRef | None = None  # where its API key is, if the router is to have it
+    key: str = field(default="", repr=False)  # that key, once the controller has read it
+
+
+@dataclass(frozen=True)
+class Context:
+    """What one worker is told when it is launched."""
+
+    host: str  # a `$(VAR)` that the kubelet expands to the pod's IP
+    leader: str  # a name for worker 0; in a cell of one, `host`
+    index: int
+    ports: Mapping[str, int]
+    upstreams: Sequence[Upstream] = ()  # only for a router that takes its engines as arguments
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How one worker runs. The user's `command` replaces `launcher`; `args` follow `flags`; `env` wins over ours."""
+
+    launcher: Sequence[str] = ()
+    flags: Sequence[object] = ()
+    env: Mapping[str, object] = field(default_factory=dict)  # a SecretRef, or anything that `str` makes a value of
+    startup: Json | None = None
+    readiness: Json | None = None
+    liveness: Json | None = None
+    pre_stop: Sequence[str] = ()  # a command that replaces the plain delay of an engine or router
+    wrapper: Sequence[str] = ()  # words that go before the launcher, or before the user's `command`
+    headless: bool = False  # true for a follower that does not open its `http` port
+    only_paths: Sequence[str] = ()  # for a follower that answers nothing else there, with the best probe first
+
+
+@dataclass(frozen=True)
+class Managed:
+    """Flags and variables that users may not set, each with what to do instead."""
+
+    flags: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Admin:
+    """How engines get into a router. `static` means as arguments, so the router is replaced when they change."""
+
+    protocol: str
+    key: SecretRef | None = None
+    # A router sends an engine's key with every request. Unless it checks a key itself, that would let anyone in.
+    guards_engines: bool = False
+
+
+@dataclass(frozen=True)
+class Program:
+    """What a runtime, a router or Ray contributes to a group. Engines and routers have a port called `http`."""
+
+    launch: Callable[[Context], Launch] = lambda _: Launch()
+    ports: Sequence[PortSpec] = ()  # a prefill engine's port `bootstrap` is passed on to its router
+    managed: Managed = Managed()
+    load_metrics: Sequence[str] = ()  # gauges at /metrics whose sum is an engine's unfinished requests
+    admin: Admin | None = None
+    secrets: Sequence[SecretRef] = ()
+    api_key: SecretRef | None = None  # the Secret with the key that an engine asks its clients for
+    usual_ports: Mapping[int, str] = field(default_factory=dict)  # the names of the ports that it opens by default
+    oldest_version: str = ""  # the oldest release that is supported, with the program's name
+    engine_api: EngineApi | None = None  # how a running engine is asked about its work, its weights and its adapters
+
+
+@dataclass(frozen=True)
+class CachedWeights:
+    """What a group's `weights` container keeps in the cache."""
+
+    settings: Weights
+    path: str  # empty if only adapters are downloaded
+    files: Files
+    adapters: bool
+    cache_variables: Mapping[str, str]
+    revision: str = ""
+    layout: Layout = "usual"
+    named: tuple[str, ...] = ()  # the files and folders of the path that the engine's args name
+
+    @property
+    def refresh_id(self) -> str:
+        return self.settings.refresh_id
+
+    @property
+    def unresolved(self) -> bool:
+        return bool(self.path and not self.revision)
+
+    @property
+    def source(self) -> Source:
+        return Source(self.path, self.files, self.revision, self.layout, self.named)
+
+
+@dataclass(frozen=True)
+class GroupSpec:
+    name: str
+    component: Component
+    settings: Settings
+    program: Program
+    cells: int
+    cell_size: int = 1
+    gpus: int = 0
+    default_image: str = ""  # if set, the group runs it instead of an image from the spec
+    model: str = ""
+    served_name: str | None = None
+    role: Role = "regular"
+    generation: str = ""  # engines and routers of different generations never meet
+    same_generations: Sequence[str] = ()  # the names that other ways to write the spec give the same generation
+    inputs: Mapping[str, Input] = field(default_factory=dict)  # the fields beyond `settings` that shape the pods
+    running_revision: str = ""  # the name of the same revision that its running pods carry, see revisions.py
+    weights: CachedWeights | None = None
+    autoscale: Autoscale | None = None
+    chosen_indexes: tuple[int, ...] | None = None  # the autoscaler's, which may have gaps
+    has_canary: bool = False
+    restarts_in_place: bool = True  # whether the kubelet may restart a cell of one worker, without the operator
+
+    @property
+    def indexes(self) -> Sequence[int]:
+        """Those of the cells that it should have."""
+        return range(self.cells) if self.chosen_indexes is None else self.chosen_indexes
+
+    @property
+    def most_cells(self) -> int:
+        return self.autoscale.max if self.autoscale else self.cells
+
+    def with_indexes(self, indexes: Iterable[int]) -> "GroupSpec":
+        chosen = tuple(sorted(set(indexes)))
+        return replace(self, cells=len(chosen), chosen_indexes=chosen)
+
+    @cached_property
+    def revision_inputs(self) -> Json:
+        """Only what the user wrote, so that a new release or a new default restarts nothing."""
+        return inputs.plain({**self.settings.inputs, **self.inputs})
+
+    @cached_property
+    def revision(self) -> str:
+        return self.running_revision or names.digest(self.revision_inputs)
+
+    @cached_property
+    def same_revisions(self) -> Sequence[str]:
+        """The names that this revision gets from each way to write the spec."""
+        return inputs.revisions({**self.settings.inputs, **self.inputs})
+
+    @cached_property
+    def ports(self) -> tuple[PortSpec, ...]:
+        """The program's ports with the user's pins applied, then the user's own."""
+        ports = {port.name: port for port in self.program.ports}
+        for own in self.settings.group.ports:
+            shape = ports.get(own.name) or own
+            ports[own.name] = PortSpec(own.name, shape.count, shape.scope, own.port, own.offset_by_cell)
+        return tuple(ports.values())
+
+    @cached_property
+    def sample_launch(self) -> Launch:
+        """A leader's launch with made-up addresses, for checks that look at the generated command."""
+        return self.program.launch(Context("host", "leader", 0, {port.name: 1 for port in self.ports}))
+
+    @property
+    def policy(self) -> Policy:
+        return POLICIES[self.component]
+
+    @property
+    def generated_secrets(self) -> list[SecretRef]:
+        return [secret for secret in self.program.secrets if secret.generated]
+
+    @property
+    def stable(self) -> bool:
+        return self.settings.group.stable_addresses
+
+    @property
+    def named(self) -> bool:
+        """Whether its workers need DNS names."""
+        return self.stable or self.cell_size > 1
+
+    @property
+    def fixed_ports(self) -> bool:
+        return self.stable or any(port.pinned for port in self.ports)
+
+    @property
+    def static(self) -> bool:
+        """Whether it is a router that takes its engines as arguments."""
+        return self.program.admin is not None and self.program.admin.protocol == STATIC
+
+    @property
+    def drain_seconds(self) -> int:
+        """Zero for a group that the operator routes no requests to."""
+        return self.settings.group.rollout.drain_seconds if self.component in ("engine", "router") else 0
+
+    @property
+    def scales_with_pool(self) -> bool:
+        default = "Pool" if self.component == "engine" else "Fixed"
+        return not self.autoscale and (self.settings.group.scaling or default) == "Pool"
+
+    @property
+    def max_surge(self) -> int:
+        given = self.settings.group.rollout.max_surge
+        # A lone engine's canary has shown that there is room for a second.
+        surges = self.component == "router" or (self.has_canary and self.cells == 1)
+        return int(surges and not self.fixed_ports) if given is None else given
+
+    @property
+    def max_unavailable(self) -> int:
+        given = self.settings.group.rollout.max_unavailable
+        spared = self.max_surge and (self.component == "router" or self.cells == 1)
+        return int(not spared) if given is None else given
+
+
+def pin(port: str) -> str:
+    """Advice for a managed flag that carries a port."""
+    return f"to fix the number use ports: [{{name: {port}, port: 8000}}]"
+
+
+def verbatim(text: str) -> str:
+    """Keeps the kubelet from expanding `$(VAR)` in text that is not meant to hold placeholders."""
+    return text.replace("$", "$$")
+
+
+def http_probe(port: int, path: str, *, period: int, failures: int, timeout: int = 5) -> Json:
+    return {"httpGet": {"path": path, "port": port}, **_timing(period, failures, timeout)}
+
+
+def exec_probe(command: Sequence[str], *, period: int, failures: int, timeout: int = 5) -> Json:
+    return {"exec": {"command": [*command]}, **_timing(period, failures, timeout)}
+
+
+def _timing(period: int, failures: int, timeout: int) -> Json:
+    return {"periodSeconds": period, "failureThreshold": failures, "timeoutSeconds": timeout}
