@@ -10,7 +10,7 @@ from workerpool.controller.clients.calls import CallFailed
 from workerpool.controller.clients.engines import Load
 from workerpool.controller.observers.demand import DemandMeter
 from workerpool.plan.autoscaling import policy
-from workerpool.plan.core.requests import GroupToSize, MeasureDemand
+from workerpool.plan.autoscaling.requests import GroupToSize, MeasureDemand
 
 
 class Pods:

@@ -4,8 +4,9 @@ import pytest
 
 from tests.plan.world import World
 from workerpool.controller.context import OperatorContext, Options
+from workerpool.plan.adapters.requests import AdapterState, SyncAdapters
 from workerpool.plan.core.observed.snapshot import Problem, Unknown
-from workerpool.plan.core.requests import AdapterState, EndpointState, SyncAdapters, SyncEndpoint
+from workerpool.plan.core.requests import EndpointState, SyncEndpoint
 
 
 class Adapters(World):

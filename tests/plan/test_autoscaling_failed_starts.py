@@ -8,8 +8,9 @@ from tests.plan.test_unattended import UnattendedWorld, image
 from workerpool.api import names
 from workerpool.api.downloads import Download, Source
 from workerpool.plan.autoscaling import policy
+from workerpool.plan.autoscaling.requests import MeasureDemand, Recommendation
 from workerpool.plan.core.observed.snapshot import Problem, Refusal
-from workerpool.plan.core.requests import MeasureDemand, ReadDownloads, Recommendation
+from workerpool.plan.weights.requests import ReadDownloads
 
 IDLE_SECONDS = 8
 ASLEEP_SECONDS = 30  # That, a drain, and one more try of a failed edit.

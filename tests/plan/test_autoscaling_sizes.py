@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.plan.world import World
-from workerpool.plan.core.requests import MeasureDemand, Recommendation
+from workerpool.plan.autoscaling.requests import MeasureDemand, Recommendation
 
 
 class AdvisedWorld(World):

@@ -9,7 +9,8 @@ import pytest
 from tests.plan.test_canary_comparison import results
 from tests.plan.world import World
 from workerpool.api.endpoint_table import Comparison
-from workerpool.plan.core.requests import ReadComparison, SyncEndpoint
+from workerpool.plan.canary.requests import ReadComparison
+from workerpool.plan.core.requests import SyncEndpoint
 
 GOOD = Comparison(stable=results(2700), canary=results(300))
 BAD = Comparison(stable=results(2700), canary=results(300, 60))

@@ -3,7 +3,7 @@
 from tests.plan.test_canaries import NO_IMAGE, CanaryWorld, argv
 from tests.plan.test_unattended import UnattendedWorld
 from workerpool.api.downloads import Download, Source
-from workerpool.plan.core.requests import ReadDownloads
+from workerpool.plan.weights.requests import ReadDownloads
 
 
 def report(world, name, **status):

@@ -6,7 +6,7 @@ from tests.plan.world import World
 from workerpool.api.status import timestamp
 from workerpool.plan.core.observed.snapshot import Unknown
 from workerpool.plan.core.placement.failing_nodes import AVOIDED_SECONDS
-from workerpool.plan.core.requests import ProbeEngine, ProbeResult, WatchProgress
+from workerpool.plan.hangs.requests import ProbeEngine, ProbeResult, WatchProgress
 from workerpool.plan.hangs.step import RESTART_SECONDS
 
 FIRST = "p-m-e-0-0"

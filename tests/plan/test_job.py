@@ -3,7 +3,7 @@
 import itertools
 
 from tests.plan.world import World
-from workerpool.plan.core.requests import FollowJob, JobReport
+from workerpool.plan.job.requests import FollowJob, JobReport
 
 MODEL = {"name": "m", "path": "w", "runtime": "sglang", "image": "engine:1"}
 

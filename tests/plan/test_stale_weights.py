@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.plan.test_job import MODEL, RayWorld
-from workerpool.plan.core.requests import FollowJob, ReadWeightVersions
+from workerpool.plan.job.requests import FollowJob, ReadWeightVersions
 
 SURVIVOR, VICTIM = "p-m-e-0-0", "p-m-e-1-0"
 

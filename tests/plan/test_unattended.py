@@ -7,16 +7,11 @@ import pytest
 from tests.plan.test_canaries import GOOD, SETTINGS, CanaryWorld
 from workerpool.api import names
 from workerpool.api.downloads import Download, Source
+from workerpool.plan.adapters.requests import AdapterState, SyncAdapters
+from workerpool.plan.autoscaling.requests import MeasureDemand, Recommendation
 from workerpool.plan.core.observed.snapshot import Problem
-from workerpool.plan.core.requests import (
-    AdapterState,
-    EndpointState,
-    MeasureDemand,
-    ReadDownloads,
-    Recommendation,
-    SyncAdapters,
-    SyncEndpoint,
-)
+from workerpool.plan.core.requests import EndpointState, SyncEndpoint
+from workerpool.plan.weights.requests import ReadDownloads
 
 ADAPTERS = [{"name": "a", "path": "/a"}]
 

@@ -8,8 +8,8 @@ from tests.plan.world import World
 from workerpool.api.downloads import Download, Source
 from workerpool.controller.context import OperatorContext, Options
 from workerpool.plan.core.observed.snapshot import Problem, Refusal, Unknown
-from workerpool.plan.core.requests import ReadDownloads
 from workerpool.plan.weights.download_pods import BATCH
+from workerpool.plan.weights.requests import ReadDownloads
 
 PATH = "hf://acme/m"
 

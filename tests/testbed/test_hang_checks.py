@@ -12,7 +12,7 @@ from tests.testbed.test_standins import running
 from workerpool.controller.clients import calls
 from workerpool.controller.observers.base import PoolAccess
 from workerpool.controller.observers.progress import Probe, ProgressWatch, last_lines
-from workerpool.plan.core.requests import ProbeEngine, ProbeResult, WatchProgress
+from workerpool.plan.hangs.requests import ProbeEngine, ProbeResult, WatchProgress
 
 
 @pytest.fixture

@@ -24,7 +24,10 @@ from workerpool.controller.observers.demand import DemandMeter
 from workerpool.controller.observers.progress import Probe, ProgressWatch
 from workerpool.controller.observers.weight_versions import WeightVersions
 from workerpool.controller.secret_values import SecretValues
+from workerpool.plan.adapters.requests import SyncAdapters
+from workerpool.plan.autoscaling.requests import MeasureDemand
 from workerpool.plan.canary import comparison
+from workerpool.plan.canary.requests import ReadComparison
 from workerpool.plan.core.observed import parse
 from workerpool.plan.core.observed.snapshot import Problem, Unknown
 from workerpool.plan.core.requests import (
@@ -32,22 +35,16 @@ from workerpool.plan.core.requests import (
     CheckNode,
     DryRunPod,
     EndpointState,
-    FollowJob,
-    JobReport,
     ListNodes,
-    MeasureDemand,
-    ProbeEngine,
-    ReadComparison,
-    ReadDownloads,
-    ReadWeightVersions,
     ReleaseGang,
     Request,
     RouterState,
-    SyncAdapters,
     SyncEndpoint,
     SyncRouter,
-    WatchProgress,
 )
+from workerpool.plan.hangs.requests import ProbeEngine, WatchProgress
+from workerpool.plan.job.requests import FollowJob, JobReport, ReadWeightVersions
+from workerpool.plan.weights.requests import ReadDownloads
 from workerpool.specs.group import SecretRef
 
 PAUSE_SECONDS = {

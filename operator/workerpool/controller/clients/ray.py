@@ -7,7 +7,7 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from workerpool.plan.core.requests import FollowJob, JobReport, Submission
+from workerpool.plan.job.requests import FollowJob, JobReport, Submission
 
 LOG_LINES = 40
 LOG_CHARACTERS = 4000

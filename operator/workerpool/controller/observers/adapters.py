@@ -13,8 +13,8 @@ from workerpool.controller.clients import weights
 from workerpool.controller.clients.calls import CallFailed
 from workerpool.controller.clients.engines import EngineClient
 from workerpool.controller.observers.base import Observer, PoolAccess
+from workerpool.plan.adapters.requests import AdapterState, SyncAdapters, WantedAdapter
 from workerpool.plan.core.observed.snapshot import Problem
-from workerpool.plan.core.requests import AdapterState, SyncAdapters, WantedAdapter
 from workerpool.specs.weights import ADAPTERS_MOUNT
 
 OURS = re.compile(r".*-wp[0-9a-f]{8}")

@@ -10,8 +10,8 @@ from workerpool.controller.clients.calls import CallFailed
 from workerpool.controller.clients.engines import Load
 from workerpool.controller.observers.base import Observer, PoolAccess
 from workerpool.plan.autoscaling import policy
+from workerpool.plan.autoscaling.requests import GroupToSize, MeasureDemand, Recommendation
 from workerpool.plan.core.observed.snapshot import Worker
-from workerpool.plan.core.requests import GroupToSize, MeasureDemand, Recommendation
 from workerpool.specs.engine_api import EngineApi
 
 SAMPLE_SECONDS = 1

@@ -13,7 +13,7 @@ from workerpool.controller.clients.engines import EngineClient, SchedulerSilent
 from workerpool.controller.kube.client import ApiError
 from workerpool.controller.observers.base import EngineMetrics, Observer, PoolAccess
 from workerpool.plan.core.observed.snapshot import Unknown, Worker
-from workerpool.plan.core.requests import ProbeEngine, ProbeResult, WatchProgress
+from workerpool.plan.hangs.requests import ProbeEngine, ProbeResult, WatchProgress
 
 USUAL_PAUSE_SECONDS, STALLED_PAUSE_SECONDS = 8, 2
 CONCURRENT_READINGS = 64

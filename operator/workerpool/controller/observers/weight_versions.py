@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from workerpool.controller.clients.calls import CallFailed
 from workerpool.controller.observers.base import Observer
 from workerpool.plan.core.observed.snapshot import Worker
-from workerpool.plan.core.requests import ReadWeightVersions
+from workerpool.plan.job.requests import ReadWeightVersions
 
 READING_SECONDS = 2
 

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from workerpool.api import downloads, names
 from workerpool.api.model import Model
 from workerpool.api.status import AdapterStatus, WeightsStatus
+from workerpool.plan.adapters.requests import AdapterState, SyncAdapters, WantedAdapter
 from workerpool.plan.core.actions import RecordEvent
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, CellKey, Cells, every
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot
-from workerpool.plan.core.requests import AdapterState, SyncAdapters, WantedAdapter
 from workerpool.plan.core.result import Output, Pending
 from workerpool.plan.core.routing.gate import ADAPTERS_MISSING
 from workerpool.plan.sizing import Desired

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field, replace
 from workerpool.api.model import Model
 from workerpool.api.status import FailedStart
 from workerpool.plan.autoscaling import start_problems
+from workerpool.plan.autoscaling.requests import MeasureDemand
 from workerpool.plan.autoscaling.sizes import Starts
 from workerpool.plan.canary.groups import at_stable, can_run_beside, release_of
 from workerpool.plan.core.history import Revision, has_served, last_served
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cells, staying
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot
-from workerpool.plan.core.requests import MeasureDemand
 from workerpool.plan.core.result import Deadline, Output
 from workerpool.plan.effective import with_weights
 from workerpool.plan.sizing import why_stopped

@@ -8,10 +8,10 @@ from workerpool.api import names
 from workerpool.api.model import Model
 from workerpool.api.status import AutoscalingStatus, timestamp
 from workerpool.plan.autoscaling import policy
+from workerpool.plan.autoscaling.requests import GroupToSize, MeasureDemand, Recommendation
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, Cells, every, staying
 from workerpool.plan.core.observed.snapshot import Snapshot
-from workerpool.plan.core.requests import GroupToSize, MeasureDemand, Recommendation
 from workerpool.plan.core.result import Deadline, Output
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec

@@ -10,13 +10,13 @@ from workerpool.api.serving import Canary, fraction
 from workerpool.api.status import CanaryStatus, seconds, timestamp
 from workerpool.plan.canary import comparison, groups
 from workerpool.plan.canary.cells import CanaryCells, cells_of, find_cells, fitting_cells
+from workerpool.plan.canary.requests import ReadComparison
 from workerpool.plan.canary.stable import StableCells
 from workerpool.plan.core.actions import RecordEvent
 from workerpool.plan.core.history import Revision, has_served
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cells, staying
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot
-from workerpool.plan.core.requests import ReadComparison
 from workerpool.plan.core.result import Deadline, Output, Pending
 from workerpool.plan.core.routing.routers import can_serve
 from workerpool.plan.effective import as_planned, with_weights

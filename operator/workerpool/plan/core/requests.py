@@ -4,18 +4,13 @@ Each has a report, which a later pass reads, or is `Unknown` if the call fails. 
 change in a field that is left out of the comparison changes what the next call does, and keeps the last report.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
 
-from workerpool.api.downloads import Download
-from workerpool.api.endpoint_table import Comparison, Table
+from workerpool.api.endpoint_table import Table
 from workerpool.api.schema import Json
-from workerpool.plan.autoscaling import policy
-from workerpool.plan.core.observed.snapshot import Node, Problem, Unknown, Worker
+from workerpool.plan.core.observed.snapshot import Node, Problem, Unknown
 from workerpool.plan.core.observed.snapshot import Request as Request
-from workerpool.specs.engine_api import EngineApi
-from workerpool.specs.group import SecretRef, Upstream
+from workerpool.specs.group import Upstream
 
 
 @dataclass(frozen=True)
@@ -58,115 +53,6 @@ class SyncEndpoint(Request[EndpointState]):
 
 
 @dataclass(frozen=True)
-class ReadComparison(Request[Comparison]):
-    """Adds up what the endpoint's replicas have counted for a canary and for its stable revision."""
-
-    release: str
-
-
-@dataclass(frozen=True)
-class GroupToSize:
-    name: str
-    settings: policy.Settings
-    cells: int  # The policy begins from these two.
-    capacity: float | None
-    serving: tuple[Worker, ...]  # leaders
-    starting: int
-    revision: str | None = None  # What was learned holds only for this one.
-
-
-@dataclass(frozen=True)
-class Recommendation:
-    cells: int
-    reason: str
-    capacity: float | None
-    known: bool  # whether every source of the last sample answered
-    least_busy: tuple[int, ...] = ()  # the serving cells in that order, if some are to go
-    revision: str | None = None  # that `capacity` was learned on
-
-
-@dataclass(frozen=True)
-class MeasureDemand(Request[Mapping[str, Recommendation]]):
-    """Samples a model's demand at the endpoint and at its engines, and takes each group through the policy's `step`."""
-
-    model: str
-    groups: tuple[GroupToSize, ...] = field(default=(), compare=False)
-    engines: tuple[tuple[Worker, EngineApi], ...] = field(default=(), compare=False)  # all that may have requests
-
-
-@dataclass(frozen=True)
-class WatchProgress(Request[Mapping[str, bool | None]]):
-    """Reports the incarnations that have had work and made no progress for so long, and whether each is paused."""
-
-    group: str
-    api: EngineApi
-    seconds: int
-    leaders: tuple[Worker, ...] = field(compare=False)
-
-
-@dataclass(frozen=True)
-class ProbeResult:
-    hung: bool
-    log_end: str = ""
-
-
-@dataclass(frozen=True)
-class ProbeEngine(Request[ProbeResult]):
-    """Asks an engine for one token. It hangs only if that fails while its counters can be read and stand still."""
-
-    incarnation: str
-    api: EngineApi
-    seconds: int
-    under_job: bool  # If so, an engine that cannot say whether it is paused does not count as hung.
-    leader: Worker = field(compare=False)
-
-
-@dataclass(frozen=True)
-class ReadWeightVersions(Request[Mapping[str, str | None]]):
-    """Reports the version of each incarnation that answers, which is None for the weights that it started with."""
-
-    group: str
-    api: EngineApi
-    leaders: tuple[Worker, ...] = field(compare=False)
-
-
-@dataclass(frozen=True)
-class ReadDownloads(Request[tuple[Download, ...]]):
-    """Asks a pod's `weights` container how far it is."""
-
-    uid: str
-    url: str
-    token: SecretRef
-
-
-@dataclass(frozen=True)
-class WantedAdapter:
-    loaded_as: str
-    path: str
-    revision: str  # empty for a path in the container, and until a remote one has been resolved
-
-
-@dataclass(frozen=True)
-class AdapterState:
-    loaded: frozenset[str] | None  # none while the engine has not said
-    errors: Mapping[str, Problem] = field(default_factory=dict)  # by the name that it is loaded as
-    resolved: Mapping[str, str] = field(default_factory=dict)  # revisions, by path
-
-
-@dataclass(frozen=True)
-class SyncAdapters(Request[AdapterState]):
-    """Has a cell's `weights` containers download these adapters, and its engine load them."""
-
-    incarnation: str
-    token: SecretRef
-    api: EngineApi | None = field(default=None, compare=False)
-    workers: tuple[Worker, ...] = field(default=(), compare=False)
-    ready: bool = field(default=False, compare=False)
-    wanted: tuple[WantedAdapter, ...] = field(default=(), compare=False)
-    unload_others: bool = field(default=False, compare=False)
-
-
-@dataclass(frozen=True)
 class AwaitIdle(Request[bool]):
     """Reports whether an engine has no unfinished request."""
 
@@ -205,29 +91,3 @@ class ReleaseGang(Request[None]):
 
     cell_id: str
     kinds: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class JobReport:
-    state: Literal["absent", "running", "succeeded", "failed", "unreachable"]
-    message: str = ""
-    log_tail: str | None = None
-
-
-@dataclass(frozen=True)
-class Submission:
-    entrypoint: str
-    runtime_env: Json
-    nodes: int  # Ray nodes that must be alive first
-    more_nodes_allowed: bool = True  # Otherwise one more is taken for a lost node that Ray has yet to notice.
-
-
-@dataclass(frozen=True)
-class FollowJob(Request[JobReport]):
-    """Reports on a Ray job. With `submission` it submits one that is absent; with `stop` it stops one that runs."""
-
-    url: str
-    token: SecretRef | None
-    submission_id: str
-    stop: bool = False
-    submission: Submission | None = field(default=None, compare=False)

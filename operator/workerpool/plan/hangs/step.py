@@ -13,9 +13,9 @@ from workerpool.plan.core.lifecycle import recovery
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, CellKey, Cells
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot
-from workerpool.plan.core.requests import ProbeEngine, ProbeResult, WatchProgress
 from workerpool.plan.core.result import Deadline, Output
 from workerpool.plan.core.routing.gate import HUNG
+from workerpool.plan.hangs.requests import ProbeEngine, ProbeResult, WatchProgress
 from workerpool.plan.sizing import Desired
 from workerpool.specs.group import GroupSpec
 

@@ -16,10 +16,10 @@ from workerpool.plan.core.lifecycle.create import MissingCell
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, CellKey, Cells, find, staying
 from workerpool.plan.core.observed.snapshot import Snapshot
-from workerpool.plan.core.requests import ReadWeightVersions
 from workerpool.plan.core.result import Output, Pending, Waiting
 from workerpool.plan.core.routing.gate import STALE_WEIGHTS
 from workerpool.plan.core.routing.routers import Routing
+from workerpool.plan.job.requests import ReadWeightVersions
 from workerpool.plan.sizing import Desired
 from workerpool.specs.group import GroupSpec
 

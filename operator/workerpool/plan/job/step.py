@@ -13,8 +13,8 @@ from workerpool.plan.core.lifecycle.retries import backoff
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cells, find
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot, Worker
-from workerpool.plan.core.requests import FollowJob, JobReport, Submission
 from workerpool.plan.core.result import Deadline, Output
+from workerpool.plan.job.requests import FollowJob, JobReport, Submission
 from workerpool.plan.job.stale_weights import UNDER_WAY, StaleWeights
 from workerpool.specs import placeholders, ray
 from workerpool.specs.blueprint import Blueprint

@@ -12,10 +12,10 @@ from workerpool.plan.core.history import Revision
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, Cells, staying
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot, Worker
-from workerpool.plan.core.requests import ReadDownloads
 from workerpool.plan.core.result import Deadline, DownloadPod, Output, Pending, Waiting
 from workerpool.plan.core.routing import unreachable
 from workerpool.plan.weights.download_pods import BATCH
+from workerpool.plan.weights.requests import ReadDownloads
 from workerpool.specs import weights
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import CachedWeights, GroupSpec
