@@ -17,7 +17,7 @@ from testbed.drivers.foreign_kinds import foreign_crd
 from testbed.drivers.pools import Pool, workers
 from testbed.waiting import wait_for
 from tests.control_plane.test_object_drift import HASH, assert_at_rest
-from workerpool.controller.backoff import FREE_REPEATS, REPEAT_SECONDS
+from workerpool.controller.repeated_writes import FREE_REPEATS, REPEAT_SECONDS
 
 SAMPLE = None if os.environ.get("WORKERPOOL_ALL_FAULTS") else 15  # for each kind
 KINDS = ("pods", "services", "pdb", "podgroups", "deployments", "configmaps", "ingresses")

@@ -7,7 +7,7 @@ about twice, whatever has happened did so while every creation still hung.
 from testbed.drivers.hung_webhook import hung_webhook
 from testbed.drivers.pools import Pool, workers
 from testbed.waiting import wait_for
-from workerpool.controller.kube.client import CONCURRENT_CALLS
+from workerpool.kube.client import CONCURRENT_CALLS
 
 
 def test_a_lost_pod_comes_back_and_a_new_pool_starts_while_other_pools_hang(sim):

@@ -1,8 +1,9 @@
 import asyncio
 
-from workerpool.controller import limiter
-from workerpool.controller.backoff import FREE_REPEATS, Backoff, RepeatedWrites
-from workerpool.controller.kube.client import ApiError
+from workerpool.controller.repeated_writes import FREE_REPEATS, RepeatedWrites
+from workerpool.kube import limiter
+from workerpool.kube.backoff import Backoff
+from workerpool.kube.client import ApiError
 
 
 def test_delays_double_up_to_a_limit_and_yield_to_retry_after():

@@ -1,4 +1,5 @@
-from workerpool.controller.kube.store import Store
+from workerpool.kube.store import Store
+from workerpool.plan.core.observed import parse
 
 KEY = ("ns", "pod")
 
@@ -11,7 +12,10 @@ def body(uid, version):
 
 
 def store(*bodies):
-    made = Store(lambda body: (body["metadata"]["uid"], body["metadata"]["resourceVersion"]), lambda *_: None)
+    def read(body):
+        return body["metadata"]["uid"], body["metadata"]["resourceVersion"]
+
+    made = Store(read, parse.owner, lambda *_: None)
     for each in bodies:
         made.note(each)
     return made

@@ -9,9 +9,9 @@ import json
 from workerpool.api import names
 from workerpool.api.pool import Pool, parse_spec
 from workerpool.api.status import PoolStatus, timestamp
+from workerpool.controller.cache import Cache
 from workerpool.controller.context import OperatorContext, Options
-from workerpool.controller.kube.cache import Cache
-from workerpool.controller.kube.store import identify
+from workerpool.kube.store import identify
 from workerpool.plan.core.actions import (
     Apply,
     Create,

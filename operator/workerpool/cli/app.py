@@ -75,8 +75,8 @@ def run(
 
     from workerpool.controller import main
     from workerpool.controller.context import Options
-    from workerpool.controller.kube.client import ApiError
     from workerpool.controller.telemetry import logs
+    from workerpool.kube.client import ApiError
 
     logs.configure(log_level, log_format == Format.json)
     cache = weights_cache_directory, int(amount(weights_cache_size))

@@ -7,7 +7,7 @@ from workerpool.api.schema import KIND
 from workerpool.api.status import CanaryStatus
 from workerpool.cli.cluster import LivePool
 from workerpool.cli.output import fail, print_json, say
-from workerpool.controller.kube.client import Api
+from workerpool.kube.client import Api
 
 FIELD_MANAGER = "workerpool-canary"
 UNDECIDED = ("Starting", "Comparing")

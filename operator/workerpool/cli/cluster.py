@@ -12,9 +12,9 @@ from workerpool.api.pool import Pool
 from workerpool.api.schema import KIND, Json
 from workerpool.api.status import PoolStatus
 from workerpool.cli.output import fail, warn
-from workerpool.controller.kube.cache import resource
-from workerpool.controller.kube.client import Api, ApiError, connect
+from workerpool.controller.cache import resource
 from workerpool.controller.status_reader import read_status
+from workerpool.kube.client import Api, ApiError, connect
 from workerpool.plan.core.observed import parse
 from workerpool.plan.core.observed.cells import Cells, by_group
 from workerpool.plan.core.spec import effective_spec

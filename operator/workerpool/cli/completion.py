@@ -11,7 +11,7 @@ from workerpool.api.schema import KIND
 
 if TYPE_CHECKING:
     from workerpool.cli.cluster import LivePool
-    from workerpool.controller.kube.client import Api
+    from workerpool.kube.client import Api
 
 PATIENCE_SECONDS = 5
 
@@ -58,7 +58,7 @@ def _of_the_pool(ctx: typer.Context, names: Callable[["LivePool"], Iterable[str]
 def _ask(ctx: typer.Context, question: Callable[["Api"], Awaitable[Iterable[str]]]) -> list[str]:
     """An error would be printed into the line that is being typed, so there is none."""
     from workerpool.cli.cluster import connected
-    from workerpool.controller.kube.client import ApiError
+    from workerpool.kube.client import ApiError
 
     with suppress(ApiError, OSError):
         answer = asyncio.wait_for(connected(ctx.params.get("context"), question), PATIENCE_SECONDS)

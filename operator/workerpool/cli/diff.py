@@ -6,7 +6,7 @@ from workerpool.api.status import PoolStatus
 from workerpool.cli import history
 from workerpool.cli.cluster import LivePool, read_pool
 from workerpool.cli.output import print_json, say, warn
-from workerpool.controller.kube.client import Api, ApiError
+from workerpool.kube.client import Api, ApiError
 from workerpool.plan.core.history import Revision
 from workerpool.plan.diff import Change, changes
 from workerpool.specs.blueprint import Blueprint

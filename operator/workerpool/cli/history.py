@@ -8,7 +8,7 @@ from workerpool.api.status import timestamp
 from workerpool.cli import spec_changes
 from workerpool.cli.cluster import LivePool, list_all
 from workerpool.cli.output import fail, print_json, print_yaml, say
-from workerpool.controller.kube.client import Api
+from workerpool.kube.client import Api
 from workerpool.plan.core.history import Revision, kept_revisions
 from workerpool.plan.core.observed import parse
 

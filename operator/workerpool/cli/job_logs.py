@@ -12,7 +12,7 @@ from workerpool.api.status import JobStatus
 from workerpool.cli.cluster import POLL_SECONDS, LivePool, persistently, read_pool
 from workerpool.cli.output import fail, print_json, say, warn
 from workerpool.controller.clients.ray import LOG_LINES
-from workerpool.controller.kube.client import Api, ApiError
+from workerpool.kube.client import Api, ApiError
 from workerpool.plan.core.observed.cells import find
 from workerpool.specs import ray
 

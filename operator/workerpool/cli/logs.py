@@ -14,7 +14,7 @@ from workerpool.api.status import seconds, timestamp
 from workerpool.cli import targets
 from workerpool.cli.cluster import POLL_SECONDS, LivePool, list_all, persistently
 from workerpool.cli.output import fail, print_json, say, warn
-from workerpool.controller.kube.client import CONCURRENT_CALLS, PAGE_SIZE, Api, ApiError
+from workerpool.kube.client import CONCURRENT_CALLS, PAGE_SIZE, Api, ApiError
 
 MAIN_CONTAINERS = (names.MAIN_CONTAINER, names.ENDPOINT_NAME)
 MOST_FOLLOWED = 500  # Each takes a connection, and a process often may have only 1,024.

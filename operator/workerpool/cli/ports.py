@@ -9,7 +9,7 @@ from rich.table import Table
 from workerpool.api import names
 from workerpool.api.schema import KIND, Json
 from workerpool.api.status import PoolStatus
-from workerpool.controller.kube.client import Api
+from workerpool.kube.client import Api
 from workerpool.plan.core.observed import parse
 from workerpool.ports import ranges
 

@@ -7,7 +7,7 @@ from workerpool.api.status import timestamp
 from workerpool.cli import diff, targets
 from workerpool.cli.cluster import LivePool
 from workerpool.cli.output import fail, print_json, say
-from workerpool.controller.kube.client import Api, ApiError
+from workerpool.kube.client import Api, ApiError
 from workerpool.plan.core.observed.cells import Cell, every
 from workerpool.plan.diff import Change, interruptions
 

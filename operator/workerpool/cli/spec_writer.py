@@ -11,7 +11,7 @@ from workerpool.api.schema import KIND, Json
 from workerpool.api.status import timestamp
 from workerpool.cli.cluster import LivePool
 from workerpool.cli.output import fail
-from workerpool.controller.kube.client import Api, ApiError
+from workerpool.kube.client import Api, ApiError
 
 FIELD_MANAGER = "workerpool-undo"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"

@@ -8,7 +8,7 @@ from workerpool.api.schema import Json
 from workerpool.cli.cluster import POLL_SECONDS, LivePool, persistently, read_pool
 from workerpool.cli.output import print_json
 from workerpool.cli.status_tree import tree
-from workerpool.controller.kube.client import Api
+from workerpool.kube.client import Api
 from workerpool.plan.core.observed.cells import Cell
 from workerpool.plan.core.observed.snapshot import Worker
 from workerpool.plan.core.routing.routers import can_serve

@@ -7,7 +7,7 @@ from workerpool.api.schema import Json, SpecError
 from workerpool.cli import diff, history, spec_changes, spec_writer
 from workerpool.cli.cluster import LivePool
 from workerpool.cli.output import fail, print_json, say, warn
-from workerpool.controller.kube.client import Api
+from workerpool.kube.client import Api
 from workerpool.plan.core.history import Revision
 from workerpool.specs.pool import worker_specs
 

@@ -8,7 +8,7 @@ from workerpool.cli import outcome
 from workerpool.cli.cluster import POLL_SECONDS, persistently, read_pool
 from workerpool.cli.outcome import Outcome
 from workerpool.cli.output import fail, print_json, say
-from workerpool.controller.kube.client import PAGE_SIZE, Api
+from workerpool.kube.client import PAGE_SIZE, Api
 
 TIMED_OUT = 3  # 1 is a failure, and 2 a mistake in the command line.
 

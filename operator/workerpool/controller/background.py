@@ -10,20 +10,20 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workerpool.api.pool import Pool
-from workerpool.controller.backoff import Backoff
+from workerpool.controller import nodes
 from workerpool.controller.clients import engines, ray, routers, weights
 from workerpool.controller.clients.calls import CallFailed
 from workerpool.controller.clients.endpoint import EndpointClient
 from workerpool.controller.context import OperatorContext
 from workerpool.controller.engine_keys import EngineKeys
-from workerpool.controller.kube import nodes
-from workerpool.controller.kube.client import ApiError
 from workerpool.controller.observers.adapters import AdapterSync
 from workerpool.controller.observers.base import Observer, PoolAccess
 from workerpool.controller.observers.demand import DemandMeter
 from workerpool.controller.observers.progress import Probe, ProgressWatch
 from workerpool.controller.observers.weight_versions import WeightVersions
 from workerpool.controller.secret_values import SecretValues
+from workerpool.kube.backoff import Backoff
+from workerpool.kube.client import ApiError
 from workerpool.plan.adapters.requests import SyncAdapters
 from workerpool.plan.autoscaling.requests import MeasureDemand
 from workerpool.plan.canary import comparison

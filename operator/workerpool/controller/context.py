@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import aiohttp
 
 from workerpool.api.status import PoolStatus, Quarantine
-from workerpool.controller.kube.cache import Cache
-from workerpool.controller.kube.client import Api
-from workerpool.controller.kube.nodes import NodeLister
-from workerpool.controller.limiter import Limiter
+from workerpool.controller.cache import Cache
+from workerpool.controller.nodes import NodeLister
 from workerpool.controller.pacing import PlanningBudget
 from workerpool.controller.port_holders import PortHolders
 from workerpool.controller.status_writer import ProgressBudget
+from workerpool.kube.client import Api
+from workerpool.kube.limiter import Limiter
 from workerpool.manifests.weights import DEFAULT_DIRECTORY, Downloader
 from workerpool.plan.core.observed.snapshot import Cluster, Worker
 

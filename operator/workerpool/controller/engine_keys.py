@@ -4,7 +4,7 @@ import base64
 from collections.abc import Collection
 from dataclasses import replace
 
-from workerpool.controller.kube.client import Api, ApiError
+from workerpool.kube.client import Api, ApiError
 from workerpool.specs.group import Upstream
 
 

@@ -16,14 +16,15 @@ from dataclasses import replace
 from functools import partial
 
 from workerpool.api.pool import Pool
-from workerpool.controller.backoff import LONGEST_DELAY_SECONDS, Backoff, RepeatedWrites
 from workerpool.controller.context import OperatorContext
-from workerpool.controller.kube.client import ApiError
-from workerpool.controller.kube.store import Key
 from workerpool.controller.object_writer import NameTaken, ObjectWriter
 from workerpool.controller.pod_writer import PodWriter
+from workerpool.controller.repeated_writes import RepeatedWrites
 from workerpool.controller.secret_writer import SecretLost, SecretWriter
 from workerpool.controller.telemetry import metrics
+from workerpool.kube.backoff import LONGEST_DELAY_SECONDS, Backoff
+from workerpool.kube.client import ApiError
+from workerpool.kube.store import Key
 from workerpool.manifests import event
 from workerpool.plan.core.actions import (
     Action,

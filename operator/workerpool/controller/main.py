@@ -12,17 +12,17 @@ import prometheus_client
 from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
 
+from workerpool.controller.cache import Cache
 from workerpool.controller.clients import calls
 from workerpool.controller.context import OperatorContext, Options
-from workerpool.controller.kube import watch
-from workerpool.controller.kube.cache import Cache
-from workerpool.controller.kube.client import Api, connect
-from workerpool.controller.kube.kinds import APPLIED_KINDS
-from workerpool.controller.kube.pool_watch import PoolWatch
-from workerpool.controller.kube.store import Key
+from workerpool.controller.pool_watch import PoolWatch
 from workerpool.controller.reconcile import Reconciler
 from workerpool.controller.telemetry import metrics
 from workerpool.controller.telemetry.gauges import Gauges
+from workerpool.kube import watch
+from workerpool.kube.client import Api, connect
+from workerpool.kube.kinds import APPLIED_KINDS
+from workerpool.kube.store import Key
 from workerpool.ports import ranges
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ class Operator:
             for namespace in watch.scopes(self._options.namespaces)
         }
         for (kind, namespace), listed in watches.items():
-            self._tasks.create_task(watch.keep_current(self._cache, self._api, kind, namespace, listed))
+            self._tasks.create_task(watch.keep_current(self._cache.stores[kind], self._api, kind, namespace, listed))
         await self._pool_watch.fill_cache()
         for listed in watches.values():
             await listed.wait()
@@ -107,7 +107,7 @@ async def run(options: Options) -> None:
             await stack.enter_async_context(_serving(options.metrics_port))
         operator = Operator(options, api, take_signals)
         if options.leader_elect:
-            from workerpool.controller.kube.election import as_leader  # It loads the client's model classes.
+            from workerpool.kube.election import as_leader  # It loads the client's model classes.
 
             await as_leader(api, operator.run)
         else:

@@ -11,7 +11,7 @@ from workerpool.api import names
 from workerpool.api.pool import Pool
 from workerpool.api.status import Allocation
 from workerpool.controller.context import OperatorContext
-from workerpool.controller.kube.client import ApiError
+from workerpool.kube.client import ApiError
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from workerpool.api import names
 from workerpool.api.pool import Pool
 from workerpool.api.schema import KIND, Json
 from workerpool.controller.context import OperatorContext
-from workerpool.controller.kube.client import ApiError
-from workerpool.controller.kube.kinds import KINDS
+from workerpool.kube.client import ApiError
+from workerpool.kube.kinds import KINDS
 from workerpool.plan.core.observed import parse
 from workerpool.plan.core.observed.snapshot import Owned, Problem
 

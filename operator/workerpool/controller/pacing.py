@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from workerpool.controller.limiter import Limiter
+from workerpool.kube.limiter import Limiter
 
 PLANNING_SHARE = 0.08
 BURST_SECONDS = 1.0

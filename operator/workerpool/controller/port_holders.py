@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from workerpool.api.schema import Json
 from workerpool.api.status import Reservation
-from workerpool.controller.kube.cache import Cache
-from workerpool.controller.kube.nodes import NodeLister
-from workerpool.controller.kube.store import Key
+from workerpool.controller.cache import Cache
+from workerpool.controller.nodes import NodeLister
+from workerpool.kube.store import Key
 from workerpool.plan.core.observed import parse
 from workerpool.plan.core.observed.snapshot import Node
 from workerpool.ports.ledger import Hold, Holdings, Ledger

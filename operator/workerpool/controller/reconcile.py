@@ -8,15 +8,15 @@ import time
 
 from workerpool.api.status import Condition, PoolStatus, timestamp
 from workerpool.controller.background import BackgroundRequests
-from workerpool.controller.backoff import Backoff
+from workerpool.controller.cache import Resource
 from workerpool.controller.context import OperatorContext
 from workerpool.controller.executor import Executor
-from workerpool.controller.kube.cache import Resource
-from workerpool.controller.kube.client import ApiError
 from workerpool.controller.missing_pods import MissingPods
 from workerpool.controller.pacing import PlanningBudget
 from workerpool.controller.status_writer import StatusWriter
 from workerpool.controller.telemetry import metrics
+from workerpool.kube.backoff import Backoff
+from workerpool.kube.client import ApiError
 from workerpool.plan.core.observed.snapshot import Snapshot
 from workerpool.plan.core.spec import EffectiveSpec, effective_spec
 from workerpool.plan.pool import plan_pool

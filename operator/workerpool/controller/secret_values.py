@@ -2,7 +2,7 @@
 
 import base64
 
-from workerpool.controller.kube.client import Api, ApiError
+from workerpool.kube.client import Api, ApiError
 from workerpool.specs.group import SecretRef
 
 

@@ -6,8 +6,8 @@ import secrets
 from dataclasses import dataclass, field
 
 from workerpool.api.schema import Json
-from workerpool.controller.kube.client import ApiError
 from workerpool.controller.object_writer import ObjectWriter
+from workerpool.kube.client import ApiError
 from workerpool.manifests import secret
 from workerpool.plan.core.observed import parse
 from workerpool.plan.core.observed.snapshot import Problem

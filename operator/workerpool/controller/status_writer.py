@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 from workerpool.api.schema import KIND
 from workerpool.api.status import PoolStatus
-from workerpool.controller.backoff import Backoff
-from workerpool.controller.kube.cache import Resource
-from workerpool.controller.kube.client import ONLY_METADATA, Api, ApiError
+from workerpool.controller.cache import Resource
 from workerpool.controller.status_reader import read_status
 from workerpool.controller.telemetry import metrics
+from workerpool.kube.backoff import Backoff
+from workerpool.kube.client import ONLY_METADATA, Api, ApiError
 from workerpool.plan.core.memory import recall
 
 PAUSE_SECONDS = 1

@@ -11,11 +11,11 @@ from workerpool.api import names
 from workerpool.api.endpoint_table import PUSH_PATH, TRAFFIC_PATH, Receipt, Table, Traffic
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json
-from workerpool.controller.backoff import Backoff
 from workerpool.controller.clients.calls import CallFailed, call
 from workerpool.controller.context import OperatorContext
 from workerpool.controller.object_writer import ObjectWriter
 from workerpool.controller.secret_writer import SecretWriter
+from workerpool.kube.backoff import Backoff
 from workerpool.manifests import endpoint as manifests
 from workerpool.plan.core.observed.replicas import Replica, replica
 from workerpool.plan.core.observed.snapshot import Unknown

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 
 from workerpool.api import names
 from workerpool.api.downloads import Download, Source, is_remote
-from workerpool.controller.backoff import Backoff
 from workerpool.controller.clients import weights
 from workerpool.controller.clients.calls import CallFailed
 from workerpool.controller.clients.engines import EngineClient
 from workerpool.controller.observers.base import Observer, PoolAccess
+from workerpool.kube.backoff import Backoff
 from workerpool.plan.adapters.requests import AdapterState, SyncAdapters, WantedAdapter
 from workerpool.plan.core.observed.snapshot import Problem
 from workerpool.specs.weights import ADAPTERS_MOUNT

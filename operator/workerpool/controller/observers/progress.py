@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from workerpool.api import names
 from workerpool.controller.clients.calls import CallFailed
 from workerpool.controller.clients.engines import EngineClient, SchedulerSilent
-from workerpool.controller.kube.client import ApiError
 from workerpool.controller.observers.base import EngineMetrics, Observer, PoolAccess
+from workerpool.kube.client import ApiError
 from workerpool.plan.core.observed.snapshot import Unknown, Worker
 from workerpool.plan.hangs.requests import ProbeEngine, ProbeResult, WatchProgress
 

@@ -1,4 +1,4 @@
-"""The operator's counters and histograms. Its gauges are in gauges.py."""
+"""The operator's counters and histograms. Its gauges are in gauges.py, and kube/client.py counts its own calls."""
 
 from prometheus_client import Counter, Gauge, Histogram
 
@@ -9,9 +9,6 @@ OF_POOL = ("namespace", "pool")
 
 RECONCILE_SECONDS = Histogram("workerpool_reconcile_seconds", "Time of one pass over a pool, with its writes")
 RECONCILE_ERRORS = Counter("workerpool_reconcile_errors", "Passes that ended in an error", OF_POOL)
-API_REQUESTS = Counter(
-    "workerpool_api_requests", "Calls to the API server, watches aside", ("verb", "resource", "code")
-)
 REALLOCATIONS = Counter("workerpool_reallocations", "Cells created again because a port was taken", OF_POOL)
 QUARANTINES = Counter("workerpool_quarantines", "Times that a preflight found a port in use", ("node",))
 CELL_RESTARTS = Counter("workerpool_cell_restarts", "Cells restarted after a failure", (*OF_POOL, "group"))

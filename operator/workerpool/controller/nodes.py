@@ -6,9 +6,9 @@ import time
 from collections import defaultdict
 
 from workerpool.api import names
-from workerpool.controller.kube.cache import Cache
-from workerpool.controller.kube.client import Api, ApiError
-from workerpool.controller.kube.store import identify
+from workerpool.controller.cache import Cache
+from workerpool.kube.client import Api, ApiError
+from workerpool.kube.store import identify
 from workerpool.plan.core.observed import parse
 from workerpool.plan.core.observed.snapshot import Amounts, Node
 

@@ -14,10 +14,10 @@ from typing import Any
 import kopf
 
 from workerpool.api.schema import GROUP, KIND, PLURAL, VERSION, Json
-from workerpool.controller.backoff import LONGEST_DELAY_SECONDS, Backoff
-from workerpool.controller.kube.cache import Cache
-from workerpool.controller.kube.client import ONLY_METADATA, PAGE_SIZE, WATCH_SECONDS, Api, ApiError
-from workerpool.controller.kube.watch import list_into, scopes
+from workerpool.controller.cache import Cache
+from workerpool.kube.backoff import LONGEST_DELAY_SECONDS, Backoff
+from workerpool.kube.client import ONLY_METADATA, PAGE_SIZE, WATCH_SECONDS, Api, ApiError
+from workerpool.kube.watch import list_into, scopes
 
 INSTALL_CRD = "; install the CRD with `workerpool crd | kubectl apply -f -`"
 EVENT_SECONDS = 5  # how long a change may take to arrive before the watch counts as broken
@@ -56,7 +56,7 @@ class PoolWatch:
         while True:
             try:
                 for namespace in scopes(self.namespaces):
-                    await list_into(self.cache, self.api, KIND, namespace)
+                    await list_into(self.cache.pools, self.api, KIND, namespace)
                 return
             except ApiError as error:
                 log.error("cannot list WorkerPools: %s%s", error, INSTALL_CRD if error.code == 404 else "")
@@ -117,7 +117,7 @@ class PoolWatch:
         @kopf.on.event(GROUP, VERSION, PLURAL, registry=registry)
         async def on_event(**given: Any) -> None:
             change = given["event"]["type"]
-            self.cache.on_event(KIND, change, given["event"]["object"])
+            self.cache.pools.on_event(change, given["event"]["object"])
             if change is None:
                 self._relisting.set()
 

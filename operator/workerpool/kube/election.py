@@ -15,10 +15,13 @@ from kubernetes.aio.leaderelection.leaderelection import LeaderElection
 from kubernetes.aio.leaderelection.leaderelectionrecord import LeaderElectionRecord
 from kubernetes.aio.leaderelection.resourcelock.leaselock import LeaseLock
 
-from workerpool.controller.kube.client import Api, ApiError
+from workerpool.kube.client import Api, ApiError
 
 LEASE = "workerpool"
-LEASE_SECONDS, RENEW_SECONDS, RETRY_SECONDS, CALL_SECONDS = 12, 7, 1, 3
+LEASE_SECONDS = 12
+RENEW_SECONDS = 7
+RETRY_SECONDS = 1
+CALL_SECONDS = 3
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +52,9 @@ async def as_leader(api: Api, work: Callable[[], Awaitable[None]]) -> None:
         log.info("waiting for the Lease %s/%s", api.namespace, LEASE)
         await election.acquire()
         log.info("leading")
-        renewing, working = asyncio.create_task(election.renew_loop()), asyncio.ensure_future(work())
+
+        renewing = asyncio.create_task(election.renew_loop())
+        working = asyncio.ensure_future(work())
         try:
             await asyncio.wait((renewing, working), return_when=asyncio.FIRST_COMPLETED)
             if renewing.done():

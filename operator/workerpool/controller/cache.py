@@ -1,6 +1,5 @@
 """Pools, their pods and their other objects, across all namespaces that the operator serves."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,9 +9,9 @@ from workerpool.api import names
 from workerpool.api.pool import Pool
 from workerpool.api.schema import KIND, Json
 from workerpool.api.status import seconds
-from workerpool.controller.kube.kinds import APPLIED_KINDS
-from workerpool.controller.kube.store import Entry, Key, Store, identify
 from workerpool.controller.pacing import PodRush
+from workerpool.kube.kinds import APPLIED_KINDS
+from workerpool.kube.store import Entry, Key, Store, identify
 from workerpool.plan.core.observed import parse
 from workerpool.plan.core.observed.snapshot import Owned
 
@@ -34,14 +33,23 @@ class Resource:
 
 def resource(body: Json) -> Resource:
     (namespace, name), uid, version = identify(body)
-    meta, pool = body["metadata"], Pool(name, namespace, uid)
-    spec, status = body.get("spec", {}), body.get("status", {})
-    created = seconds(meta["creationTimestamp"])
-    noted = (meta.get("annotations", {}).get(key, "") for key in (names.PROMOTE, names.ABORT))
-    promoted, aborted = (frozenset(text.replace(",", " ").split()) for text in noted)
+    meta = body["metadata"]
     return Resource(
-        pool, version, meta["generation"], "deletionTimestamp" in meta, spec, status, created, promoted, aborted
+        pool=Pool(name, namespace, uid),
+        version=version,
+        generation=meta["generation"],
+        deleting="deletionTimestamp" in meta,
+        spec=body.get("spec", {}),
+        status=body.get("status", {}),
+        created=seconds(meta["creationTimestamp"]),
+        promoted=_listed_in(meta, names.PROMOTE),
+        aborted=_listed_in(meta, names.ABORT),
     )
+
+
+def _listed_in(meta: Json, annotation: str) -> frozenset[str]:
+    text = meta.get("annotations", {}).get(annotation, "")
+    return frozenset(text.replace(",", " ").split())
 
 
 class Cache:
@@ -51,22 +59,19 @@ class Cache:
         self._wake = wake
         self.changed_pods: set[Key] = set()  # The port ledger empties this when it catches up.
         self.rush = PodRush()
-        self.pools = Store(resource, lambda key, entry: pool_changed(key, entry.uid))
-        self.pods = Store(parse.worker, self._pod_changed)
+        self.pools = Store(resource, parse.owner, lambda key, entry: pool_changed(key, entry.uid))
+        self.pods = Store(parse.worker, parse.owner, self._pod_changed)
         self.stores: dict[str, Store[Any]] = {"Pod": self.pods, KIND: self.pools}
-        self.stores |= {kind: Store(partial(parse.owned, kind), self._wake_owner) for kind in APPLIED_KINDS}
+        for kind in APPLIED_KINDS:
+            self.stores[kind] = Store(partial(parse.owned, kind), parse.owner, self._wake_owner)
 
     def objects(self, pool: Pool) -> list[Owned]:
         """All but the pods of what the pool owns, and what has its label and belongs to no pool."""
-        stores = (self.stores[kind] for kind in APPLIED_KINDS)
-        return [found for store in stores for found in (*store.owned_by(pool.uid), *store.only_labelled(pool))]
-
-    def on_event(self, kind: str, change: str | None, body: Json) -> None:
-        if change == "DELETED":  # The watch says this also of an object that has only lost its label.
-            key, uid, version = identify(body)
-            self.stores[kind].forget(key, uid, math.inf if "deletionTimestamp" in body["metadata"] else version)
-        else:
-            self.stores[kind].note(body)
+        found: list[Owned] = []
+        for kind in APPLIED_KINDS:
+            found += self.stores[kind].owned_by(pool.uid)
+            found += self.stores[kind].only_labelled(pool)
+        return found
 
     def _pod_changed(self, key: Key, entry: Entry[Any]) -> None:
         self.changed_pods.add(key)

@@ -15,13 +15,13 @@ from aiohttp.http import HttpProcessingError
 from kubernetes.aio import config
 from kubernetes.aio.client.configuration import Configuration
 from kubernetes.aio.client.rest import RESTClientObject
+from prometheus_client import Counter
 from pydantic_core import from_json
 
 from workerpool.api.names import FIELD_MANAGER
 from workerpool.api.schema import Json
-from workerpool.controller.kube.kinds import KINDS
-from workerpool.controller.limiter import Limiter
-from workerpool.controller.telemetry import metrics
+from workerpool.kube.kinds import KINDS
+from workerpool.kube.limiter import Limiter
 
 ONLY_METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
 OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -31,6 +31,10 @@ CALL_SECONDS = 35  # longer than an admission webhook may take, so that its fail
 WATCH_SECONDS = 60  # A watch is renewed this often, so that a connection that died silently is noticed.
 LONGEST_RETRY_AFTER = 300
 STREAM_TIMEOUT = aiohttp.ClientTimeout(sock_connect=CALL_SECONDS, sock_read=WATCH_SECONDS)
+
+API_REQUESTS = Counter(
+    "workerpool_api_requests", "Calls to the API server, watches aside", ("verb", "resource", "code")
+)
 
 
 class ApiError(Exception):
@@ -42,7 +46,10 @@ class ApiError(Exception):
 
     def __init__(self, code: int, message: str, retry_after: float = 0, object_missing: bool = False) -> None:
         super().__init__(f"{message} ({code})" if code else message)
-        self.code, self.message, self.retry_after, self.object_missing = code, message, retry_after, object_missing
+        self.code = code
+        self.message = message
+        self.retry_after = retry_after
+        self.object_missing = object_missing
 
     @property
     def transient(self) -> bool:
@@ -52,10 +59,12 @@ class ApiError(Exception):
 
 class Api:
     def __init__(self, configuration: Configuration, namespace: str) -> None:
-        self.configuration, self.namespace = configuration, namespace
+        self.configuration = configuration
+        self.namespace = namespace
         self._rest = RESTClientObject(configuration)
         # Pods are created by the thousand, so they queue apart from all other calls.
-        self._pod_creations, self._other_calls = Limiter(CONCURRENT_CALLS), Limiter(CONCURRENT_CALLS)
+        self._pod_creations = Limiter(CONCURRENT_CALLS)
+        self._other_calls = Limiter(CONCURRENT_CALLS)
         self._date: str | None = None
 
     @property
@@ -73,7 +82,8 @@ class Api:
 
     async def apply(self, manifest: Json) -> Json:
         """Server-side apply, which takes back any field of the manifest that someone else has changed."""
-        meta, query = manifest["metadata"], {"fieldManager": FIELD_MANAGER, "force": "true"}
+        meta = manifest["metadata"]
+        query = {"fieldManager": FIELD_MANAGER, "force": "true"}
         return await self.call("PATCH", manifest["kind"], meta["namespace"], meta["name"], manifest, **query)
 
     async def delete(
@@ -99,10 +109,12 @@ class Api:
 
         coming = fetch("")
         try:
-            while token := (page := await coming)["metadata"].get("continue"):
-                coming = fetch(token)
+            page = await coming
+            while page["metadata"].get("continue"):
+                coming = fetch(page["metadata"]["continue"])
                 await asyncio.sleep(0)  # This lets the request leave.
                 yield page
+                page = await coming
             yield page
         finally:
             coming.cancel()
@@ -126,7 +138,8 @@ class Api:
         self, kind: str, namespace: str, path: str, headers: Mapping[str, str] | None = None, **query: str
     ) -> AsyncIterator[bytes]:
         """Yields a subresource, such as `NAME/log`, as it arrives. A minute of silence is an error."""
-        url, sent = self._url(kind, namespace, path, query), await self._headers("*/*") | dict(headers or {})
+        url = self._url(kind, namespace, path, query)
+        sent = await self._headers("*/*") | dict(headers or {})
         with self._connection_errors():
             answer = await self._rest.request("GET", url, sent, _request_timeout=STREAM_TIMEOUT)
             async with answer.response as response:
@@ -162,26 +175,38 @@ class Api:
         **query: str,
     ) -> Json:
         """A PATCH is a server-side apply with `force`, a JSON patch if its body is a list, and else a merge patch."""
-        headers, code = await self._headers(accept), 0
-        if method == "PATCH":
-            patch = "json-patch+json" if isinstance(body, list) else "merge-patch+json"
-            headers["Content-Type"] = f"application/{'apply-patch+yaml' if 'force' in query else patch}"
         url = self._url(kind, namespace, name, query)
-        async with (self._pod_creations if (method, kind) == ("POST", "Pod") else self._other_calls).admit():
+        headers = await self._headers(accept)
+        if method == "PATCH":
+            headers["Content-Type"] = _patch_type(body, query)
+        limiter = self._other_calls
+        if (method, kind) == ("POST", "Pod"):
+            limiter = self._pod_creations
+
+        code = 0
+        async with limiter.admit():
             try:
                 with self._connection_errors():
                     response = await self._rest.request(method, url, headers, body, _request_timeout=CALL_SECONDS)
-                    data, code, self._date = await response.read(), response.status, response.headers.get("Date")
+                    data = await response.read()
+                code = response.status
+                self._date = response.headers.get("Date")
             finally:
-                metrics.API_REQUESTS.labels(method, KINDS[kind].plural, code).inc()
+                API_REQUESTS.labels(method, KINDS[kind].plural, code).inc()
+
         if code >= 300:
             raise _failure(code, data, response.headers.get("Retry-After", ""))
         return _decode(data, "metadata")
 
     def _url(self, kind: str, namespace: str | None, name: str, query: dict[str, str]) -> str:
-        scope = namespace and f"namespaces/{quote(namespace, safe='')}"
-        path = "/".join(filter(None, [KINDS[kind].api_path, scope, KINDS[kind].plural, quote(name)]))
-        return f"{self.configuration.host.rstrip('/')}/{path}?{urlencode({k: v for k, v in query.items() if v})}"
+        parts = [self.configuration.host.rstrip("/"), KINDS[kind].api_path]
+        if namespace:
+            parts += ["namespaces", quote(namespace, safe="")]
+        parts.append(KINDS[kind].plural)
+        if name:
+            parts.append(quote(name))
+        given = {key: value for key, value in query.items() if value}
+        return f"{'/'.join(parts)}?{urlencode(given)}"
 
     async def _headers(self, accept: str = "") -> dict[str, str]:
         headers = {"Accept": accept or "application/json", "User-Agent": FIELD_MANAGER}
@@ -221,6 +246,14 @@ async def connect(context: str | None = None) -> Api:
     return Api(configuration, namespace)
 
 
+def _patch_type(body: object, query: Mapping[str, str]) -> str:
+    if "force" in query:
+        return "application/apply-patch+yaml"
+    if isinstance(body, list):
+        return "application/json-patch+json"
+    return "application/merge-patch+json"
+
+
 def _decode(data: bytes, expected: str) -> Json:
     """Refuses what the API server cannot have sent, such as the login page of a gateway in front of it."""
     answer = _as_object(data)
@@ -231,9 +264,12 @@ def _decode(data: bytes, expected: str) -> Json:
 
 def _failure(code: int, data: bytes, retry_after: str) -> ApiError:
     status = _as_object(data)
-    seconds = min(int(retry_after), LONGEST_RETRY_AFTER) if retry_after.isdecimal() else 0
+    message = str(status.get("message") or _excerpt(data))
+    seconds = 0
+    if retry_after.isdecimal():
+        seconds = min(int(retry_after), LONGEST_RETRY_AFTER)
     names_object = status.get("kind") == "Status" and "name" in (status.get("details") or ())
-    return ApiError(code, str(status.get("message") or _excerpt(data)), seconds, code == 404 and names_object)
+    return ApiError(code, message, seconds, object_missing=code == 404 and names_object)
 
 
 def _as_object(data: bytes) -> Json:

@@ -10,7 +10,6 @@ from typing import Generic, NamedTuple, TypeVar
 from workerpool.api import names
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json
-from workerpool.plan.core.observed import parse
 
 T = TypeVar("T")
 Key = tuple[str, str]  # namespace and name
@@ -36,8 +35,13 @@ class Tombstone(NamedTuple):
 class Store(Generic[T]):
     """News comes from watches, lists and the answers to the operator's own writes. The highest version wins."""
 
-    def __init__(self, read: Callable[[Json], T], changed: Callable[[Key, Entry[T]], None]) -> None:
-        self._read, self._changed = read, changed
+    def __init__(
+        self, read: Callable[[Json], T], owner_of: Callable[[Json], str], changed: Callable[[Key, Entry[T]], None]
+    ) -> None:
+        """`owner_of` returns the UID of the pool that owns an object, or an empty string."""
+        self._read = read
+        self._owner_of = owner_of
+        self._changed = changed
         self._entries: dict[Key, Entry[T]] = {}
         self._by_owner: defaultdict[str | Key, dict[Key, T]] = defaultdict(dict)
         self._tombstones: OrderedDict[str, Tombstone] = OrderedDict()  # by UID, oldest first
@@ -61,8 +65,22 @@ class Store(Generic[T]):
 
     def is_news(self, body: Json) -> bool:
         key, uid, version = identify(body)
-        old, tombstone = self._entries.get(key), self._tombstones.get(uid)
-        return not (old and old.version >= version) and not (tombstone and tombstone.version >= version)
+        known = self._entries.get(key)
+        if known and known.version >= version:
+            return False
+        tombstone = self._tombstones.get(uid)
+        return tombstone is None or tombstone.version < version
+
+    def on_event(self, change: str | None, body: Json) -> None:
+        """Takes an event of a watch."""
+        if change != "DELETED":
+            self.note(body)
+            return
+        key, uid, version = identify(body)
+        if "deletionTimestamp" in body["metadata"]:
+            self.forget(key, uid)
+        else:  # The watch says DELETED also of an object that has only lost its label, and may get it back.
+            self.forget(key, uid, version)
 
     def note(self, body: Json) -> None:
         """An object that cannot be read keeps its last readable state, and affects no other."""
@@ -73,13 +91,16 @@ class Store(Generic[T]):
         if old and old.uid != uid:
             self.forget(key, old.uid, old.version)
             old = None
+
+        owner = self._owner_of(body)
+        labelled_pool = key[0], body["metadata"].get("labels", {}).get(names.POOL, "")
         try:
-            owner = parse.owner(body) or (key[0], body["metadata"].get("labels", {}).get(names.POOL, ""))
-            new = Entry(uid, version, owner, self._read(body))
+            new = Entry(uid, version, owner or labelled_pool, self._read(body))
         except Exception as error:
-            level = logging.WARNING if parse.owner(body) else logging.DEBUG  # Anyone may use the label.
+            level = logging.WARNING if owner else logging.DEBUG  # Anyone may use the label.
             log.log(level, "cannot read %s/%s: %r", *key, error)
             return
+
         if old and old.owner != new.owner:
             self._remove(key, old)
         self._entries[key] = new
@@ -90,12 +111,15 @@ class Store(Generic[T]):
     def forget(self, key: Key, uid: str, version: float = math.inf) -> None:
         """Forgets by UID, so that the late news of a deletion leaves a newer object of the same name alone."""
         now = time.monotonic()
-        version = math.inf if self.is_deleted(uid) else version
+        if self.is_deleted(uid):
+            version = math.inf
         self._tombstones.pop(uid, None)
         self._tombstones[uid] = Tombstone(version, now + TOMBSTONE_SECONDS)
         while next(iter(self._tombstones.values())).expires < now:
             self._tombstones.popitem(last=False)
-        if (old := self._entries.get(key)) and old.uid == uid and old.version <= version:
+
+        old = self._entries.get(key)
+        if old and old.uid == uid and old.version <= version:
             self._remove(key, old)
 
     def prune(self, namespace: str | None, listed: Collection[str], version: int) -> None:
@@ -105,7 +129,8 @@ class Store(Generic[T]):
                 self.forget(key, entry.uid, version)
 
     def _remove(self, key: Key, entry: Entry[T]) -> None:
-        del self._entries[key], self._by_owner[entry.owner][key]
+        del self._entries[key]
+        del self._by_owner[entry.owner][key]
         if not self._by_owner[entry.owner]:
             del self._by_owner[entry.owner]
         self._changed(key, entry)

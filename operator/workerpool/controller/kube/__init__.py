@@ -1,1 +1,0 @@
-"""Talking to the API server, and remembering what it said."""

@@ -1,0 +1,1 @@
+"""Talking to the API server, and remembering what it said. Nothing here knows of the plan."""
