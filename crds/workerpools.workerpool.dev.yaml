@@ -1158,9 +1158,13 @@ spec:
                     message: the Miles router has no prefill/decode mode, nor can a bare Service pair them; use sglang or
                       vllm
                     fieldPath: .router.kind
-                  - rule: '!has(self.router) || !has(self.router.policy) || self.router.policy != ''power_of_two'' || ((has(self.router.kind)
-                      ? self.router.kind : self.runtime == ''vllm'' ? ''vllm'' : ''sglang'') == ''vllm'' && !self.engines.exists(e,
-                      has(e.role) && e.role != ''regular''))'
+                  - rule: '!has(self.router) || !has(self.router.policy) || self.router.policy != ''power_of_two'' || (has(self.router.kind)
+                      ? self.router.kind : self.runtime == ''vllm'' ? ''vllm'' : ''sglang'') != ''sglang'''
+                    message: with power_of_two this router cannot start until it has two engines; use cache_aware or round_robin
+                    fieldPath: .router.policy
+                  - rule: '!has(self.router) || !has(self.router.policy) || self.router.policy != ''power_of_two'' || (has(self.router.kind)
+                      ? self.router.kind : self.runtime == ''vllm'' ? ''vllm'' : ''sglang'') != ''vllm'' || !self.engines.exists(e,
+                      has(e.role) && e.role != ''regular'')'
                     message: with power_of_two this router cannot start until it has two engines; use cache_aware or round_robin
                     fieldPath: .router.policy
                   - rule: self.runtime != 'sglang' || !(has(self.args) && self.args.exists(a, a == '--port' || a.startsWith('--port='))

@@ -92,9 +92,5 @@ class Model(ContainerDefaults):
         return self.lora or bool(self.canary) or any(engine.autoscale for engine in self.engines)
 
     @property
-    def has_router(self) -> bool:
-        return self.router.kind != NO_ROUTER
-
-    @property
     def disaggregated(self) -> bool:
         return any(engine.role != "regular" for engine in self.engines)

@@ -6,8 +6,7 @@ from workerpool.api.model import NO_ROUTER
 from workerpool.api.schema import Json
 from workerpool.specs import endpoint, ray, serving
 from workerpool.specs.group import Managed
-from workerpool.specs.routers import ROUTERS, vllm
-from workerpool.specs.routers.sglang_family import POWER_OF_TWO
+from workerpool.specs.routers import ROUTERS
 from workerpool.specs.runtimes import RUNTIMES
 from workerpool.specs.runtimes.description import DEFAULT_ROUTER
 
@@ -25,7 +24,7 @@ def rules(model: str) -> list[Json]:
     """The rules for the objects of one pydantic model."""
     match model:
         case "Model":
-            return [*_layouts(), *_engine_flags(), *_router_flags()]
+            return [*_layouts(), *_policies(), *_engine_flags(), *_router_flags()]
         case "Ray" | "RayNode" | "RayWorkerGroup":
             return [_rule(f"!({test})", message, field) for test, message, field in _managed(ray.MANAGED, "self")]
         case "EndpointSpec":
@@ -76,12 +75,19 @@ def _layouts() -> Iterator[Json]:
         f"use {' or '.join(able)}",
         ".router.kind",
     )
-    yield _rule(
-        f"!has(self.router) || !has(self.router.policy) || self.router.policy != '{POWER_OF_TWO}'"
-        f" || ({_router_kind()} == '{vllm.ROUTER.name}' && !{DISAGGREGATED})",
-        f"with {POWER_OF_TWO} this router cannot start until it has two engines; use cache_aware or round_robin",
-        ".router.policy",
-    )
+
+
+def _policies() -> Iterator[Json]:
+    for name, router in ROUTERS.items():
+        for policy, message in router.refused_policies.items():
+            yield _rule(_lacks_policy(name, policy), message, ".router.policy")
+        for policy, message in router.refused_pairing_policies.items():
+            yield _rule(f"{_lacks_policy(name, policy)} || !{DISAGGREGATED}", message, ".router.policy")
+
+
+def _lacks_policy(kind: str, policy: str) -> str:
+    another_policy = f"!has(self.router) || !has(self.router.policy) || self.router.policy != '{policy}'"
+    return f"{another_policy} || {_router_kind()} != '{kind}'"
 
 
 def _managed(managed: Managed, of: str) -> Iterator[tuple[str, str, str]]:

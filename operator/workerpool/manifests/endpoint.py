@@ -77,7 +77,7 @@ def table(blueprint: Blueprint, endpoint: EndpointSpec, version: int) -> Table:
 def _route(model: Model, blueprint: Blueprint) -> Route:
     address = names.model_url(blueprint.pool, model.name)
     routers = blueprint.groups.get(f"{model.name}-router")
-    if not model.has_router or not routers:
+    if not routers:
         return Route(model=model.name, url=address)
     kind = router_of(model)
     return Route(

@@ -9,6 +9,7 @@ from workerpool.api.status import Endpoint
 from workerpool.manifests.metadata import group_selector, with_spec
 from workerpool.specs import ray
 from workerpool.specs.blueprint import Blueprint
+from workerpool.specs.routers import has_router
 
 SERVING_LEADERS = {names.WORKER: "0", names.SERVING: "true"}
 
@@ -16,7 +17,7 @@ SERVING_LEADERS = {names.WORKER: "0", names.SERVING: "true"}
 def services(blueprint: Blueprint) -> Iterator[Json]:
     pool = blueprint.pool
     for model in blueprint.spec.models:
-        component = "router" if model.has_router else "engine"
+        component = "router" if has_router(model) else "engine"
         selector = {names.POOL: pool.name, names.MODEL: model.name, names.COMPONENT: component}
         yield _in_front(pool, model.name, selector, ["http"])
     uses = blueprint.job_uses.union(*blueprint.uses.values())

@@ -6,12 +6,13 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 
 from workerpool.api import names
-from workerpool.api.model import Model
+from workerpool.api.model import NO_ROUTER, Model
 from workerpool.api.pool import PoolSpec
 from workerpool.api.schema import GROUP
 from workerpool.specs import model_path, placeholders, pod_checks, template
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec, PortSpec
+from workerpool.specs.routers import ROUTERS
 
 
 def shapes(spec: PoolSpec, groups: Sequence[GroupSpec]) -> Iterator[str]:
@@ -59,8 +60,9 @@ def _model(model: Model, path: str) -> Iterator[str]:
     roles = {engine.role for engine in model.engines}
     if model.disaggregated and roles != {"prefill", "decode"}:
         yield f"{path}.engines: prefill and decode need each other and do not mix with regular; give it both or neither"
-    if model.disaggregated and not model.has_router:
-        yield f"{path}.router.kind: only a router can pair prefill with decode; use sglang or vllm"
+    if model.disaggregated and model.router.kind == NO_ROUTER:
+        able = " or ".join(kind.name for kind in ROUTERS.values() if kind.pairs_runtimes)
+        yield f"{path}.router.kind: only a router can pair prefill with decode; use {able}"
     if model.disaggregated and model.router.stable_addresses:
         yield f"{path}.router.stableAddresses: each generation gets new routers; use the model's Service instead"
     if model.kv_transfer and not model.disaggregated:

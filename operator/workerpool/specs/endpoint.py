@@ -7,6 +7,8 @@ from workerpool.api.endpoint import EndpointSpec
 from workerpool.api.schema import GROUP
 from workerpool.specs import flags, template
 from workerpool.specs.blueprint import Blueprint
+from workerpool.specs.runtimes import RUNTIMES
+from workerpool.specs.settings import Settings
 
 PATH = "spec.endpoint"
 # Checks that the CRD makes too.
@@ -15,8 +17,6 @@ NO_HOST = "has no effect without host; set host, or remove it"
 NOT_WITH_GATEWAY = "is for an Ingress, and gateway makes an HTTPRoute; remove one of them"
 NEEDS_HOST = ("ingressClassName", "tlsSecret", "gateway", "annotations")
 ONLY_FOR_INGRESS = ("ingressClassName", "tlsSecret")
-# How the runtimes and routers are told to ask for an API key.
-KEY_FLAGS, KEY_VARIABLES = ("--api-key", "--api-key-file"), ("VLLM_API_KEY", "LLAMA_API_KEY")
 
 
 def problems(blueprint: Blueprint) -> Iterator[str]:
@@ -64,13 +64,21 @@ def _object_names(blueprint: Blueprint, endpoint: EndpointSpec) -> Iterator[str]
 
 def _engine_keys(blueprint: Blueprint, endpoint: EndpointSpec) -> Iterator[str]:
     for group in () if endpoint.engine_keys_secret else blueprint.groups.values():
-        settings = group.settings
-        keyed = flags.last(settings, *KEY_FLAGS) or any(variable.name in KEY_VARIABLES for variable in settings.env)
-        if keyed and group.component in ("engine", "router"):
+        if group.component in ("engine", "router") and _asks_for_key(group.settings):
             yield (
                 f"{PATH}.engineKeysSecret: the model {group.model} asks for an API key, and clients' keys are not "
                 f"passed on; name a Secret whose entry {group.model} holds that key"
             )
+
+
+def _asks_for_key(settings: Settings) -> bool:
+    """Routers are told to in the same words as engines."""
+    for runtime in RUNTIMES.values():
+        if flags.last(settings, *runtime.key_flags):
+            return True
+        if any(variable.name in runtime.key_variables for variable in settings.env):
+            return True
+    return False
 
 
 def _pod_template(endpoint: EndpointSpec) -> Iterator[str]:

@@ -15,7 +15,7 @@ from workerpool.specs import inputs, placeholders, session, weights
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec
 from workerpool.specs.inputs import Input
-from workerpool.specs.routers import ROUTERS, router_of
+from workerpool.specs.routers import ROUTERS, has_router, router_of
 from workerpool.specs.runtimes import RUNTIMES, api_key, lora
 from workerpool.specs.settings import Layer, Settings
 
@@ -34,7 +34,7 @@ def builders(pool: Pool, spec: PoolSpec, model: Model, path: str) -> Iterator[Ca
         yield partial(_engine, pool, spec, model, engine, settings, generations)
     handed_down = ContainerDefaults.model_validate(_pick(model.given(), "network", "image"))
     layers: tuple[Layer, ...] = (("spec", spec), (path, handed_down))
-    if model.has_router:
+    if has_router(model):
         yield partial(_router, pool, model, Settings(f"{path}.router", model.router, layers), generations)
     if server := model.session_server:
         yield partial(_session, pool, model, server, Settings(f"{path}.sessionServer", server, layers))

@@ -7,15 +7,14 @@ from workerpool.api.model import Model
 from workerpool.api.serving import fraction
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec
-from workerpool.specs.routers import router_of
+from workerpool.specs.routers import has_router, router_of
 
 MIN_OVER_MAX = "is more than max; lower it"  # The CRD makes this check too.
-WITHOUT_RETRIES = {"sglang": ["--disable-retries"], "vllm": ["--disable-retries"]}  # by kind of router
 
 
 def canary_router_args(model: Model) -> list[str]:
     """A router that tried again would hide its engines' errors. The endpoint asks the stable revision instead."""
-    added = WITHOUT_RETRIES.get(router_of(model).name, []) if model.has_router else []
+    added = router_of(model).without_retries if has_router(model) else ()
     return [*model.router.args, *(flag for flag in added if flag not in model.router.args)]
 
 

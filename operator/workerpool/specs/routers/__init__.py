@@ -1,6 +1,6 @@
 """The kinds of router. Each is one file that defines a `RouterKind`, and one entry in `ROUTERS`."""
 
-from workerpool.api.model import Model
+from workerpool.api.model import NO_ROUTER, Model
 from workerpool.specs.routers import miles, sglang, vllm
 from workerpool.specs.routers.description import AdminApi, RouterKind
 from workerpool.specs.runtimes import RUNTIMES
@@ -8,9 +8,17 @@ from workerpool.specs.runtimes import RUNTIMES
 ROUTERS: dict[str, RouterKind] = {kind.name: kind for kind in (sglang.ROUTER, vllm.ROUTER, miles.ROUTER)}
 
 
+def has_router(model: Model) -> bool:
+    return _kind_name(model) != NO_ROUTER
+
+
 def router_of(model: Model) -> RouterKind:
     """The kind of router in front of a model that has one."""
-    return ROUTERS[model.router.kind or RUNTIMES[model.runtime].default_router]
+    return ROUTERS[_kind_name(model)]
+
+
+def _kind_name(model: Model) -> str:
+    return model.router.kind or RUNTIMES[model.runtime].default_router
 
 
 def admin_api(protocol: str | None) -> AdminApi:

@@ -1,7 +1,7 @@
 """What the operator has to know about a kind of router."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from workerpool.api.model import Model
@@ -70,5 +70,11 @@ class RouterKind:
     """After how long it gives a request up. None if it never does, or if only the pod will know the number."""
     pairs_runtimes: tuple[str, ...] = ()
     """The runtimes whose prefill engines it can pair with their decode engines."""
+    without_retries: tuple[str, ...] = ()
+    """The flags that keep it from trying a request again, if it would."""
+    refused_policies: Mapping[str, str] = field(default_factory=dict)
+    """The policies that it has and cannot be run with, each with the cause and the fix."""
+    refused_pairing_policies: Mapping[str, str] = field(default_factory=dict)
+    """The policies that it cannot be run with only in front of prefill and decode engines."""
     image: str = ""
     """The pinned image that it runs when the model's image is not given, or is known not to hold it."""

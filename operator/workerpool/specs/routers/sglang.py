@@ -129,5 +129,7 @@ ROUTER = RouterKind(
     admin_api=AdminApi(AdminCalls(sglang_family.LIST_ENGINES, _read_list, sglang_family.add, _remove)),
     timeout_seconds=sglang_family.timeout_seconds,
     pairs_runtimes=("sglang",),
+    without_retries=sglang_family.WITHOUT_RETRIES,
+    refused_policies=sglang_family.NEEDS_TWO_ENGINES,
     image="docker.io/lmsysorg/sgl-model-gateway:v0.3.2",
 )

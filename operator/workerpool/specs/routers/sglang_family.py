@@ -14,6 +14,10 @@ from workerpool.specs.routers.description import Call, ListedEngine
 from workerpool.specs.settings import Settings
 
 POWER_OF_TWO = "power_of_two"
+NEEDS_TWO_ENGINES = {
+    POWER_OF_TWO: "with power_of_two this router cannot start until it has two engines; use cache_aware or round_robin"
+}
+WITHOUT_RETRIES = ("--disable-retries",)
 LIST_ENGINES = Call("GET", "/workers")
 USUAL_PORTS = {30000: "http", 29000: "metrics"}
 HEALTH_CHECK_SECONDS = 2  # Three failed checks take an engine out. The routers' own interval is a minute.
@@ -54,10 +58,10 @@ def _breaker_flags(settings: Settings) -> list[object]:
 
 def _retry_flags(settings: Settings) -> list[object]:
     """Retries multiply, so only one hop makes them: the endpoint, which can tell failures apart, or else the router."""
-    if _is_tuned(settings, "--retry-") or flags.last(settings, "--disable-retries"):
+    if _is_tuned(settings, "--retry-") or flags.last(settings, *WITHOUT_RETRIES):
         return []
     if any(isinstance(layer, PoolSpec) and layer.endpoint for _, layer in settings.inherited):
-        return ["--disable-retries"]
+        return list(WITHOUT_RETRIES)
     return list(FEW_RETRIES)
 
 

@@ -134,5 +134,7 @@ ROUTER = RouterKind(
     hashes_request_id=hashes_request_id,
     timeout_seconds=sglang_family.timeout_seconds,
     pairs_runtimes=("vllm",),
+    without_retries=sglang_family.WITHOUT_RETRIES,
+    refused_pairing_policies=sglang_family.NEEDS_TWO_ENGINES,
     image="docker.io/vllm/vllm-router:v0.1.17",
 )

@@ -23,12 +23,16 @@ class Runtime:
     managed: Managed
     """The flags and variables that the operator sets, and that users therefore may not."""
     default_router: str = DEFAULT_ROUTER
-    """The kind of router for a model that names none."""
+    """The kind of router for a model that names none. It may be `none`."""
     images: OfficialImages = field(default_factory=OfficialImages)
     default_kv_transfer: str | None = None
     """The `kvTransfer` of a prefill/decode model that names none."""
     pairs_compare_paths: bool = False
     """Whether its prefill and decode engines refuse each other if the text of their model's path differs."""
+    key_flags: tuple[str, ...] = ()
+    """The flags that make it ask its clients for an API key."""
+    key_variables: tuple[str, ...] = ()
+    """The variables that do so."""
     admin_key: tuple[str, str] | None = None
     """The variable and the flag for the key without which it loads no adapter, if it has such a key."""
     weight_files: Files = "safetensors"

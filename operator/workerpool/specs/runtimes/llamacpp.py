@@ -130,6 +130,8 @@ RUNTIME = Runtime(
     program,
     MANAGED,
     images=IMAGES,
+    key_flags=KEY_FLAGS,
+    key_variables=("LLAMA_API_KEY",),
     weight_files="gguf",
     weight_flags=WEIGHT_FLAGS,
     cache_variables={"CUDA_CACHE_PATH": "cuda"},

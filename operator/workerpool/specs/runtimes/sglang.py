@@ -210,5 +210,6 @@ RUNTIME = Runtime(
     default_kv_transfer="mooncake",
     weight_flags=WEIGHT_FLAGS,
     cache_variables=CACHES,
+    key_flags=("--api-key",),
     admin_key=ADMIN_KEY,
 )

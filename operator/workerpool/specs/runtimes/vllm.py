@@ -239,6 +239,8 @@ RUNTIME = Runtime(
     images=IMAGES,
     default_kv_transfer=DEFAULT_TRANSPORT,
     pairs_compare_paths=True,  # It is part of the hash in NIXL's handshake.
+    key_flags=("--api-key",),
+    key_variables=("VLLM_API_KEY",),
     weight_flags=WEIGHT_FLAGS,
     cache_variables=CACHES,
 )
