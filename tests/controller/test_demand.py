@@ -8,7 +8,7 @@ import pytest
 from workerpool.api.endpoint_table import Demand, Traffic
 from workerpool.controller.clients.calls import CallFailed
 from workerpool.controller.clients.engines import Load
-from workerpool.controller.observers.demand import DemandMeter
+from workerpool.controller.handlers.autoscaling import MeasureDemandHandler
 from workerpool.plan.autoscaling import policy
 from workerpool.plan.autoscaling.requests import GroupToSize, MeasureDemand
 
@@ -18,7 +18,7 @@ class Pods:
 
     def __init__(self):
         self.endpoint, self.awaited = self, []
-        self.meter = DemandMeter(self)
+        self.meter = MeasureDemandHandler(self)
 
     def sample(self, replicas, engines=(), role="regular", complete=True, capacity=None, revision="a"):
         self._answer = {str(i): Traffic(demand={"m": d}) for i, d in enumerate(replicas)}, complete

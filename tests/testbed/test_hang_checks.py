@@ -10,8 +10,8 @@ from tests.engines import reports
 from tests.engines.recording import MODEL
 from tests.testbed.test_standins import running
 from workerpool.controller.clients import calls
-from workerpool.controller.observers.base import PoolAccess
-from workerpool.controller.observers.progress import Probe, ProgressWatch, last_lines
+from workerpool.controller.handlers.base import PoolAccess
+from workerpool.controller.handlers.hangs import ProbeEngineHandler, WatchProgressHandler, last_lines
 from workerpool.plan.hangs.requests import ProbeEngine, ProbeResult, WatchProgress
 
 
@@ -26,10 +26,10 @@ def leader_of(subject, name=MODEL):
     return SimpleNamespace(incarnation="engine", record=record, url=lambda: subject.url)
 
 
-def observe(observer, scenario):
+def observe(handler, scenario):
     async def run():
         async with calls.session() as http:
-            return await scenario(observer(PoolAccess(SimpleNamespace(http=http), None, None, None)))
+            return await scenario(handler(PoolAccess(SimpleNamespace(http=http), None, None, None)))
 
     return asyncio.run(run())
 
@@ -49,7 +49,7 @@ def stalls_between_two_requests(subject):
             await asyncio.sleep(request.seconds)
         return report
 
-    return observe(ProgressWatch, scenario)
+    return observe(WatchProgressHandler, scenario)
 
 
 def test_a_frozen_engine_is_found_although_its_clients_give_up(sglang):
@@ -67,14 +67,14 @@ def test_an_sglang_that_sleeps_is_not_suspect_until_its_scheduler_is_silent_too(
 def test_an_engine_that_is_paused_during_the_probe_does_not_hang(sglang):
     sglang.post("/pause_generation", {})
     request = ProbeEngine("engine", sglang.api, 1, False, leader_of(sglang))
-    assert observe(Probe, lambda probe: probe.run(request)) == ProbeResult(hung=False)
+    assert observe(ProbeEngineHandler, lambda probe: probe.run(request)) == ProbeResult(hung=False)
 
 
 def test_a_refused_probe_is_unknown():
     with running("vllm") as url:
         vllm = reports.Subject("vllm", url, None, None)
         request = ProbeEngine("engine", vllm.api, 30, False, leader_of(vllm, "another model"))
-        assert observe(Probe, lambda probe: probe.run(request)).refused
+        assert observe(ProbeEngineHandler, lambda probe: probe.run(request)).refused
 
 
 def test_the_log_end_is_not_crowded_out_by_requests_that_came_after_the_hang():

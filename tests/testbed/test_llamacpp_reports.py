@@ -20,7 +20,7 @@ from tests.engines.reports import PATIENCE, Subject
 from tests.specs.launches import blueprint, cell
 from workerpool.api.record import Record
 from workerpool.controller.clients import calls
-from workerpool.controller.observers.base import PoolAccess
+from workerpool.controller.handlers.base import PoolAccess
 
 
 class Llama(Subject):

@@ -1,8 +1,10 @@
-"""Makes the slow calls that a pool's plan asks for, each in a task of its own, so that none holds up a pass."""
+"""Repeats the slow calls that a pool's plan asks for, each in a task of its own, so that none holds up a pass.
+
+What a call does is up to the request's handler, in handlers/.
+"""
 
 import asyncio
 import contextlib
-import itertools
 import logging
 import time
 from collections.abc import Callable, Iterable
@@ -10,64 +12,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workerpool.api.pool import Pool
-from workerpool.controller import nodes
-from workerpool.controller.clients import engines, ray, routers, weights
-from workerpool.controller.clients.calls import CallFailed
 from workerpool.controller.clients.endpoint import EndpointClient
 from workerpool.controller.context import OperatorContext
-from workerpool.controller.engine_keys import EngineKeys
-from workerpool.controller.observers.adapters import AdapterSync
-from workerpool.controller.observers.base import Observer, PoolAccess
-from workerpool.controller.observers.demand import DemandMeter
-from workerpool.controller.observers.progress import Probe, ProgressWatch
-from workerpool.controller.observers.weight_versions import WeightVersions
+from workerpool.controller.handlers import HANDLER_OF
+from workerpool.controller.handlers.base import Handler, PoolAccess
 from workerpool.controller.secret_values import SecretValues
 from workerpool.kube.backoff import Backoff
-from workerpool.kube.client import ApiError
-from workerpool.plan.adapters.requests import SyncAdapters
-from workerpool.plan.autoscaling.requests import MeasureDemand
-from workerpool.plan.canary import comparison
-from workerpool.plan.canary.requests import ReadComparison
-from workerpool.plan.core.observed import parse
 from workerpool.plan.core.observed.snapshot import Problem, Unknown
-from workerpool.plan.core.requests import (
-    AwaitIdle,
-    CheckNode,
-    DryRunPod,
-    EndpointState,
-    ListNodes,
-    ReleaseGang,
-    Request,
-    RouterState,
-    SyncEndpoint,
-    SyncRouter,
-)
-from workerpool.plan.hangs.requests import ProbeEngine, WatchProgress
-from workerpool.plan.job.requests import FollowJob, JobReport, ReadWeightVersions
-from workerpool.plan.weights.requests import ReadDownloads
-from workerpool.specs.group import SecretRef
+from workerpool.plan.core.requests import EndpointState, Request, RouterState
 
-PAUSE_SECONDS = {
-    SyncRouter: 0.5,
-    SyncEndpoint: 2,
-    AwaitIdle: 0.3,
-    FollowJob: 1,
-    DryRunPod: 10,
-    ListNodes: 10,
-    CheckNode: 5,
-    ReleaseGang: 5,
-    ReadDownloads: 0.5,
-    ReadComparison: 1,
-}
-OBSERVERS: dict[type, type[Observer]] = {
-    MeasureDemand: DemandMeter,
-    WatchProgress: ProgressWatch,
-    ProbeEngine: Probe,
-    SyncAdapters: AdapterSync,
-    ReadWeightVersions: WeightVersions,
-}
 REFUSED_PAUSE_SECONDS = 5
-SECOND_CHANCE_ROUNDS = 60  # This often, a router is given the ready engines again that it has marked unhealthy.
 
 log = logging.getLogger(__name__)
 
@@ -75,11 +29,10 @@ log = logging.getLogger(__name__)
 @dataclass
 class RunningRequest:
     request: Request[Any]  # as the latest pass gave it
-    observer: Observer | None
+    handler: Handler[Any]
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     task: asyncio.Task[None] = field(init=False)
     problem: Problem | None = None
-    engine_keys: EngineKeys = field(default_factory=EngineKeys)
 
 
 class BackgroundRequests:
@@ -92,12 +45,14 @@ class BackgroundRequests:
         hurry: Callable[[], None],
     ):
         """`hurry` wakes the pool without waiting for more events."""
-        self._hurry = hurry
         self.reports: dict[Request[Any], Any] = {}
-        self._context, self._pool, self._tasks, self._wake = context, pool, tasks, wake
+        self._tasks = tasks
+        self._wake = wake
+        self._hurry = hurry
+        self._where = {"namespace": pool.namespace, "pool": pool.name}
         self._running: dict[Request[Any], RunningRequest] = {}
-        self._secrets, self._endpoint = SecretValues(context.api, pool.namespace), EndpointClient(context, pool)
-        self._access = PoolAccess(context, pool, self._secrets, self._endpoint)
+        secrets = SecretValues(context.api, pool.namespace)
+        self._access = PoolAccess(context, pool, secrets, EndpointClient(context, pool))
 
     @property
     def problems(self) -> list[Problem]:
@@ -110,136 +65,93 @@ class BackgroundRequests:
         for request in self._running.keys() - wanted:
             self._running.pop(request).task.cancel()
             self.reports.pop(request, None)
+
         for request in wanted:
-            if not (running := self._running.get(request)):
-                observer = OBSERVERS[type(request)](self._access) if type(request) in OBSERVERS else None
-                self._running[request] = running = RunningRequest(request, observer)
-                running.task = self._tasks.create_task(self._repeat(running))
-            elif vars(request) != vars(running.request):
+            running = self._running.get(request)
+            if not running:
+                self._start(request)
+            elif vars(request) != vars(running.request):  # Equal requests may differ in the fields not compared.
                 running.request = request
-                if not running.observer or running.observer.prompt:
+                if running.handler.prompt:
                     running.changed.set()
 
+    def _start(self, request: Request[Any]) -> None:
+        handler = HANDLER_OF[type(request)](self._access)
+        running = RunningRequest(request, handler)
+        running.task = self._tasks.create_task(self._repeat(running))
+        self._running[request] = running
+
     async def _repeat(self, running: RunningRequest) -> None:
-        backoff, name = Backoff(first_delay=1), type(running.request).__name__
-        for turn in itertools.count(1):
+        backoff = Backoff(first_delay=1)
+        while True:
             running.changed.clear()
             try:
-                observer = running.observer
-                report = await (observer.run(running.request) if observer else self._run(running.request, turn))
+                report = await running.handler.run(running.request)
             except Exception as error:
-                where = {"namespace": self._pool.namespace, "pool": self._pool.name}
-                log.warning("%s failed: %s", name, error, extra=where)
-                if backoff.worth_reporting:
-                    running.problem = Problem("RequestFailing", f"the operator's {name} request keeps failing: {error}")
-                    self._wake()
-                self._publish(running.request, Unknown(f"cannot be asked: {error}"))
+                self._report_failure(running, error, backoff)
                 await asyncio.sleep(backoff.after(error))
                 continue
+
             backoff.reset()
-            self._publish(running.request, report)
+            self._publish(running, report)
             if running.problem:
                 running.problem = None
                 self._wake()
-            refused = isinstance(report, Unknown) and report.refused
-            pause = observer.pause if observer else PAUSE_SECONDS[type(running.request)]
+
+            pause = running.handler.pause
+            if isinstance(report, Unknown) and report.refused:
+                pause = REFUSED_PAUSE_SECONDS
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(REFUSED_PAUSE_SECONDS if refused else pause):
+                async with asyncio.timeout(pause):
                     await running.changed.wait()
 
-    def _publish(self, request: Request[Any], report: Any) -> None:
-        """A failure replaces the last report, which would grow stale, and is dated from the first failure in a row."""
-        last = self.reports.get(request)
-        if failure := _failure_in(report):
-            earlier = _failure_in(last)
-            if earlier and (earlier.pending or failure.pending) and earlier.cause != failure.cause:
-                earlier = None  # Each engine gets its own time to be listed.
-            failure = replace(failure, since=earlier.since if earlier else time.time())
-            report = replace(report, failure=failure) if isinstance(report, RouterState | EndpointState) else failure
-        if report != last:
-            self.reports[request] = report
-            (self._hurry if isinstance(request, MeasureDemand) else self._wake)()
+    def _report_failure(self, running: RunningRequest, error: Exception, backoff: Backoff) -> None:
+        name = type(running.request).__name__
+        log.warning("%s failed: %s", name, error, extra=self._where)
+        if backoff.worth_reporting:
+            running.problem = Problem("RequestFailing", f"the operator's {name} request keeps failing: {error}")
+            self._wake()
+        self._publish(running, Unknown(f"cannot be asked: {error}"))
 
-    async def _run(self, request: Request[Any], turn: int) -> Any:
-        context = self._context
-        match request:
-            case SyncRouter():
-                return await self._sync_router(request, again=turn % SECOND_CHANCE_ROUNDS == 0)
-            case SyncEndpoint():
-                return await self._endpoint.sync(request)
-            case AwaitIdle():
-                return await engines.is_idle(context.http, request, await self._access.key(request.key_secret))
-            case FollowJob():
-                return await self._follow_job(request)
-            case DryRunPod():  # A pod that was accepted once is not tried again.
-                return () if self.reports.get(request) == () else await self._dry_run(request)
-            case ListNodes():
-                return await context.node_lister.list_nodes()
-            case CheckNode():
-                return await nodes.is_dead(context.api, request.name)
-            case ReadDownloads():
-                return await self._read_downloads(request)
-            case ReadComparison():
-                counted = (
-                    each.comparisons.get(request.release) for each in (await self._endpoint.traffic())[0].values()
-                )
-                return comparison.add(filter(None, counted))
-            case ReleaseGang():
-                await self._release_gang(request)
-        return None
+    def _publish(self, running: RunningRequest, report: object) -> None:
+        """A failure too replaces the last report, which would grow stale."""
+        last = self.reports.get(running.request)
+        report = _dated(report, last)
+        if report == last:
+            return
+        self.reports[running.request] = report
+        if running.handler.urgent:
+            self._hurry()
+        else:
+            self._wake()
 
-    async def _release_gang(self, request: ReleaseGang) -> None:
-        for kind in request.kinds:
-            try:
-                await self._context.api.delete(kind, self._pool.namespace, request.cell_id, None)
-            except ApiError as error:
-                if error.code != 404:  # A cluster may serve only some versions of a kind.
-                    raise
 
-    async def _read_downloads(self, request: ReadDownloads) -> object:
-        try:
-            return await weights.downloads(
-                self._context.http, request.url, await self._secrets.if_present(request.token)
-            )
-        except CallFailed as failure:
-            if failure.status == 401:
-                self._secrets.forget()
-            return failure.as_unknown("when asked about its downloads")
-
-    async def _sync_router(self, request: SyncRouter, again: bool) -> RouterState | Unknown:
-        try:
-            key = await self._secrets.get(SecretRef(request.key)) if request.key else None
-        except ApiError as error:
-            if not error.object_missing:
-                raise
-            return Unknown(f"has lost its key, the Secret {request.key}, and must be deleted", refused=True)
-        keys = self._running[request].engine_keys
-        request = replace(request, engines=await keys.fill_in(self._context.api, self._pool.namespace, request.engines))
-        state = await routers.sync(self._context.http, request, key, revive=again)
-        if isinstance(state, Unknown) and state.refused:  # The key may have been replaced.
-            self._secrets.forget()
-        return state
-
-    async def _follow_job(self, request: FollowJob) -> JobReport:
-        token = await self._secrets.get(request.token) if request.token else None
-        report = await ray.follow(self._context.http, request, token)
-        if report.state == "unreachable":
-            self._secrets.forget()
+def _dated(report: object, last: object) -> object:
+    """Gives a report's failure, if it has one, the time of the first failure in a row."""
+    failure = _failure_in(report)
+    if not failure:
         return report
 
-    async def _dry_run(self, request: DryRunPod) -> tuple[Problem, ...]:
-        """The name is expected to be taken, and the quota to be full, by the cell that is to be replaced."""
-        try:
-            await self._context.api.create(request.pod, dryRun="All")
-        except ApiError as error:
-            problem = parse.refusal(error.code, error.message)
-            if not problem and error.code != 409:
-                raise
-            return (problem,) if problem and not parse.is_quota_in_use(error.message) else ()
-        return ()
+    since = time.time()
+    earlier = _failure_in(last)
+    if earlier and _continues(failure, earlier):
+        since = earlier.since
+    failure = replace(failure, since=since)
+
+    if isinstance(report, RouterState | EndpointState):
+        return replace(report, failure=failure)
+    return failure
+
+
+def _continues(failure: Unknown, earlier: Unknown) -> bool:
+    if failure.pending or earlier.pending:  # Each engine gets its own time to be listed.
+        return failure.cause == earlier.cause
+    return True
 
 
 def _failure_in(report: object) -> Unknown | None:
     if isinstance(report, RouterState | EndpointState):
         return report.failure
-    return report if isinstance(report, Unknown) else None
+    if isinstance(report, Unknown):
+        return report
+    return None

@@ -18,7 +18,7 @@ from workerpool.controller.secret_writer import SecretWriter
 from workerpool.kube.backoff import Backoff
 from workerpool.manifests import endpoint as manifests
 from workerpool.plan.core.observed.replicas import Replica, replica
-from workerpool.plan.core.observed.snapshot import Unknown
+from workerpool.plan.core.observed.snapshot import Problem, Unknown
 from workerpool.plan.core.requests import EndpointState, SyncEndpoint
 
 
@@ -29,43 +29,71 @@ class EndpointClient:
     """
 
     def __init__(self, context: OperatorContext, pool: Pool) -> None:
-        self._context, self._pool, self._secrets = context, pool, SecretWriter(ObjectWriter(context, pool))
+        self._context = context
+        self._pool = pool
+        self._secrets = SecretWriter(ObjectWriter(context, pool))
         self._token = ""
         self._replicas: list[Replica] = []
         self._stopping: list[Replica] = []
         self._listed_for: Json | None = None  # the Deployment's status at the last list
-        self._in_trouble, self._list_again_at, self._backoff = False, 0.0, Backoff(first_delay=1)
+        self._in_trouble = False
+        self._list_again_at = 0.0
+        self._backoff = Backoff(first_delay=1)
 
     async def sync(self, request: SyncEndpoint) -> EndpointState:
         assert request.table
         status = request.deployment_status
-        if status != self._listed_for:
-            self._backoff.reset()
-        if status != self._listed_for or (self._in_trouble and time.monotonic() >= self._list_again_at):
-            self._token = await self._secrets.token(manifests.push_token(self._pool))
-            listed, self._listed_for = await self._list(), status
-            self._replicas = [found for found in listed if not found.stopping]
-            self._stopping = [found for found in listed if found.stopping]
-            self._list_again_at = time.monotonic() + self._backoff.after()
+        await self._list_if_due(status)
 
         started = [found for found in self._replicas if found.started]
         answers = await asyncio.gather(*(self._push(found, request.table) for found in started))
-        pushed = list(zip(started, answers, strict=True))
-        receipts = [answer for found, answer in pushed if found.ready and isinstance(answer, Receipt)]
-        failures = ((found.name, answer) for found, answer in pushed if found.ready and isinstance(answer, Unknown))
-        unreachable_pod, failure = next(failures, ("", None))
-        self._in_trouble = not len(receipts) == len(self._replicas) == status.get("replicas", 0)
+
+        receipts: list[Receipt] = []  # of the ready replicas
+        without_keys: set[str] = set()
+        unreachable_pod = ""
+        failure = None
+        for found, answer in zip(started, answers, strict=True):
+            if isinstance(answer, Receipt):
+                without_keys.update(_secrets_without_keys(found, answer))
+                if found.ready:
+                    receipts.append(answer)
+            elif found.ready and not failure:
+                unreachable_pod = found.name
+                failure = answer
+
+        all_took_it = len(receipts) == len(self._replicas) == status.get("replicas", 0)
+        self._in_trouble = not all_took_it
+        key_counts = [receipt.keys for receipt in receipts]
         return EndpointState(
             table_version=request.table.version,
             deployment_status=status,
-            lets_clients_in=all(receipt.keys != 0 for receipt in receipts) if receipts else None,
-            problem=next((found.problem for found in self._replicas if found.problem), None),
+            lets_clients_in=0 not in key_counts if receipts else None,
+            problem=self._first_problem(),
             unreachable_pod=unreachable_pod,
             failure=failure,
             newest_version=max((receipt.version for receipt in receipts), default=0),
-            without_keys=frozenset(_without_keys(pushed)),
-            lets_anyone_in=any(receipt.keys is None for receipt in receipts),
+            without_keys=frozenset(without_keys),
+            lets_anyone_in=None in key_counts,
         )
+
+    async def _list_if_due(self, deployment_status: Json) -> None:
+        if deployment_status != self._listed_for:
+            self._backoff.reset()
+        elif not self._in_trouble or time.monotonic() < self._list_again_at:
+            return
+
+        self._token = await self._secrets.token(manifests.push_token(self._pool))
+        listed = await self._list()
+        self._listed_for = deployment_status
+        self._replicas = [found for found in listed if not found.stopping]
+        self._stopping = [found for found in listed if found.stopping]
+        self._list_again_at = time.monotonic() + self._backoff.after()
+
+    def _first_problem(self) -> Problem | None:
+        for found in self._replicas:
+            if found.problem:
+                return found.problem
+        return None
 
     async def traffic(self, awaiting: str | None = None) -> tuple[dict[str, Traffic], bool]:
         """Each ready replica's answer by its name, and whether that is all of them.
@@ -73,20 +101,31 @@ class EndpointClient:
         With `awaiting`, replicas answer when that model has a request, and the first that has one speaks for all.
         Those that are stopping are then asked too, since a request that one of them holds must wake its model.
         """
+        stopping = []
         if awaiting and self._stopping:  # Nothing tells us when one has gone, and another pod may get its address.
             self._stopping = [found for found in await self._list() if found.stopping]
+            stopping = [found for found in self._stopping if found.ip]
         ready = [found for found in self._replicas if found.ready]
-        others = [found for found in self._stopping if awaiting and found.ip]
-        asked = {asyncio.create_task(self._traffic(found, awaiting)): found for found in (*ready, *others)}
-        answers, waiting = dict[str, Traffic](), set(asked)
+
+        answers = await self._collect_traffic([*ready, *stopping], awaiting)
+        complete = bool(ready) and all(found.name in answers for found in ready)
+        return answers, complete
+
+    async def _collect_traffic(self, replicas: list[Replica], awaiting: str | None) -> dict[str, Traffic]:
+        """Waits until all have answered or failed, or one has a request for the awaited model."""
+        asked = {asyncio.create_task(self._traffic(found, awaiting)): found for found in replicas}
+        waiting = set(asked)
+        answers: dict[str, Traffic] = {}
         try:
             while waiting and not _has_request(awaiting, answers.values()):
                 done, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
-                answers |= {asked[task].name: answer for task in done if (answer := task.result())}
+                for task in done:
+                    if answer := task.result():
+                        answers[asked[task].name] = answer
         finally:
             for task in waiting:
                 task.cancel()
-        return answers, bool(ready) and all(found.name in answers for found in ready)
+        return answers
 
     async def _traffic(self, target: Replica, awaiting: str | None) -> Traffic | None:
         query = {"awaiting": awaiting} if awaiting else {}
@@ -98,9 +137,13 @@ class EndpointClient:
             return None
 
     async def _list(self) -> list[Replica]:
-        pages = self._context.api.pages("Pod", self._pool.namespace, f"{names.ENDPOINT}={self._pool.name}")
-        pods = [pod async for page in pages for pod in page["items"] or ()]
-        return [found for pod in pods if (found := replica(pod, manifests.name(self._pool), time.time()))]
+        replicas = []
+        selector = f"{names.ENDPOINT}={self._pool.name}"
+        async for page in self._context.api.pages("Pod", self._pool.namespace, selector):
+            for pod in page["items"] or ():
+                if found := replica(pod, manifests.name(self._pool), time.time()):
+                    replicas.append(found)
+        return replicas
 
     async def _push(self, target: Replica, table: Table) -> Receipt | Unknown:
         url = URL.build(scheme="http", host=target.ip, port=manifests.ADMIN_PORT, path=PUSH_PATH)
@@ -115,14 +158,14 @@ class EndpointClient:
         return failure.as_unknown("to the routing table")
 
 
-def _without_keys(pushed: Iterable[tuple[Replica, Receipt | Unknown]]) -> Iterator[str]:
-    for found, answer in pushed:
-        if isinstance(answer, Unknown):
-            continue
-        for volume, count in ((manifests.CLIENT_KEYS, answer.keys), (manifests.ENGINE_KEYS, answer.engine_keys)):
-            if count == 0 and volume in found.secrets:
-                yield found.secrets[volume]
+def _secrets_without_keys(found: Replica, receipt: Receipt) -> Iterator[str]:
+    key_counts = {manifests.CLIENT_KEYS: receipt.keys, manifests.ENGINE_KEYS: receipt.engine_keys}
+    for volume, count in key_counts.items():
+        if count == 0 and volume in found.secrets:
+            yield found.secrets[volume]
 
 
 def _has_request(model: str | None, answers: Iterable[Traffic]) -> bool:
-    return any(demand.in_flight for answer in answers for name, demand in answer.demand.items() if name == model)
+    if not model:
+        return False
+    return any(answer.demand[model].in_flight for answer in answers if model in answer.demand)

@@ -10,14 +10,16 @@ from dataclasses import dataclass
 from workerpool.api import names
 from workerpool.controller.clients.calls import CallFailed
 from workerpool.controller.clients.engines import EngineClient, SchedulerSilent
-from workerpool.controller.observers.base import EngineMetrics, Observer, PoolAccess
+from workerpool.controller.handlers.base import EngineMetrics, Handler, PoolAccess
 from workerpool.kube.client import ApiError
 from workerpool.plan.core.observed.snapshot import Unknown, Worker
 from workerpool.plan.hangs.requests import ProbeEngine, ProbeResult, WatchProgress
 
-USUAL_PAUSE_SECONDS, STALLED_PAUSE_SECONDS = 8, 2
+USUAL_PAUSE_SECONDS = 8
+STALLED_PAUSE_SECONDS = 2
 CONCURRENT_READINGS = 64
-LOG_LINES, LINE_CHARACTERS = 20, 200
+LOG_LINES = 20
+LINE_CHARACTERS = 200
 ABOUT_A_REQUEST = re.compile(
     r'"(GET|POST) /|(Received|Added|Aborted) request|Request \S+ aborted|(Receive|Finish): obj=', re.IGNORECASE
 )
@@ -31,6 +33,14 @@ class Reading:
     progress: Progress
 
 
+@dataclass(frozen=True)
+class Standstill:
+    """An engine's counters, and since when it has had work without moving them."""
+
+    progress: Progress
+    since: float
+
+
 async def _read(engine: EngineClient | EngineMetrics) -> Reading:
     try:
         load = await engine.load()
@@ -39,51 +49,70 @@ async def _read(engine: EngineClient | EngineMetrics) -> Reading:
     return Reading(load.pending > 0, load.progress)
 
 
-class ProgressWatch(Observer):
+class WatchProgressHandler(Handler[WatchProgress]):
+    handles = WatchProgress
     prompt = False
 
     def __init__(self, access: PoolAccess) -> None:
         super().__init__(access)
-        self._still: dict[str, tuple[Progress, float]] = {}  # by incarnation: the counters, and since when work waits
-        self._turn = asyncio.Semaphore(CONCURRENT_READINGS)
+        self._standstills: dict[str, Standstill] = {}  # by incarnation
+        self._readings = asyncio.Semaphore(CONCURRENT_READINGS)
         self._begun = False
 
     async def run(self, request: WatchProgress) -> Mapping[str, bool | None] | None:
         """Reports nothing while all is well, so that a busy pool is not planned again for each reading."""
-        # The first round is left out: it would fall among the starts of the group's other cells.
-        leaders, self._begun = request.leaders if self._begun else (), True
-        self._still = {key: self._still[key] for leader in leaders if (key := leader.incarnation) in self._still}
+        present = {leader.incarnation for leader in request.leaders}
+        for gone in self._standstills.keys() - present:
+            del self._standstills[gone]
+
         stalled: dict[str, bool | None] = {}
-        await asyncio.gather(*(self._check(leader, request, stalled) for leader in leaders))
-        left = (since + request.seconds - time.monotonic() for _, since in self._still.values())
-        usual = min(STALLED_PAUSE_SECONDS if stalled else USUAL_PAUSE_SECONDS, request.seconds / 4)
-        self.pause = min([usual, *(seconds for seconds in left if seconds > 0)])
+        if self._begun:  # The first round is left out: it would fall among the starts of the group's other cells.
+            await asyncio.gather(*(self._check(leader, request, stalled) for leader in request.leaders))
+        self._begun = True
+
+        self.pause = self._next_pause(request, any_stalled=bool(stalled))
         return stalled or None
 
+    def _next_pause(self, request: WatchProgress, any_stalled: bool) -> float:
+        """The usual pause, or less if an engine's time runs out before that."""
+        usual = STALLED_PAUSE_SECONDS if any_stalled else USUAL_PAUSE_SECONDS
+        pause = min(usual, request.seconds / 4)
+        for standstill in self._standstills.values():
+            left = standstill.since + request.seconds - time.monotonic()
+            if left > 0:
+                pause = min(pause, left)
+        return pause
+
     async def _check(self, leader: Worker, request: WatchProgress, stalled: dict[str, bool | None]) -> None:
-        key = leader.incarnation
+        incarnation = leader.incarnation
         try:
-            async with self._turn:
-                asked, reading = time.monotonic(), await _read(self.access.metrics_of(leader, request.api))
+            async with self._readings:
+                asked = time.monotonic()
+                reading = await _read(self.access.metrics_of(leader, request.api))
         except CallFailed:  # What it did meanwhile will show in its counters.
             return
-        progress, since = self._still.get(key, (reading.progress, asked))
-        if progress != reading.progress:
-            del self._still[key]
-            since = asked
+
+        earlier = self._standstills.get(incarnation)
+        if earlier and earlier.progress != reading.progress:
+            del self._standstills[incarnation]
         # Without work the clock goes on, since the clients of an engine that hangs give up and come back.
         if not reading.has_work:
             return
-        self._still[key] = reading.progress, since
-        if time.monotonic() - since >= request.seconds:
-            with contextlib.suppress(CallFailed):
-                stalled[key] = await (await self.access.engine(leader, request.api)).is_paused()
-            if stalled.get(key, True):  # It is paused, or may be. Afterwards it gets its whole time again.
-                del self._still[key]
+        standstill = self._standstills.setdefault(incarnation, Standstill(reading.progress, asked))
+        if time.monotonic() - standstill.since < request.seconds:
+            return
+
+        with contextlib.suppress(CallFailed):
+            engine = await self.access.engine(leader, request.api)
+            stalled[incarnation] = await engine.is_paused()
+        if stalled.get(incarnation, True):  # It is paused, or may be. Afterwards it gets its whole time again.
+            del self._standstills[incarnation]
 
 
-class Probe(Observer):
-    pause, prompt = 5, False
+class ProbeEngineHandler(Handler[ProbeEngine]):
+    handles = ProbeEngine
+    pause = 5
+    prompt = False
 
     async def run(self, request: ProbeEngine) -> ProbeResult | Unknown:
         engine = await self.access.engine(request.leader, request.api)
@@ -100,25 +129,29 @@ class Probe(Observer):
             return failure.as_unknown("when checked for a hang")
 
     async def _after_failure(self, engine: EngineClient, before: Reading, request: ProbeEngine) -> ProbeResult:
-        moved, paused = (await _read(engine)).progress != before.progress, await engine.is_paused()
+        after = await _read(engine)
+        moved = after.progress != before.progress
+        paused = await engine.is_paused()
         if moved or paused or (paused is None and request.under_job):
             return ProbeResult(hung=False)
         return ProbeResult(hung=True, log_end=await self._log_end(request.leader))
 
     async def _log_end(self, leader: Worker) -> str:
-        chunks, query = [], {"container": names.MAIN_CONTAINER, "tailLines": "2000", "limitBytes": str(8 << 20)}
+        api = self.access.context.api
+        chunks = []
+        query = {"container": names.MAIN_CONTAINER, "tailLines": "2000", "limitBytes": str(8 << 20)}
         with contextlib.suppress(ApiError, TimeoutError):
             async with asyncio.timeout(5):
-                log = self.access.context.api.stream(
-                    "Pod", self.access.pool.namespace, f"{leader.name}/log", None, **query
-                )
+                log = api.stream("Pod", self.access.pool.namespace, f"{leader.name}/log", None, **query)
                 chunks = [chunk async for chunk in log]
         return last_lines(b"".join(chunks).decode(errors="replace"))
 
 
 def last_lines(log: str) -> str:
     """Without those about single requests, which the HTTP server goes on writing after the scheduler has stopped."""
-    lines = [
-        line[:LINE_CHARACTERS] for line in log.splitlines() if not ABOUT_A_REQUEST.search(line, 0, LINE_CHARACTERS)
-    ]
+    lines = []
+    for line in log.splitlines():
+        beginning = line[:LINE_CHARACTERS]
+        if not ABOUT_A_REQUEST.search(beginning):
+            lines.append(beginning)
     return "\n".join(lines[-LOG_LINES:])

@@ -1,7 +1,7 @@
-"""What all observers have in common."""
+"""What all handlers have in common."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Generic, TypeVar
 
 from workerpool.api.pool import Pool
 from workerpool.controller.clients.calls import CallFailed
@@ -9,9 +9,11 @@ from workerpool.controller.clients.endpoint import EndpointClient
 from workerpool.controller.clients.engines import EngineClient, Load
 from workerpool.controller.context import OperatorContext
 from workerpool.controller.secret_values import SecretValues
-from workerpool.plan.core.observed.snapshot import Worker
+from workerpool.plan.core.observed.snapshot import Request, Worker
 from workerpool.specs.engine_api import EngineApi
 from workerpool.specs.group import SecretRef
+
+RequestT = TypeVar("RequestT", bound=Request[Any])
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,14 @@ class PoolAccess:
         return EngineMetrics(self, leader, api)
 
     async def engine(self, leader: Worker, api: EngineApi) -> EngineClient:
-        key, admin_key = await self.key(leader.record.key_secret), await self.key(api.admin_key)
+        key = await self.key(leader.record.key_secret)
+        admin_key = await self.key(api.admin_key)
         return EngineClient(self.context.http, leader.url() or "", api, key, admin_key)
 
     async def key(self, secret: tuple[str, str] | None) -> str | None:
-        return await self.secrets.if_present(SecretRef(*secret)) if secret else None
+        if not secret:
+            return None
+        return await self.secrets.if_present(SecretRef(*secret))
 
 
 @dataclass(frozen=True)
@@ -52,14 +57,17 @@ class EngineMetrics:
             raise
 
 
-class Observer:
-    """It lives for as long as passes yield its request."""
+class Handler(Generic[RequestT]):
+    """Makes the calls of one request. It lives for as long as passes yield that request, and may keep state so long."""
 
+    handles: ClassVar[type[Request[Any]]]
     pause: float = 1  # the seconds until the next call
     prompt = True  # whether a change in the request ends the pause
+    urgent = False  # whether a new report starts a pass at once, without waiting for more events
 
     def __init__(self, access: PoolAccess) -> None:
         self.access = access
 
-    async def run(self, request: Any) -> Any:
+    async def run(self, request: RequestT) -> object:
+        """Makes one call, and returns its report."""
         raise NotImplementedError

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from workerpool.api.endpoint_table import Demand
 from workerpool.controller.clients.calls import CallFailed
 from workerpool.controller.clients.engines import Load
-from workerpool.controller.observers.base import Observer, PoolAccess
+from workerpool.controller.handlers.base import Handler, PoolAccess
 from workerpool.plan.autoscaling import policy
 from workerpool.plan.autoscaling.requests import GroupToSize, MeasureDemand, Recommendation
 from workerpool.plan.core.observed.snapshot import Worker
@@ -28,8 +28,10 @@ class AtEndpoint(NamedTuple):
     complete: bool
 
 
-class DemandMeter(Observer):
+class MeasureDemandHandler(Handler[MeasureDemand]):
+    handles = MeasureDemand
     prompt = False
+    urgent = True  # A client may be waiting for its model to wake.
 
     def __init__(self, access: PoolAccess) -> None:
         super().__init__(access)
@@ -42,26 +44,46 @@ class DemandMeter(Observer):
     async def run(self, request: MeasureDemand) -> Mapping[str, Recommendation]:
         endpoint, loads = await asyncio.gather(self._ask_endpoint(request.model), self._ask_engines(request))
         advice = {group.name: self._recommend(group, endpoint, loads) for group in request.groups}
-        self._loads, self._states = loads, {name: self._states[name] for name in advice}
+
+        self._loads = loads
+        self._states = {name: self._states[name] for name in advice}
         self._revisions = {group.name: group.revision for group in request.groups}
         self._asleep = not request.engines and not any(each.cells for each in advice.values())
-        self.pause = (0 if endpoint.complete else ASLEEP_RETRY_SECONDS) if self._asleep else SAMPLE_SECONDS
+
+        if not self._asleep:
+            self.pause = SAMPLE_SECONDS
+        elif endpoint.complete:
+            self.pause = 0
+        else:
+            self.pause = ASLEEP_RETRY_SECONDS
         return advice
 
     async def _ask_endpoint(self, model: str) -> AtEndpoint:
         """While the model sleeps, the answer is held back until a request arrives."""
         traffic, complete = await self.access.endpoint.traffic(awaiting=model if self._asleep else None)
-        demands = {replica: answer.demand.get(model, Demand()) for replica, answer in traffic.items()}
-        counts = {replica: demand.arrivals for replica, demand in demands.items()}
-        # A replica that is new here began at 0 or, after the operator's restart, at some unknown count.
-        arrivals = sum(max(0, count - self._arrivals.get(replica, count)) for replica, count in counts.items())
-        self._arrivals = counts if complete else self._arrivals | counts
-        in_flight, held = sum(d.in_flight for d in demands.values()), sum(d.held for d in demands.values())
+        in_flight = held = arrivals = 0
+        counts = {}
+        for replica, answer in traffic.items():
+            demand = answer.demand.get(model, Demand())
+            in_flight += demand.in_flight
+            held += demand.held
+            # A replica that is new here began at 0 or, after the operator's restart, at some unknown count.
+            arrivals += max(0, demand.arrivals - self._arrivals.get(replica, demand.arrivals))
+            counts[replica] = demand.arrivals
+
+        if complete:  # Only then is a replica that did not answer known to be gone.
+            self._arrivals.clear()
+        self._arrivals.update(counts)
         return AtEndpoint(in_flight, held, arrivals, complete)
 
     async def _ask_engines(self, request: MeasureDemand) -> dict[str, Load]:
-        loads = await asyncio.gather(*(self._read(leader, api) for leader, api in request.engines))
-        return {leader.incarnation: load for (leader, _), load in zip(request.engines, loads, strict=True) if load}
+        """The load of each incarnation that answers."""
+        answers = await asyncio.gather(*(self._read(leader, api) for leader, api in request.engines))
+        loads = {}
+        for (leader, _), load in zip(request.engines, answers, strict=True):
+            if load:
+                loads[leader.incarnation] = load
+        return loads
 
     async def _read(self, leader: Worker, api: EngineApi) -> Load | None:
         try:
@@ -71,24 +93,37 @@ class DemandMeter(Observer):
             return None
 
     def _recommend(self, group: GroupToSize, endpoint: AtEndpoint, loads: Mapping[str, Load]) -> Recommendation:
-        answered = (leader for leader in group.serving if leader.incarnation in loads)
-        cells = {leader.cell: self._cell(group, leader, loads[leader.incarnation]) for leader in answered}
+        cells = {}
+        for leader in group.serving:
+            if leader.incarnation in loads:
+                cells[leader.cell] = self._cell_load(group, leader, loads[leader.incarnation])
         known = endpoint.complete and len(cells) == len(group.serving)
+
         outside: float = endpoint.held
         # A request that no engine is known to have is demand too, unless it may be between prefill and decode.
         if group.settings.role == "regular" or not group.serving:
-            outside = max(outside, endpoint.in_flight - sum(load.pending for load in loads.values()))
-        sample = policy.Sample(time.time(), tuple(cells.values()), group.starting, outside, endpoint.arrivals, known)
-        last = self._states.get(group.name) or policy.State(group.cells, capacity=group.capacity)
-        if self._revisions.get(group.name) not in (None, group.revision):
-            last = policy.without_learning(last)
-        self._states[group.name] = state = policy.step(last, sample, group.settings)
-        by_load = sorted(cells, key=lambda index: (cells[index].running + cells[index].waiting, -index))
-        least_busy = tuple(by_load) if state.cells < group.cells else ()
-        return Recommendation(state.cells, state.reason, state.capacity, known, least_busy, group.revision)
+            at_engines = sum(load.pending for load in loads.values())
+            outside = max(outside, endpoint.in_flight - at_engines)
 
-    def _cell(self, group: GroupToSize, leader: Worker, load: Load) -> policy.CellLoad:
+        sample = policy.Sample(time.time(), tuple(cells.values()), group.starting, outside, endpoint.arrivals, known)
+        state = policy.step(self._last_state(group), sample, group.settings)
+        self._states[group.name] = state
+
+        least_busy = []
+        if state.cells < group.cells:
+            least_busy = sorted(cells, key=lambda index: (cells[index].running + cells[index].waiting, -index))
+        return Recommendation(state.cells, state.reason, state.capacity, known, tuple(least_busy), group.revision)
+
+    def _last_state(self, group: GroupToSize) -> policy.State:
+        state = self._states.get(group.name) or policy.State(group.cells, capacity=group.capacity)
+        if self._revisions.get(group.name) not in (None, group.revision):
+            return policy.without_learning(state)
+        return state
+
+    def _cell_load(self, group: GroupToSize, leader: Worker, load: Load) -> policy.CellLoad:
         last = self._loads.get(leader.incarnation, load)
-        prompt, generated = load.prompt_tokens - last.prompt_tokens, load.generated_tokens - last.generated_tokens
-        tokens = prompt if group.settings.role == "prefill" else generated
+        if group.settings.role == "prefill":
+            tokens = load.prompt_tokens - last.prompt_tokens
+        else:
+            tokens = load.generated_tokens - last.generated_tokens
         return policy.CellLoad(load.running, load.waiting, max(0, tokens))

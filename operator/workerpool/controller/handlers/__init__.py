@@ -1,0 +1,25 @@
+"""One handler for each request of the plan, in a file named after the feature that asks. background.py runs them."""
+
+from typing import Any
+
+from workerpool.controller.handlers import adapters, autoscaling, canary, core, hangs, job, weights
+from workerpool.controller.handlers.base import Handler
+
+_HANDLERS: tuple[type[Handler[Any]], ...] = (
+    core.SyncRouterHandler,
+    core.SyncEndpointHandler,
+    core.AwaitIdleHandler,
+    core.DryRunPodHandler,
+    core.ListNodesHandler,
+    core.CheckNodeHandler,
+    core.ReleaseGangHandler,
+    adapters.SyncAdaptersHandler,
+    autoscaling.MeasureDemandHandler,
+    canary.ReadComparisonHandler,
+    hangs.WatchProgressHandler,
+    hangs.ProbeEngineHandler,
+    job.FollowJobHandler,
+    job.ReadWeightVersionsHandler,
+    weights.ReadDownloadsHandler,
+)
+HANDLER_OF = {handler.handles: handler for handler in _HANDLERS}
