@@ -37,3 +37,5 @@ class Behaviour:
     adapters: Sequence[str] = ()
     # An engine refuses to load an adapter whose path holds one of these keys, with its value as the error.
     adapter_errors: Mapping[str, str] = field(default_factory=dict)
+    # A pod that looks up an hf:// or s3:// path finds this revision. Until there is one, it is still looking.
+    revision: str = ""

@@ -37,19 +37,33 @@ class Engine:
             case "/weight_info" | "/model_info":
                 return web.json_response({"weight_version": behaviour.weight_version})
             case "/models":
-                adapters = [{"id": name, "root": path, "parent": "base"} for name, path in self.adapters.items()]
-                return web.json_response({"data": [{"id": "base", "parent": None}, *adapters]})
+                return self._models()
             case "/load_lora_adapter":
                 body = await request.json()
-                errors = [error for text, error in behaviour.adapter_errors.items() if text in body["lora_path"]]
-                if errors or body["lora_name"] in self.adapters:
-                    return _refusal(errors[0] if errors else "The adapter has already been loaded.")
-                self.adapters[body["lora_name"]] = body["lora_path"]
-                return web.Response()
+                return self._load_adapter(body["lora_name"], body["lora_path"], behaviour)
             case "/unload_lora_adapter":
-                missing = self.adapters.pop((await request.json())["lora_name"], None) is None
-                return _refusal("The adapter cannot be found.") if missing else web.Response()
+                body = await request.json()
+                return self._unload_adapter(body["lora_name"])
         return web.Response(status=200 if request.path in HEALTH_PATHS else 404)
+
+    def _models(self) -> web.Response:
+        adapters = [{"id": name, "root": path, "parent": "base"} for name, path in self.adapters.items()]
+        return web.json_response({"data": [{"id": "base", "parent": None}, *adapters]})
+
+    def _load_adapter(self, name: str, path: str, behaviour: Behaviour) -> web.Response:
+        for text, error in behaviour.adapter_errors.items():
+            if text in path:
+                return _refusal(error)
+        if name in self.adapters:
+            return _refusal("The adapter has already been loaded.")
+        self.adapters[name] = path
+        return web.Response()
+
+    def _unload_adapter(self, name: str) -> web.Response:
+        if name not in self.adapters:
+            return _refusal("The adapter cannot be found.")
+        del self.adapters[name]
+        return web.Response()
 
     def _metrics(self, behaviour: Behaviour) -> web.Response:
         if not (behaviour.frozen or behaviour.paused):

@@ -1,14 +1,16 @@
-"""What the routers, Ray heads and endpoints of simulated pods answer to the operator. They do no more."""
+"""What simulated routers, Ray heads, endpoints and look-ups of weights answer to the operator. They do no more."""
 
 import uuid
 from collections.abc import Callable, Sequence
 from urllib.parse import unquote
 
+import msgspec
 from aiohttp import web
 
 from testbed.cluster.client import Object
 from testbed.cluster.simulated.behaviour import HEALTH_PATHS, Behaviour
 from testbed.cluster.simulated.engine import Engine
+from workerpool.api.downloads import STATE_PATH, Download, Source
 from workerpool.api.endpoint_table import PUSH_PATH, TRAFFIC_PATH, Receipt, Traffic
 
 
@@ -106,7 +108,24 @@ class Replica:
         return web.json_response(text=receipt.model_dump_json())
 
 
-Program = Engine | Router | RayHead | Replica
+class Resolver:
+    """A pod that looks up the revision of a model's path. It asks for no token, and calls no hub or bucket."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        flags = dict(word.removeprefix("--").split("=", 1) for word in command if "=" in word)
+        self._source = msgspec.convert({"path": flags["path"], "files": flags["files"]}, Source)
+
+    async def answer(self, request: web.BaseRequest, behaviour: Behaviour) -> web.Response:
+        if request.path != STATE_PATH:
+            return web.Response(status=404)
+
+        download = Download(self._source, "Resolving")
+        if behaviour.revision:
+            download = Download(self._source, "Resolved", behaviour.revision)
+        return web.json_response(body=msgspec.json.encode([download]))
+
+
+Program = Engine | Router | RayHead | Replica | Resolver
 
 
 def _entry(body: Object) -> Object:

@@ -16,10 +16,10 @@ from testbed.cluster.client import Object
 from testbed.cluster.simulated.behaviour import Behaviour
 from testbed.cluster.simulated.engine import Engine
 from testbed.cluster.simulated.network import Network
-from testbed.cluster.simulated.programs import Program, RayHead, Replica, Router
+from testbed.cluster.simulated.programs import Program, RayHead, Replica, Resolver, Router
 from workerpool.api import names
 from workerpool.api.endpoint_table import AWAIT_SECONDS, Demand, Traffic
-from workerpool.manifests.endpoint import ADMIN_PORT
+from workerpool.manifests.endpoint import ADMIN_PORT, CLIENT_KEYS
 
 Address = tuple[str, int]
 
@@ -59,24 +59,24 @@ class Servers:
 
     def update_pod(self, pod: Object, router_key: str | None = None) -> None:
         """Start or stop the pod's server, as its status says. A running server ignores edits to the metadata."""
-        uid, status = pod["metadata"]["uid"], pod["status"]
-        ours = (names.MAIN_CONTAINER, names.ENDPOINT_NAME)
-        main: Object = next((c for c in status.get("containerStatuses", ()) if c["name"] in ours), {})
-        runs = status["phase"] == "Running" and "running" in main.get("state", {}) and "podIP" in status
-        if not runs or (uid in self._by_uid and self._by_uid[uid].restarts != main["restartCount"]):
+        uid = pod["metadata"]["uid"]
+        restarts = _restarts_if_running(pod)
+        if restarts is None:
             self.remove_pod(uid)
-        if not runs or uid in self._by_uid:
             return
-        recorded, labels = record(pod), pod["metadata"].get("labels", {})
-        component, pool = labels.get(names.COMPONENT), (pod["metadata"]["namespace"], labels.get(names.POOL))
-        if component in ("ray-head", "ray-worker"):
+        if uid in self._by_uid:
+            if self._by_uid[uid].restarts == restarts:
+                return
+            self.remove_pod(uid)
+
+        labels = pod["metadata"].get("labels", {})
+        pool = (pod["metadata"]["namespace"], labels.get(names.POOL))
+        if labels.get(names.COMPONENT) in ("ray-head", "ray-worker"):
             self._ray_pods[uid] = pool
-        program = _program(component, recorded, router_key, lambda: countOf(self._ray_pods.values(), pool))
-        port = recorded.get("ports", {}).get("dashboard" if isinstance(program, RayHead) else "http")
-        if names.ENDPOINT in labels:
-            program, port = Replica(any(v["name"] == "client-keys" for v in pod["spec"]["volumes"])), ADMIN_PORT
+
+        program, port = _program_and_port(pod, router_key, lambda: countOf(self._ray_pods.values(), pool))
         if program and port:
-            server = Server(program, (status["podIP"], port), pod["spec"]["nodeName"], main["restartCount"])
+            server = Server(program, (pod["status"]["podIP"], port), pod["spec"]["nodeName"], restarts)
             self._by_uid[uid] = server
             self._listen(server)
 
@@ -107,17 +107,19 @@ class Servers:
         if not (server := self._by_uid.get(request.path[1:])):
             return web.Response(status=404)
         if changes:
-            server.behaviour = dataclasses.replace(server.behaviour, **changes)
-            self._close(server) if server.behaviour.network == "closed" else self._listen(server)
-            self._update_firewall()
+            self._change(server, changes)
+        return web.json_response(_state(server))
+
+    def _change(self, server: Server, changes: Object) -> None:
+        server.behaviour = dataclasses.replace(server.behaviour, **changes)
+        if server.behaviour.network == "closed":
+            self._close(server)
+        else:
+            self._listen(server)
+        self._update_firewall()
+
         if isinstance(server.program, Engine) and "adapters" in changes:
             server.program.adapters = dict.fromkeys(changes["adapters"], "")
-        adapters = server.program.adapters if isinstance(server.program, Engine) else {}
-        engines = server.program.engines if isinstance(server.program, Router) else {}
-        jobs = server.program.jobs if isinstance(server.program, RayHead) else {}
-        table = server.program.table if isinstance(server.program, Replica) else {}
-        held = {"engines": engines, "jobs": jobs, "table": table, "adapters": adapters}
-        return web.json_response({"address": server.address, "calls": server.calls, **held})
 
     async def _answer(self, request: web.BaseRequest) -> web.Response:
         server = self._by_address.get(request.get_extra_info("sockname"))
@@ -170,11 +172,51 @@ class Servers:
             self._network.drop_packets(lost, everything=self._cut_off)
 
 
-def _program(
-    component: str | None, recorded: Object, router_key: str | None, ray_nodes: Callable[[], int]
-) -> Program | None:
-    if component == "ray-head":
-        return RayHead(ray_nodes)
-    if component == "router":
-        return Router(recorded.get("admin"), router_key, recorded.get("upstreams", ()))
-    return Engine(recorded.get("loadMetrics", ())) if component == "engine" else None
+def _restarts_if_running(pod: Object) -> int | None:
+    """The restart count of the container that would listen, or nothing while it does not run."""
+    status = pod["status"]
+    if status["phase"] != "Running" or "podIP" not in status:
+        return None
+    for container in status.get("containerStatuses", ()):
+        listens = container["name"] in (names.MAIN_CONTAINER, names.ENDPOINT_NAME, names.WEIGHTS)
+        if listens and "running" in container.get("state", {}):
+            return int(container["restartCount"])
+    return None
+
+
+def _program_and_port(
+    pod: Object, router_key: str | None, ray_nodes: Callable[[], int]
+) -> tuple[Program | None, int | None]:
+    labels = pod["metadata"].get("labels", {})
+    if names.ENDPOINT in labels:
+        volumes = [volume["name"] for volume in pod["spec"]["volumes"]]
+        return Replica(asks_for_keys=CLIENT_KEYS in volumes), ADMIN_PORT
+
+    recorded = record(pod)
+    ports = recorded.get("ports", {})
+    command = pod["spec"]["containers"][0].get("command", ())
+    match labels.get(names.COMPONENT):
+        case "ray-head":
+            return RayHead(ray_nodes), ports.get("dashboard")
+        case "router":
+            return Router(recorded.get("admin"), router_key, recorded.get("upstreams", ())), ports.get("http")
+        case "engine":
+            return Engine(recorded.get("loadMetrics", ())), ports.get("http")
+        case names.WEIGHTS if "--resolve-only" in command:
+            return Resolver(command), ports.get(names.WEIGHTS)
+    return None, None
+
+
+def _state(server: Server) -> Object:
+    """What a test can read through its `ServerHandle`."""
+    state: Object = {"engines": {}, "jobs": {}, "table": {}, "adapters": {}}
+    match server.program:
+        case Engine():
+            state["adapters"] = server.program.adapters
+        case Router():
+            state["engines"] = server.program.engines
+        case RayHead():
+            state["jobs"] = server.program.jobs
+        case Replica():
+            state["table"] = server.program.table
+    return {"address": server.address, "calls": server.calls, **state}
