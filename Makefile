@@ -55,11 +55,12 @@ test-engines: setup ## Serve with the real SGLang and vLLM on the CPU (10 GB of 
 bench: setup ## Measure speed and memory on simulated nodes; CASES="a b" picks some
 	$(BIN)/python -m benchmarks $(CASES)
 
-lint: setup ## Run ruff, mypy and import-linter
+lint: setup ## Run ruff, mypy, import-linter and the limit on complexity
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m testbed.complexity
 
 generate: setup ## Write the CRD, the JSON Schema, the API reference, the Kustomize base and the golden files
 	$(BIN)/workerpool crd > crds/workerpools.workerpool.dev.yaml
