@@ -6,11 +6,7 @@ import sys
 from pathlib import Path
 
 from testbed.artifacts import conda, debian, model, releases, wheels
-from testbed.cache import Unavailable, fetch_once
-
-# What artifacts/real_engines.py takes from here.
-__all__ = ["Unavailable"]
-_once, MODEL_REPOSITORY = fetch_once, model.MODEL_REPOSITORY
+from testbed.cache import Unavailable
 
 
 def path(name: str) -> Path:
