@@ -162,16 +162,13 @@ class Engine:
             return self.error(400, f"The request is not valid: {failure!r}", field, "Bad Request")
         wanted = body.get("max_completion_tokens") or body.get("max_tokens") or 8
         if prompt + wanted > self._context:
-            limit = f"This model's maximum context length is {self._context} tokens"
-            field = "max_tokens" if wanted > self._context else "input_tokens"
-            return self.error(400, f"{limit}, but the prompt has {prompt} and {wanted} more were requested.", field)
+            return self._too_long(prompt, wanted)
         if self._random.random() < knob("FAIL_SHARE"):
             return self.error(500, FAULT)
         if next(self._arrivals) == float(os.environ.get("STANDIN_FREEZE_AFTER", -1)):
             self._freeze(seen=1)
-        asked = re.search(rb"pace=(\d+\.?\d*)", request.body)
-        pace = float(asked[1]) if asked else knob("TOKEN_SECONDS")
-        sequence = Sequence(prompt, 1 if self.who["role"] == "prefill" else wanted, pace, request.hung_up)
+
+        sequence = self._sequence(request, prompt, wanted)
         afterwards = contextlib.ExitStack()
         self._count_open(request.path, 1)
         afterwards.callback(self._count_open, request.path, -1)
@@ -190,6 +187,21 @@ class Engine:
         except (OSError, KeyError) as failure:
             reply = self.error(500, f"KV transfer failed: {failure!r}")
         return reply._replace(sent=afterwards.close)
+
+    def _too_long(self, prompt: int, wanted: int) -> Reply:
+        limit = f"This model's maximum context length is {self._context} tokens"
+        field = "max_tokens" if wanted > self._context else "input_tokens"
+        return self.error(400, f"{limit}, but the prompt has {prompt} and {wanted} more were requested.", field)
+
+    def _sequence(self, request: Request, prompt: int, wanted: int) -> Sequence:
+        """A request sets its own seconds for each token by having `pace=` anywhere in its body."""
+        pace = knob("TOKEN_SECONDS")
+        asked = re.search(rb"pace=(\d+\.?\d*)", request.body)
+        if asked:
+            pace = float(asked[1])
+        if self.who["role"] == "prefill":
+            wanted = 1
+        return Sequence(prompt, wanted, pace, request.hung_up)
 
     def _freeze(self, seen: int = 0) -> None:
         """`seen` is the request that it freezes on, which its last report counts."""

@@ -115,10 +115,12 @@ class Server:
         self._lock, self._adapter_lock = threading.Lock(), threading.Lock()
 
     def answer(self, request: Request) -> Reply:
-        if request.path in ADMIN_ROUTES and not self.args.admin_api_key:
-            return Reply(403, {"error": "This endpoint requires admin API key."})
-        if request.path in ADMIN_ROUTES and request.headers.get("authorization") != f"Bearer {self.args.admin_api_key}":
-            return Reply(401, {"error": "Unauthorized"})
+        if request.path in ADMIN_ROUTES:
+            if not self.args.admin_api_key:
+                return Reply(403, {"error": "This endpoint requires admin API key."})
+            if request.headers.get("authorization") != f"Bearer {self.args.admin_api_key}":
+                return Reply(401, {"error": "Unauthorized"})
+
         self._calls[request.path] += 1
         match request.path:
             case "/v1/chat/completions" | "/v1/completions":
@@ -129,14 +131,11 @@ class Server:
                 return Reply(200 if self._passes(request) else 503)
             case "/metrics" if self.args.enable_metrics:
                 return self._metrics()
-            case "/server_info" | "/model_info":
-                if request.path == "/server_info":
-                    self.engine.scheduler.wait_while_frozen()
-                names = {"model_path": self.engine.who["path"], "served_model_name": self.engine.name}
-                sizes = {"tp_size": self.args.tp_size, "dp_size": self.args.attn_dp_size}
-                return Reply(
-                    body=names | sizes | {"is_generation": True, "weight_version": self.engine.who["weight_version"]}
-                )
+            case "/server_info":
+                self.engine.scheduler.wait_while_frozen()
+                return self._info()
+            case "/model_info":
+                return self._info()
             case "/load_lora_adapter" | "/unload_lora_adapter":
                 error = self._change_adapter(request)
                 return Reply(400 if error else 200, {"success": not error, "error_message": error})
@@ -149,6 +148,17 @@ class Server:
             if self._meet(request.path.removeprefix("/")).prefilled.wait(engine.TRANSFER_SECONDS):
                 return Reply(body=self.engine.who)
         return web.NOT_FOUND
+
+    def _info(self) -> Reply:
+        info = {
+            "model_path": self.engine.who["path"],
+            "served_model_name": self.engine.name,
+            "tp_size": self.args.tp_size,
+            "dp_size": self.args.attn_dp_size,
+            "is_generation": True,
+            "weight_version": self.engine.who["weight_version"],
+        }
+        return Reply(body=info)
 
     def _passes(self, request: Request) -> bool:
         if request.path == "/health_generate":

@@ -101,23 +101,36 @@ class _Handler(BaseHTTPRequestHandler):
             return self._refuse(404, "", "Sorry, we can't find the page you are looking for.")
         name, action, reference, inside = (unquote(part) for part in route.groups() if part is not None)
         token = self.headers.get("Authorization", "").removeprefix("Bearer ")
-        known = token in (TOKEN, STRANGER_TOKEN)
         repository = self.hub.repositories.get(name)
         if not repository or (repository.access == "private" and token != TOKEN):
-            if known:
-                return self._refuse(404, "RepoNotFound", "Repository not found")
-            wrong = "Invalid credentials in Authorization header" if token else "Invalid username or password."
-            return self._refuse(401, "", wrong)
+            return self._refuse_as_missing(token)
         if repository.access == "gated" and action == "resolve" and token != TOKEN:
-            return self._refuse(403 if known else 401, "GatedRepo", f"Access to model {name} is restricted.")
-        commit = repository.branches.get(reference, reference)
-        if (files := repository.commits.get(commit)) is None:
-            return self._refuse(404, "RevisionNotFound", f"Invalid rev id: {reference}")
-        if action == "revision":
-            return self._answer(200, {"id": name, "sha": commit, "siblings": [{"rfilename": file} for file in files]})
-        return self._tree(files, inside) if action == "tree" else self._resolve(files, inside, commit)
+            status = 403 if token == STRANGER_TOKEN else 401
+            return self._refuse(status, "GatedRepo", f"Access to model {name} is restricted.")
+        return self._serve(repository, name, action, reference, inside)
 
     do_HEAD = do_GET
+
+    def _refuse_as_missing(self, token: str) -> None:
+        """Only someone with a valid token is told that there is no such repository."""
+        if token in (TOKEN, STRANGER_TOKEN):
+            self._refuse(404, "RepoNotFound", "Repository not found")
+        elif token:
+            self._refuse(401, "", "Invalid credentials in Authorization header")
+        else:
+            self._refuse(401, "", "Invalid username or password.")
+
+    def _serve(self, repository: Repository, name: str, action: str, reference: str, inside: str) -> None:
+        commit = repository.branches.get(reference, reference)
+        files = repository.commits.get(commit)
+        if files is None:
+            self._refuse(404, "RevisionNotFound", f"Invalid rev id: {reference}")
+        elif action == "revision":
+            self._answer(200, {"id": name, "sha": commit, "siblings": [{"rfilename": file} for file in files]})
+        elif action == "tree":
+            self._tree(files, inside)
+        else:
+            self._resolve(files, inside, commit)
 
     def _tree(self, files: dict[str, Blob], folder: str) -> None:
         entries: list[dict[str, Any]] = []

@@ -77,46 +77,59 @@ def workers(real):
     }
 
 
-@pytest.mark.skipif(not is_trained(), reason="the model could not be downloaded")
-def test_a_pool_serves_through_an_install_an_upgrade_and_an_uninstall(real, system, tmp_path):
-    def columns():
-        return real.get("crd", CRD)["spec"]["versions"][0].get("additionalPrinterColumns")
+def columns(real):
+    return real.get("crd", CRD)["spec"]["versions"][0].get("additionalPrinterColumns")
 
-    def replicas():
-        return real.list("pods", namespace=system)
 
+def replicas(real, system):
+    """The operator's pods by name."""
+    return {pod["metadata"]["name"]: pod for pod in real.list("pods", namespace=system)}
+
+
+def install_and_serve(real, system, chart):
     # The testbed has applied the CRD already, like a user who began with crds/.
-    helm.install(real, system, "--take-ownership", "--force-conflicts", chart=older_chart(tmp_path / "older"))
-    assert not columns()
+    helm.install(real, system, "--take-ownership", "--force-conflicts", chart=chart)
+    assert not columns(real)
     pool = {"apiVersion": "workerpool.dev/v1alpha1", "kind": "WorkerPool", "metadata": {"name": "chat"}}
     real.apply(pool | {"spec": {"models": [MODEL_SPEC]}})
     wait_for(lambda: settled(real), "the pool", 120)
     assert "Paris" in wait_for(lambda: answer(real), "an answer")
     for pod in real.list("pods"):
         assert pod["spec"]["initContainers"][0]["image"] == operator_image.REFERENCE
-    wait_for(lambda: [is_true(pod) for pod in replicas()] == [True, True], "the leader and the standby")
-    holder = real.get("lease", "workerpool", namespace=system)["spec"]["holderIdentity"]
-    old = {pod["metadata"]["name"] for pod in replicas()}
-    assert [name for name in old if holder.startswith(name)]
-    inspection = real.kubectl("exec", f"--namespace={system}", min(old), "--", "python", "-c", LIST_UNCOMPILED_MODULES)
-    assert inspection.stdout.split() == []
-    before = workers(real)
 
+    wait_for(lambda: list(map(is_true, replicas(real, system).values())) == [True, True], "the leader and the standby")
+    holder = real.get("lease", "workerpool", namespace=system)["spec"]["holderIdentity"]
+    names = list(replicas(real, system))
+    assert [name for name in names if holder.startswith(name)]
+    command = ["python", "-c", LIST_UNCOMPILED_MODULES]
+    assert real.kubectl("exec", f"--namespace={system}", min(names), "--", *command).stdout.split() == []
+
+
+def upgrade_and_add_a_worker(real, system):
+    old = set(replicas(real, system))
+    before = workers(real)
     helm.install(real, system, "--set=portRanges={21000-21999}")
-    assert columns()
-    wait_for(lambda: not old & {pod["metadata"]["name"] for pod in replicas()}, "the old replicas to go", 90)
+    assert columns(real)
+    wait_for(lambda: old.isdisjoint(replicas(real, system)), "the old replicas to go", 90)
+
     real.patch("workerpool", "chat", {"spec": {"workers": [SLEEPER]}})
     allocations = wait_for(lambda: settled(real), "the new leader to add a worker", 60)["status"]["allocations"]
     assert [entry["start"] >= 21000 for entry in allocations if entry["worker"] == "chat-extra-0-0"] == [True]
     assert workers(real).items() > before.items()
-    for pod in replicas():
+    for name, pod in replicas(real, system).items():
         assert pod["status"]["containerStatuses"][0]["restartCount"] == 0
-        assert "forbidden" not in real.logs(pod["metadata"]["name"], namespace=system).lower()
+        assert "forbidden" not in real.logs(name, namespace=system).lower()
     assert not [write for write in real.writes(f"system:serviceaccount:{system}:workerpool") if write.code == 403]
+
+
+@pytest.mark.skipif(not is_trained(), reason="the model could not be downloaded")
+def test_a_pool_serves_through_an_install_an_upgrade_and_an_uninstall(real, system, tmp_path):
+    install_and_serve(real, system, older_chart(tmp_path / "older"))
+    upgrade_and_add_a_worker(real, system)
     before = workers(real)
 
     helm.uninstall(real, system)
-    wait_for(lambda: not replicas(), "the operator to go", 60)
+    wait_for(lambda: not replicas(real, system), "the operator to go", 60)
     assert "deletionTimestamp" not in real.get("crd", CRD)["metadata"]
     assert "Paris" in answer(real)
     assert workers(real) == before

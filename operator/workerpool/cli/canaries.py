@@ -28,9 +28,13 @@ async def abort(api: Api, live: LivePool, model: str | None, as_json: bool) -> N
 def _choose(live: LivePool, model: str | None, states: Collection[str]) -> CanaryStatus:
     if live.status.observed_generation != live.generation:  # The status would name the release before this one.
         fail([f"the operator has not seen the latest spec of {live.title} yet; try again in a moment"])
+
     canaries = [canary for canary in live.status.canaries or () if model in (None, canary.model)]
+    if not canaries and model:
+        fail([f"{live.title} has no model {model} with `canary`"])
     if not canaries:
-        fail([f"{live.title} has no model {f'{model} ' if model else ''}with `canary`"])
+        fail([f"{live.title} has no model with `canary`"])
+
     open_ones = [canary for canary in canaries if canary.release and canary.state in states]
     if not open_ones:
         found = ", ".join(f"{canary.model} is {canary.state}" for canary in canaries)

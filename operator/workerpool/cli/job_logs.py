@@ -64,36 +64,56 @@ async def show(api: Api, live: LivePool, follow: bool, tail: int | None, as_json
 
 async def _follow(api: Api, live: LivePool, tail: int | None, as_json: bool) -> None:
     """Prints one attempt after another, until the job has succeeded or failed for good."""
-    output, pool, last_error = None, live.pool, ""
+    pool = live.pool
+    output = None
+    last_error = ""
     if not _begun(live):
         warn("waiting for the job to begin")
+
     while True:
-        if job := _begun(live):
-            if output and output.submission_id != job.submission_id:
+        job = _begun(live)
+        if job:
+            if output is None:
+                output = Output(job, tail, as_json)
+            elif output.submission_id != job.submission_id:
                 output.end()
                 warn(f"attempt {job.attempt} has begun, as {job.submission_id}")
-                output, tail = None, None
-            output = output or Output(job, tail, as_json)
+                output = Output(job, None, as_json)
+
             try:
-                if job.state == "Running":
-                    await _print_while_it_runs(api, live, job, output)
-                elif not output.ended:
-                    await _print_the_rest(api, live, job, output)
+                await _print_what_is_new(api, live, job, output)
             except ApiError as error:
                 if not error.transient:
                     raise
-                if last_error != (last_error := str(error)):
+                if str(error) != last_error:
                     warn(f"{error}; trying again")
+                last_error = str(error)
             if job.finished and output.ended:
                 return
+
         await asyncio.sleep(POLL_SECONDS)
         live = await persistently(lambda: read_pool(api, pool.namespace, pool.name))
 
 
+async def _print_what_is_new(api: Api, live: LivePool, job: JobStatus, output: Output) -> None:
+    if job.state == "Running":
+        await _print_while_it_runs(api, live, job, output)
+    elif not output.ended:
+        await _print_the_rest(api, live, job, output)
+
+
 def _begun(live: LivePool) -> JobStatus | None:
     """The job's status, once Ray has had an attempt of the run that the spec asks for."""
-    job, written = live.status.job, live.spec.get("ray", {}).get("job") or fail([f"{live.title} has no spec.ray.job"])
-    return job if job and job.run_id == written.get("runId", "") and job.attempt and job.state != "Submitting" else None
+    written = live.spec.get("ray", {}).get("job")
+    if not written:
+        fail([f"{live.title} has no spec.ray.job"])
+
+    job = live.status.job
+    if not job or job.run_id != written.get("runId", ""):
+        return None
+    if not job.attempt or job.state == "Submitting":
+        return None
+    return job
 
 
 async def _print_the_rest(api: Api, live: LivePool, job: JobStatus, output: Output) -> None:

@@ -1,10 +1,9 @@
 """Whether a pool's rollout or job has succeeded, has failed or goes on, judged from one look at it and its pods."""
 
-from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from workerpool.api import names
-from workerpool.api.status import Condition, GroupStatus, seconds
+from workerpool.api.status import Condition, GroupStatus, JobStatus, seconds
 from workerpool.cli.cluster import LivePool
 from workerpool.plan.core.observed.cells import Cell, every
 from workerpool.plan.core.placement import failing_nodes
@@ -22,38 +21,59 @@ class Outcome(NamedTuple):
 
 
 def of_rollout(live: LivePool) -> Outcome:
-    if early := _unseen(live) or _stall(live):
-        return early
-    if pending := next(_unfinished(live), None):
-        return pending
-    ready = next((c for c in live.status.conditions if c.type == "Ready"), None)
-    if ready and ready.reason in STOPPED:
+    unfinished = _unseen(live) or _stall(live) or _under_way(live) or _lacking_cells(live)
+    if unfinished:
+        return unfinished
+
+    conditions = {condition.type: condition for condition in live.status.conditions}
+    ready = conditions.get("Ready")
+    if not ready:
+        return Outcome("Waiting", "Starting", "")
+    if ready.reason in STOPPED:
         return Outcome("Succeeded", ready.reason, f"{live.title} {STOPPED[ready.reason]}, and has no pods")
-    if not ready or ready.status != "True":
-        return Outcome("Waiting", ready.reason if ready else "Starting", ready.message if ready else "")
-    held = [group.name for group in live.status.groups if _keeps_outdated_cells(live, group)]
-    note = f", but for the outdated cells of {', '.join(held)}, which OnDelete leaves to you" if held else ""
-    return Outcome("Succeeded", "RolledOut", f"{live.title} is rolled out at generation {live.generation}{note}")
+    if ready.status != "True":
+        return Outcome("Waiting", ready.reason, ready.message)
+
+    message = f"{live.title} is rolled out at generation {live.generation}"
+    outdated = [group.name for group in live.status.groups if _keeps_outdated_cells(live, group)]
+    if outdated:
+        message += f", but for the outdated cells of {', '.join(outdated)}, which OnDelete leaves to you"
+    return Outcome("Succeeded", "RolledOut", message)
 
 
 def of_job(live: LivePool) -> Outcome:
-    if not (written := live.spec.get("ray", {}).get("job")):
+    written = live.spec.get("ray", {}).get("job")
+    if not written:
         return Outcome("Failed", "NoJob", f"{live.title} has no spec.ray.job to wait for")
-    if unseen := _unseen(live):
+    unseen = _unseen(live)
+    if unseen:
         return unseen
-    job, stall = live.status.job, _stall(live)
-    if not job or job.run_id != written.get("runId", "") or (stall and stall.reason == "InvalidSpec"):
+
+    job = live.status.job
+    stall = _stall(live)
+    if stall and stall.reason == "InvalidSpec":
+        return stall
+    if not job or job.run_id != written.get("runId", ""):
         return stall or Outcome("Waiting", "Waiting", "the job has not begun")
     if job.state == "Succeeded":
         return Outcome("Succeeded", "JobSucceeded", f"the job {job.submission_id} succeeded at {job.end_time}")
     if job.state == "Failed":
         return Outcome("Failed", "JobFailed", _with_log_end(live, f"the job {job.submission_id} failed: {job.message}"))
+    return stall or Outcome("Waiting", job.state, _job_progress(live, job))
+
+
+def _job_progress(live: LivePool, job: JobStatus) -> str:
     if job.state == "Waiting":
+        details = [job.message]
         under_way = live.status.condition("Reconciling")
-        details = filter(None, [job.message, under_way.message if under_way else ""])
-        return stall or Outcome("Waiting", "Waiting", "; ".join(details))
+        if under_way:
+            details.append(under_way.message)
+        return "; ".join(filter(None, details))
+
     attempt = f"attempt {job.attempt} of the job, {job.submission_id}"
-    return stall or Outcome("Waiting", job.state, f"{attempt}: {job.message}" if job.message else attempt)
+    if job.message:
+        return f"{attempt}: {job.message}"
+    return attempt
 
 
 def _unseen(live: LivePool) -> Outcome | None:
@@ -80,13 +100,34 @@ def _may_be_over(live: LivePool, stalled: Condition) -> bool:
         return bool(rejected) and rejected <= set(live.releases(names.PROMOTE))
     if stalled.reason in FROM_THE_SPEC:
         return False
-    unchanged = {w.uid for c in every(live.cells) if not c.leader.restart_asked for w in c.workers}
-    named = [entry for entry in live.status.allocations if stalled.message.startswith(f"pod {entry.worker} ")]
-    if any(entry.uid not in unchanged for entry in named):
+    if _blames_a_pod_that_goes(live, stalled):
         return True
-    writers = live.body["metadata"].get("managedFields", ())
-    edited = max((seconds(w["time"]) for w in writers if "time" in w and "f:spec" in w.get("fieldsV1", ())), default=0)
-    return live.generation > 1 and seconds(stalled.last_transition_time) <= edited > live.now - RECOVERY_SECONDS
+    if live.generation <= 1:
+        return False
+
+    edited = _last_edit(live)
+    return seconds(stalled.last_transition_time) <= edited and live.now - RECOVERY_SECONDS < edited
+
+
+def _blames_a_pod_that_goes(live: LivePool, stalled: Condition) -> bool:
+    staying: set[str] = set()
+    for cell in every(live.cells):
+        if not cell.leader.restart_asked:
+            staying.update(worker.uid for worker in cell.workers)
+
+    for entry in live.status.allocations:
+        if stalled.message.startswith(f"pod {entry.worker} ") and entry.uid not in staying:
+            return True
+    return False
+
+
+def _last_edit(live: LivePool) -> float:
+    """When the spec was last written, or 0 if the API server has no record of that."""
+    latest = 0.0
+    for writer in live.body["metadata"].get("managedFields", ()):
+        if "time" in writer and "f:spec" in writer.get("fieldsV1", ()):
+            latest = max(latest, seconds(writer["time"]))
+    return latest
 
 
 def _with_log_end(live: LivePool, message: str) -> str:
@@ -94,27 +135,42 @@ def _with_log_end(live: LivePool, message: str) -> str:
     return f"{message}\nIts log ends:\n{tail.rstrip()}" if tail else message
 
 
-def _unfinished(live: LivePool) -> Iterator[Outcome]:
-    """What the status says is left to do, and then what only the pods show."""
-    status = live.status
-    if under_way := status.condition("Reconciling"):
-        yield Outcome("Waiting", under_way.reason, under_way.message)
-    if marked := [cell.leader.name for cell in every(live.cells) if cell.leader.restart_asked]:
-        yield Outcome("Waiting", "Restarting", f"pod {marked[0]} is still to be restarted")
+def _under_way(live: LivePool) -> Outcome | None:
+    """What the operator is doing, or has yet to notice."""
+    reconciling = live.status.condition("Reconciling")
+    if reconciling:
+        return Outcome("Waiting", reconciling.reason, reconciling.message)
 
-    reported = {entry.uid for entry in status.allocations}
-    workers = {worker.uid for cell in every(live.cells) for worker in cell.workers}
-    if not workers <= reported <= {pod["metadata"]["uid"] for pod in live.pods}:
-        yield Outcome("Waiting", "NotObserved", "the operator has not reported on the latest pods yet")
-    autoscaled = {entry.group for entry in status.autoscaling or ()}
-    for group in status.groups:
+    workers: set[str] = set()
+    for cell in every(live.cells):
+        if cell.leader.restart_asked:
+            return Outcome("Waiting", "Restarting", f"pod {cell.leader.name} is still to be restarted")
+        workers.update(worker.uid for worker in cell.workers)
+
+    reported = {entry.uid for entry in live.status.allocations}
+    existing = {pod["metadata"]["uid"] for pod in live.pods}
+    if not workers <= reported <= existing:
+        return Outcome("Waiting", "NotObserved", "the operator has not reported on the latest pods yet")
+    return None
+
+
+def _lacking_cells(live: LivePool) -> Outcome | None:
+    """What only the pods show: a cell that the status counts as ready is not, or has only just become so."""
+    autoscaled = {entry.group for entry in live.status.autoscaling or ()}
+    for group in live.status.groups:
+        needed = group.ready_replicas
+        if group.name in autoscaled:
+            # One cell shows that a revision works. How many more there are is up to the demand, and never settles.
+            needed = min(1, group.desired_replicas)
+
         cells = live.cells.get(group.name, {}).values()
-        # One cell shows that a revision works. How many more there are is up to the demand, and never settles.
-        needed = min(1, group.desired_replicas) if group.name in autoscaled else group.ready_replicas
-        if (ready := sum(cell.serving for cell in cells)) < needed:
-            yield Outcome("Waiting", "Starting", f"{group.name} has {ready} of {group.desired_replicas} cells ready")
-        elif sum(_is_steady(live, cell) for cell in cells) < needed:
-            yield Outcome("Waiting", "Settling", "the new cells are ready, and must stay so for a few seconds")
+        ready = sum(cell.serving for cell in cells)
+        if ready < needed:
+            return Outcome("Waiting", "Starting", f"{group.name} has {ready} of {group.desired_replicas} cells ready")
+        steady = sum(_is_steady(live, cell) for cell in cells)
+        if steady < needed:
+            return Outcome("Waiting", "Settling", "the new cells are ready, and must stay so for a few seconds")
+    return None
 
 
 def _is_steady(live: LivePool, cell: Cell) -> bool:

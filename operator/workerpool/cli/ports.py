@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.table import Table
@@ -12,6 +13,14 @@ from workerpool.api.status import PoolStatus
 from workerpool.kube.client import Api
 from workerpool.plan.core.observed import parse
 from workerpool.ports import ranges
+
+
+class PortHolder(NamedTuple):
+    """A pod or a quarantine, with the ports that it takes on one node."""
+
+    runs: tuple[range, ...]
+    name: str
+    pool: str = ""
 
 
 async def show(api: Api, namespace: str | None, node: str | None, as_json: bool) -> None:
@@ -26,37 +35,51 @@ async def show(api: Api, namespace: str | None, node: str | None, as_json: bool)
 
 async def _report(api: Api, namespace: str | None, only: str | None) -> list[Json]:
     """Other people's pods are in it too, since their ports are just as taken."""
-    holders: defaultdict[str, list[tuple[tuple[range, ...], str, str]]] = defaultdict(list)
+    by_node: defaultdict[str, list[PortHolder]] = defaultdict(list)
     offered = ranges.DEFAULT
     async for page in api.pages(KIND, namespace):
         for body in page["items"]:
             status = PoolStatus.model_validate(body.get("status", {}))
             offered = status.port_range or offered
             for entry in status.quarantine:
-                holders[entry.node].append(
-                    ((range(entry.port, entry.port + 1),), f"(quarantined until {entry.until})", "")
-                )
+                run = range(entry.port, entry.port + 1)
+                by_node[entry.node].append(PortHolder((run,), f"(quarantined until {entry.until})"))
+
     async for page in api.pages("Pod", namespace):
         for pod in page["items"]:
-            meta, over = pod["metadata"], pod["status"].get("phase") in ("Succeeded", "Failed")
-            if not over and (runs := parse.host_ports(pod["spec"])):
-                holder = f"{meta['namespace']}/{meta['name']}", meta.get("labels", {}).get(names.POOL, "")
-                holders[pod["spec"].get("nodeName", "(pending)")].append((runs, *holder))
-    return [
-        {
-            "node": node,
-            "ranges": [
-                _fullness(run, {port for runs, _, _ in held for r in runs for port in r})
-                for run in ranges.parse([offered])
-            ],
-            "holders": [
-                {"ports": ranges.show(runs), "holder": holder, "pool": pool}
-                for runs, holder, pool in sorted(held, key=lambda entry: entry[0][0].start)
-            ],
-        }
-        for node, held in sorted(holders.items())
-        if only in (None, node)
-    ]
+            holder = _as_holder(pod)
+            if holder:
+                node = pod["spec"].get("nodeName", "(pending)")
+                by_node[node].append(holder)
+
+    report = []
+    for node in sorted(by_node):
+        if only in (None, node):
+            report.append(_node_report(node, by_node[node], offered))
+    return report
+
+
+def _as_holder(pod: Json) -> PortHolder | None:
+    if pod["status"].get("phase") in ("Succeeded", "Failed"):
+        return None
+    runs = parse.host_ports(pod["spec"])
+    if not runs:
+        return None
+
+    metadata = pod["metadata"]
+    pool = metadata.get("labels", {}).get(names.POOL, "")
+    return PortHolder(runs, f"{metadata['namespace']}/{metadata['name']}", pool)
+
+
+def _node_report(node: str, holders: list[PortHolder], offered: str) -> Json:
+    taken: set[int] = set()
+    entries = []
+    for holder in sorted(holders, key=lambda holder: holder.runs[0].start):
+        taken.update(*holder.runs)
+        entries.append({"ports": ranges.show(holder.runs), "holder": holder.name, "pool": holder.pool})
+
+    fullness = [_fullness(run, taken) for run in ranges.parse([offered])]
+    return {"node": node, "ranges": fullness, "holders": entries}
 
 
 def _fullness(offered: range, taken: set[int]) -> Json:

@@ -16,27 +16,45 @@ def between(old: Any, new: Any, path: str = "") -> Iterator[str]:
     elif isinstance(old, dict) and isinstance(new, dict):
         for key in {**new, **old}:
             yield from between(old.get(key), new.get(key), f"{path}.{key}" if path else key)
-    elif (was := _by_name(old)) is not None and (now := _by_name(new)) is not None:
-        if was == now:
-            yield f"{path} {'is reordered' if was else _verb(old, new)}"
-        for name in {**now, **was}:
-            yield from between(was.get(name), now.get(name), f"{path}[{name}]")
+    elif _has_named_items(old) and _has_named_items(new):
+        yield from _between_named_items(old, new, path)
     elif isinstance(old, dict | list) or isinstance(new, dict | list):
         yield f"{path} {_verb(old, new)}"
     else:
         yield f"{path}: {_shown(old)} -> {_shown(new)}"
 
 
-def _by_name(value: Any) -> dict[str, Any] | None:
-    """A list of things with names, such as `models`, or none of them."""
-    if not isinstance(value, list | None) or not all(isinstance(v, dict) and "name" in v for v in value or ()):
-        return None
-    return {item["name"]: item for item in value or ()}
+def _has_named_items(value: Any) -> bool:
+    """Whether it is a list of things with names, such as `models`, or none of them."""
+    if value is None:
+        return True
+    if not isinstance(value, list):
+        return False
+    return all(isinstance(item, dict) and "name" in item for item in value)
+
+
+def _between_named_items(old: Any, new: Any, path: str) -> Iterator[str]:
+    before = {item["name"]: item for item in old or ()}
+    after = {item["name"]: item for item in new or ()}
+    if not before and not after:
+        yield f"{path} {_verb(old, new)}"
+    elif before == after:
+        yield f"{path} is reordered"
+    for name in {**after, **before}:
+        yield from between(before.get(name), after.get(name), f"{path}[{name}]")
 
 
 def _verb(old: Any, new: Any) -> str:
-    return "is added" if old is None else "is removed" if new is None else "changes"
+    if old is None:
+        return "is added"
+    if new is None:
+        return "is removed"
+    return "changes"
 
 
 def _shown(value: Any) -> str:
-    return "unset" if value is None else value if value and isinstance(value, str) else json.dumps(value)
+    if value is None:
+        return "unset"
+    if value and isinstance(value, str):
+        return value
+    return json.dumps(value)

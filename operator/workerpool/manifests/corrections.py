@@ -12,6 +12,7 @@ from workerpool.specs import template
 from workerpool.specs.group import GroupSpec, Launch
 
 HOOKS = ("postStart", "preStop")
+SERVER_PATHS = ("/health", "/health_generate", "/v1/models")
 LOCAL_ADDRESS = re.compile(r"\b(localhost|127\.0\.0\.1|0\.0\.0\.0):([0-9]{1,5})\b")
 
 
@@ -62,39 +63,85 @@ def _on_a_served_path(probe: Json, launch: Launch, ports: Mapping[str, int]) -> 
 
 def _aimed_at_its_port(probe: Json, main: Json, group: GroupSpec, ports: Mapping[str, int]) -> Json:
     named = {str(port.get("name")): port["containerPort"] for port in main.get("ports", ())}
-    held = {number for port in group.ports for number in range(ports[port.name], ports[port.name] + port.count)}
-
-    def moved(number: object, path: object = None) -> int | None:
-        name = _meant_port(group, number, path) if isinstance(number, int) and number not in held else None
-        return ports[name] if name else None
-
     for kind in template.NETWORK_HANDLERS:
-        if isinstance(handler := probe.get(kind), dict) and handler.get("host") in (None, "localhost", "127.0.0.1"):
-            written = handler.get("port")
-            number = written if isinstance(written, int) else named.get(str(written))
-            if port := ports.get("http") if number is None else moved(number, handler.get("path")):
-                return probe | {kind: handler | {"port": port}}
-    if isinstance(run := probe.get("exec"), dict) and isinstance(run.get("command"), list):
-        command = [LOCAL_ADDRESS.sub(lambda m: f"{m[1]}:{moved(int(m[2])) or m[2]}", str(w)) for w in run["command"]]
+        handler = probe.get(kind)
+        if not isinstance(handler, dict) or handler.get("host") not in (None, "localhost", "127.0.0.1"):
+            continue
+        number = handler.get("port")
+        if not isinstance(number, int):
+            number = named.get(str(number))
+
+        port = ports.get("http")
+        if number is not None:
+            port = _moved_to(number, handler.get("path"), group, ports)
+        if port:
+            return probe | {kind: handler | {"port": port}}
+
+    def with_moved_port(address: re.Match[str]) -> str:
+        host, number = address.groups()
+        return f"{host}:{_moved_to(int(number), None, group, ports) or number}"
+
+    run = probe.get("exec")
+    if isinstance(run, dict) and isinstance(run.get("command"), list):
+        command = [LOCAL_ADDRESS.sub(with_moved_port, str(word)) for word in run["command"]]
         return probe | {"exec": run | {"command": command}}
     return probe
 
 
+def _moved_to(number: object, path: object, group: GroupSpec, ports: Mapping[str, int]) -> int | None:
+    """The port that the pod was given in place of this number, or None if the number is to stay."""
+    if not isinstance(number, int):
+        return None
+    for port in group.ports:
+        first = ports[port.name]
+        if first <= number < first + port.count:
+            return None
+
+    name = _meant_port(group, number, path)
+    if not name:
+        return None
+    return ports[name]
+
+
 def _meant_port(group: GroupSpec, number: int, path: object) -> str | None:
     """The name of the generated port that a literal number stands for, or None if something else may listen there."""
-    settings, command = group.settings, group.settings.group.command
-    spec, main = settings.template_spec, settings.main_container
-    others = [each for each in spec.get("containers", ()) if each is not main]
-    others += [each for each in spec.get("initContainers", ()) if each.get("restartPolicy") == "Always"]
-    own_programs = [others, command, [variable.value for variable in settings.env] if command else []]
-    in_a_flag = re.search(rf"(port[ =]|:){number}\b", " ".join(settings.args))
-    if in_a_flag or re.search(rf"\b{number}\b", json.dumps(own_programs)):
+    if _is_named_elsewhere(group, number):
         return None
-    if number in group.program.usual_ports:
-        return group.program.usual_ports[number]
-    declared = any(port["containerPort"] == number for port in main.get("ports", ()))
-    alone = not others and not command and "http" in group.program.usual_ports.values()
-    return "http" if alone and (declared or path in ("/health", "/health_generate", "/v1/models")) else None
+    usual_ports = group.program.usual_ports
+    if number in usual_ports:
+        return usual_ports[number]
+
+    # Any other number can mean the server only if nothing else runs in the pod.
+    if _other_containers(group) or group.settings.group.command or "http" not in usual_ports.values():
+        return None
+    declared = [port["containerPort"] for port in group.settings.main_container.get("ports", ())]
+    if number in declared or path in SERVER_PATHS:
+        return "http"
+    return None
+
+
+def _is_named_elsewhere(group: GroupSpec, number: int) -> bool:
+    """Whether a flag, another container or the user's own command has the number, and so may listen there."""
+    settings = group.settings
+    if re.search(rf"(port[ =]|:){number}\b", " ".join(settings.args)):
+        return True
+
+    own_programs: list[object] = [_other_containers(group)]
+    if settings.group.command:
+        own_programs.append(settings.group.command)
+        own_programs.append([variable.value for variable in settings.env])
+    return bool(re.search(rf"\b{number}\b", json.dumps(own_programs)))
+
+
+def _other_containers(group: GroupSpec) -> list[Json]:
+    """Those that the templates run beside the main container."""
+    spec = group.settings.template_spec
+    main = group.settings.main_container
+    others = [container for container in spec.get("containers", ()) if container is not main]
+    for container in spec.get("initContainers", ()):
+        if container.get("restartPolicy") == "Always":
+            others.append(container)
+    return others
 
 
 def _checks_something_else(probe: Json, http_port: int) -> bool:

@@ -24,24 +24,37 @@ def shapes(spec: PoolSpec, groups: Sequence[GroupSpec]) -> Iterator[str]:
     for i, model in enumerate(spec.models):
         yield from _model(model, f"spec.models[{i}]")
     for group in groups:
-        for check in (_group, _ports, _managed):
+        for check in (_group, _own_ports, _pinned_ports, _managed):
             yield from check(group)
         yield from list(_layers(group)) or _merged(spec, group)
 
 
 def references(blueprint: Blueprint) -> Iterator[str]:
     """Problems with what one part of the spec says of another."""
-    shared = [*blueprint.values, *(f"models.{model.name}.addrs" for model in blueprint.spec.models)]
+    shared = list(blueprint.values)
+    for model in blueprint.spec.models:
+        shared.append(f"models.{model.name}.addrs")
+
     for group in blueprint.groups.values():
-        known = {*shared, *placeholders.CELL_NAMES, *(f"ports.{port.name}" for port in group.ports)}
+        own_ports = [f"ports.{port.name}" for port in group.ports]
+        known = {*shared, *placeholders.CELL_NAMES, *own_ports}
         for path, text in placeholders.group_texts(group):
             yield from _placeholders(blueprint, path, text, known)
-            own_ip = {"worker.host", *(["leader.host"] if group.cell_size == 1 else [])}
-            for name in own_ip.intersection(placeholders.used(text)) if ".podTemplate." in path else ():
-                yield f"{path}: $({name}) is the pod's IP, which is not known yet when labels are written; use env"
-    for path, text in placeholders.job_texts(blueprint.job) if blueprint.job else ():
-        yield from _placeholders(blueprint, path, text, shared)
+            if ".podTemplate." in path:
+                yield from _own_ip_in_template(group, path, text)
+
+    if blueprint.job:
+        for path, text in placeholders.job_texts(blueprint.job):
+            yield from _placeholders(blueprint, path, text, shared)
     yield from _dependencies(blueprint)
+
+
+def _own_ip_in_template(group: GroupSpec, path: str, text: str) -> Iterator[str]:
+    own_ip = {"worker.host"}
+    if group.cell_size == 1:
+        own_ip.add("leader.host")
+    for name in own_ip.intersection(placeholders.used(text)):
+        yield f"{path}: $({name}) is the pod's IP, which is not known yet when labels are written; use env"
 
 
 def _duplicates(owners: Sequence[tuple[str, str]]) -> Iterator[str]:
@@ -86,28 +99,43 @@ def _group(group: GroupSpec) -> Iterator[str]:
             yield f"{path}.resources: {settings.gpu_resource} is set from gpus; use that field"
 
 
-def _ports(group: GroupSpec) -> Iterator[str]:
-    path, own = f"{group.settings.path}.ports", group.settings.group.ports
+def _own_ports(group: GroupSpec) -> Iterator[str]:
+    """The entries of the group's `ports`, which may also name a generated port in order to pin it."""
+    path = f"{group.settings.path}.ports"
+    own = group.settings.group.ports
     yield from _duplicates([(f"{path}[{i}]", port.name) for i, port in enumerate(own)])
+
     generated = {port.name: port for port in group.program.ports}
     for i, port in enumerate(own):
         if port.offset_by_cell and not port.port:
             yield f"{path}[{i}].offsetByCell: there is no pinned number to offset; set port too"
-        for field in port.model_fields_set & {"count", "scope"} if port.name in generated else ():
-            if getattr(port, field) != (ours := getattr(generated[port.name], field)):
+        if port.name not in generated:
+            continue
+        for field in ("count", "scope"):
+            ours = getattr(generated[port.name], field)
+            if field in port.model_fields_set and getattr(port, field) != ours:
                 yield f"{path}[{i}].{field}: the generated port {port.name} has {field} {ours}; remove the field"
-    spans = {
-        port.name: range(
-            port.pinned, port.pinned + port.count * (max(group.most_cells, 1) if port.offset_by_cell else 1)
-        )
-        for port in group.ports
-        if port.pinned
-    }
-    yield from (f"{path}: {name} would reach port {s[-1]}; pin it lower" for name, s in spans.items() if s[-1] > 65535)
-    pinned = [port for port in group.ports if port.pinned]
-    for a, b in itertools.combinations(pinned, 2):
-        if group.most_cells and _overlap_in_some_cell(a, b, group.most_cells):
-            yield f"{path}: the pinned ports {a.name} and {b.name} overlap; move one of them"
+
+
+def _pinned_ports(group: GroupSpec) -> Iterator[str]:
+    path = f"{group.settings.path}.ports"
+    pinned = []
+    highest = {}
+    for port in group.ports:
+        if not port.pinned:
+            continue
+        width = port.count
+        if port.offset_by_cell:
+            width *= max(group.most_cells, 1)
+        highest[port.name] = port.pinned + width - 1
+        pinned.append(port)
+
+    for name, number in highest.items():
+        if number > 65535:
+            yield f"{path}: {name} would reach port {number}; pin it lower"
+    for first, second in itertools.combinations(pinned, 2):
+        if group.most_cells and _overlap_in_some_cell(first, second, group.most_cells):
+            yield f"{path}: the pinned ports {first.name} and {second.name} overlap; move one of them"
 
 
 def _overlap_in_some_cell(a: PortSpec, b: PortSpec, cells: int) -> bool:

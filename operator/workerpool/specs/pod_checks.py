@@ -43,20 +43,29 @@ def _joined_command(group: GroupSpec) -> Iterator[str]:
 
 def _misplaced_words(group: GroupSpec) -> Iterator[str]:
     """A Deployment names the model or a subcommand before its flags. Here that word would belong to no flag."""
-    settings, launcher, command = group.settings, [*group.sample_launch.launcher], group.settings.group.command
-    cause = "would be a stray argument, since the operator gives the command and the model's path; remove it"
-    if command and command != launcher and command == launcher[: len(command)]:
-        yield (
-            f"{settings.path}.command: the generated arguments would come before the rest of {' '.join(launcher)}; "
-            "remove command, and keep only flags in args"
-        )
-    if not launcher or (command and command[: len(launcher)] != launcher):
+    settings = group.settings
+    launcher = list(group.sample_launch.launcher)
+    command = settings.group.command or launcher
+    if not launcher:
         return
-    if (after := command[len(launcher) :]) and PLAIN_WORD.match(after[0]):
+
+    if command[: len(launcher)] != launcher:
+        if command == launcher[: len(command)]:
+            yield (
+                f"{settings.path}.command: the generated arguments would come before the rest of {' '.join(launcher)}; "
+                "remove command, and keep only flags in args"
+            )
+        return
+
+    cause = "would be a stray argument, since the operator gives the command and the model's path; remove it"
+    after = command[len(launcher) :]
+    if after and PLAIN_WORD.match(after[0]):
         yield f"{settings.path}.command[{len(launcher)}]: {after[0][:80]} {cause}"
-    path, args = next(((path, layer.args) for path, layer in settings.container_layers if layer.args), ("", []))
-    if args and PLAIN_WORD.match(args[0]):
-        yield f"{path}.args[0]: {args[0][:80]} {cause}"
+    for path, layer in settings.container_layers:
+        if layer.args:  # The words of later layers may be the value of this one's last flag.
+            if PLAIN_WORD.match(layer.args[0]):
+                yield f"{path}.args[0]: {layer.args[0][:80]} {cause}"
+            return
 
 
 def _shell_problems(group: GroupSpec) -> Iterator[str]:

@@ -35,22 +35,44 @@ PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 
 def merge(base: Json, patch: Json) -> Json:
     """Neither argument is changed."""
-    if patch.get("$patch") == "replace":
-        base = {}
-    elif handlers := HANDLERS & patch.keys():
-        base = {key: value for key, value in base.items() if key not in HANDLERS - handlers}
-    merged = dict(base)
+    merged = _what_stays(base, patch)
     for key, value in patch.items():
-        old = merged.get(key)
-        if value is None or key == "$patch" or (isinstance(value, dict) and value.get("$patch") == "delete"):
+        if key == "$patch" or _deletes(value):
             merged.pop(key, None)
-        elif isinstance(value, dict):
-            merged[key] = merge(old if isinstance(old, dict) else {}, value)
-        elif key in MERGE_KEYS and isinstance(value, list):
-            merged[key] = _merge_items(key, old or [], value)
         else:
-            merged[key] = [*(old or []), *value] if key == "tolerations" else value
+            merged[key] = _merge_field(key, merged.get(key), value)
     return merged
+
+
+def _what_stays(base: Json, patch: Json) -> Json:
+    """A copy of `base`, without what the patch as a whole takes the place of."""
+    if patch.get("$patch") == "replace":
+        return {}
+
+    kept = dict(base)
+    new_handlers = HANDLERS & patch.keys()
+    if new_handlers:
+        for handler in HANDLERS - new_handlers:
+            kept.pop(handler, None)
+    return kept
+
+
+def _deletes(value: Any) -> bool:
+    if isinstance(value, dict):
+        return value.get("$patch") == "delete"
+    return value is None
+
+
+def _merge_field(field: str, old: Any, new: Any) -> Any:
+    if isinstance(new, dict):
+        if not isinstance(old, dict):
+            old = {}
+        return merge(old, new)
+    if field in MERGE_KEYS and isinstance(new, list):
+        return _merge_items(field, old or [], new)
+    if field == "tolerations":
+        return [*(old or []), *new]
+    return new
 
 
 def _merge_items(field: str, base: list[Json], patch: list[Json]) -> list[Json]:
@@ -59,8 +81,10 @@ def _merge_items(field: str, base: list[Json], patch: list[Json]) -> list[Json]:
     for item in patch:
         if item.get("$patch") == "delete":
             items.pop(item[key], None)
+        elif field in REPLACED_ITEMS:
+            items[item[key]] = merge({}, item)
         else:
-            items[item[key]] = merge({} if field in REPLACED_ITEMS else items.get(item[key], {}), item)
+            items[item[key]] = merge(items.get(item[key], {}), item)
     return list(items.values())
 
 
@@ -75,16 +99,23 @@ def problems(spec: Json, path: str) -> Iterator[str]:
         yield f"{path}: would remove the {MAIN_CONTAINER} container; merge into it instead"
     for i, container in enumerate(spec.get("containers") or []):
         if container["name"] == MAIN_CONTAINER:
-            if "$patch" in container or container.get("ports", []) is None:
-                yield f"{path}.containers[{i}]: would remove the ports that hold the block; merge into it instead"
-            for field in container.keys() & {"command", "args"}:
-                yield f"{path}.containers[{i}].{field}: placeholders and generated flags need the group's {field}"
-            if "image" in container:
-                yield f"{path}.containers[{i}].image: would be hidden from rollouts; use the group's image"
+            yield from _main_container_problems(container, f"{path}.containers[{i}]")
+
+
+def _main_container_problems(container: Json, path: str) -> Iterator[str]:
+    if "$patch" in container or container.get("ports", []) is None:
+        yield f"{path}: would remove the ports that hold the block; merge into it instead"
+    for field in ("command", "args"):
+        if field in container:
+            yield f"{path}.{field}: placeholders and generated flags need the group's {field}"
+    if "image" in container:
+        yield f"{path}.image: would be hidden from rollouts; use the group's image"
 
 
 def malformed(value: Any, path: str) -> Iterator[str]:
-    for field, child in value.items() if isinstance(value, dict) else ():
+    if not isinstance(value, dict):
+        return
+    for field, child in value.items():
         here = f"{path}.{field}"
         if child is None:
             continue

@@ -94,17 +94,29 @@ def at_revision(group: GroupSpec, revision: str) -> GroupSpec:
 
 
 def problems(model: Model, path: str) -> Iterator[str]:
-    paths = {f"{path}.path": model.path}
-    paths |= {f"{path}.adapters[{i}].path": adapter.path for i, adapter in enumerate(model.adapters or ())}
-    for field, text in paths.items():
-        try:
-            location = downloads.locate(text) if downloads.is_remote(text) else None
-        except ValueError as error:
-            yield f"{field}: {error}"
-            continue
-        if location and text is model.path and RUNTIMES[model.runtime].weight_files == "gguf" and not location.file:
-            yield f"{field}: {model.runtime} loads one GGUF file; name it, as in hf://org/name/model.gguf"
-    if model.weights.given() and not downloads.is_remote(model.path) and not model.lora:
+    remote = downloads.is_remote(model.path)
+    malformed = list(_malformed(model.path, f"{path}.path"))
+    yield from malformed
+    if remote and not malformed:
+        needs_one_file = RUNTIMES[model.runtime].weight_files == "gguf"
+        if needs_one_file and not downloads.locate(model.path).file:
+            yield f"{path}.path: {model.runtime} loads one GGUF file; name it, as in hf://org/name/model.gguf"
+
+    for i, adapter in enumerate(model.adapters or ()):
+        yield from _malformed(adapter.path, f"{path}.adapters[{i}].path")
+
+    if model.lora:
+        return
+    if model.weights.given() and not remote:
         yield f"{path}.weights: nothing is downloaded; begin path with hf:// or s3://, or remove weights"
-    if "max_adapter_rank" in model.model_fields_set and not model.lora:
+    if "max_adapter_rank" in model.model_fields_set:
         yield f"{path}.maxAdapterRank: LoRA is off; add adapters, or remove it"
+
+
+def _malformed(address: str, field: str) -> Iterator[str]:
+    if not downloads.is_remote(address):
+        return
+    try:
+        downloads.locate(address)
+    except ValueError as error:
+        yield f"{field}: {error}"

@@ -26,17 +26,34 @@ def check(remote: Remote, listing: Sequence[File], chosen: Sequence[File], sourc
         return
     if source.files == "adapter":
         _check_adapter(chosen)
-    folders = {"", *source.named, *(name.rpartition("/")[0] for name in source.named)}
+
+    folders = {""}
+    for name in source.named:
+        folders.add(name)
+        folders.add(_folder_of(name))
     for folder in sorted(folders):
-        files = [file for file in chosen if file.name.rpartition("/")[0] == folder]
-        indexes = [file for file in files if _is_read_index(file, files)]
-        for index in indexes:
-            _check_index(remote, index, listing)
-        # Where there is an index, it decides: some published models have fewer shards than their names say.
-        _check_numbers([file for file in files if not indexes or file.name.endswith(".gguf")])
+        files = [file for file in chosen if _folder_of(file.name) == folder]
+        _check_shards(remote, files, listing)
+
     for file in chosen:
         if file.name.endswith((".safetensors", ".gguf")) and not file.size:
             raise _incomplete(f"{file.name[:100]} is empty")
+
+
+def _folder_of(name: str) -> str:
+    return name.rpartition("/")[0]
+
+
+def _check_shards(remote: Remote, files: Sequence[File], listing: Sequence[File]) -> None:
+    """`files` are those of one folder."""
+    indexes = [file for file in files if _is_read_index(file, files)]
+    for index in indexes:
+        _check_index(remote, index, listing)
+
+    if indexes:
+        # Where there is an index, it decides: some published models have fewer shards than their names say.
+        files = [file for file in files if file.name.endswith(".gguf")]
+    _check_numbers(files)
 
 
 def _is_read_index(file: File, beside: Sequence[File]) -> bool:

@@ -91,15 +91,31 @@ def _named(listing: Sequence[File], name: str) -> list[File]:
     """A file with its other shards, or a folder as if it were a model of its own."""
     if any(file.name == name for file in listing):
         return [file for file in listing if _first_shard(file.name) == _first_shard(name)]
-    folder = f"{name}/"
-    inside = [file._replace(name=file.name.removeprefix(folder)) for file in listing if file.name.startswith(folder)]
-    if inside:
-        used = [file for file in training.without_output(inside) if _may_be_used(file.name)]
-        return [file._replace(name=folder + file.name) for file in _without_copies(used) or inside]
+
+    files = _in_folder(listing, f"{name}/")
+    if files:
+        return files
+
     suffix = name.rpartition(".")[2]
-    alike = ", ".join(sorted(file.name[:100] for file in listing if file.name.endswith(f".{suffix}"))[:5])
-    fix = f"name one that it has, such as {alike}" if alike else "correct args, or path"
+    alike = sorted(file.name[:100] for file in listing if file.name.endswith(f".{suffix}"))
+    fix = "correct args, or path"
+    if alike:
+        fix = f"name one that it has, such as {', '.join(alike[:5])}"
     raise Failure(NOT_FOUND, f"args name {name[:100]}, which it does not have; {fix}")
+
+
+def _in_folder(listing: Sequence[File], folder: str) -> list[File]:
+    """What a model would need of the folder's files, or all of them if that is none."""
+    inside = []
+    for file in listing:
+        if file.name.startswith(folder):
+            inside.append(file._replace(name=file.name.removeprefix(folder)))
+    if not inside:
+        return []
+
+    used = [file for file in training.without_output(inside) if _may_be_used(file.name)]
+    chosen = _without_copies(used) or inside
+    return [file._replace(name=folder + file.name) for file in chosen]
 
 
 def _nothing_to_load(listing: Sequence[File], kind: Files, gguf: str) -> Failure:

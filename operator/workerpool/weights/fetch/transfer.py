@@ -66,26 +66,38 @@ def held_before(entry: Entry) -> set[str]:
 def fill(
     entry: Entry, remote: Remote, files: Sequence[File], good: Record, limit: int | None, progress: Progress
 ) -> Record:
-    missing = sorted((file for file in files if file.name not in good), key=lambda file: -file.size)
-    damaged = record.names_in(entry.folder) & {file.name for file in missing}
-    new = {file.name for file in missing} - damaged
+    missing = [file for file in files if file.name not in good]
+    missing.sort(key=lambda file: file.size, reverse=True)
+    names = {file.name for file in missing}
+    damaged = names & record.names_in(entry.folder)
+    new = names - damaged
     for name in record.names_in(entry.partial) - new:
         (entry.partial / name).unlink()
-    done = {name: each.size for name, each in good.items()} | {name: _size(entry.partial / name) for name in new}
-    total = sum(each.size for each in good.values()) + sum(file.size for file in missing)
+
+    done = {name: recorded.size for name, recorded in good.items()}
+    total = sum(done.values()) + sum(file.size for file in missing)
+    for name in new:
+        done[name] = _size(entry.partial / name)
     progress.begin(done, total)
 
     # A repair takes back only the room that the entry had, so it goes ahead on a disk that is already too full.
-    leave_free = 0 if new <= held_before(entry) else disk.to_leave_free(entry.cache)
+    is_repair = new <= held_before(entry)
+    leave_free = 0 if is_repair else disk.to_leave_free(entry.cache)
     stored = sum(done.values()) + sum(_size(entry.folder / name) for name in damaged)
     eviction.reserve(entry, total, max(total - stored, 0), limit, leave_free)
 
     threads = ThreadPoolExecutor(FILES_AT_ONCE)  # Not waited for after a failure: the process ends.
     started = {}
     for file in missing:
-        path = (entry.partial if file.name in new else entry.folder) / file.name
-        started[threads.submit(_fetch, remote, file, path, done.get(file.name, 0), leave_free, progress)] = file
-    return good | {started[future].name: future.result() for future in as_completed(started)}
+        folder = entry.partial if file.name in new else entry.folder
+        offset = done.get(file.name, 0)
+        future = threads.submit(_fetch, remote, file, folder / file.name, offset, leave_free, progress)
+        started[future] = file.name
+
+    filled = dict(good)
+    for future in as_completed(started):
+        filled[started[future]] = future.result()
+    return filled
 
 
 def publish(entry: Entry, files: Record) -> None:
