@@ -15,9 +15,7 @@ FIELD_MANAGER = "workerpool-restart"
 
 
 async def restart(api: Api, live: LivePool, target: str | None, as_json: bool) -> None:
-    selects = targets.selector(live, target)
-    chosen = {pod["metadata"]["name"] for pod in live.pods if selects(pod["metadata"])}
-    cells = [cell for cell in every(live.cells) if not cell.leaving and any(w.name in chosen for w in cell.workers)]
+    cells = _chosen_cells(live, target)
     if not cells and target == names.ENDPOINT_NAME:
         deployment = f"deployment/{names.owned(live.pool, target)} -n {live.pool.namespace}"
         fail([f"the endpoint is a Deployment, and has no cells; use `kubectl rollout restart {deployment}`"])
@@ -26,17 +24,30 @@ async def restart(api: Api, live: LivePool, target: str | None, as_json: bool) -
     await asyncio.gather(*(_mark(api, live, cell) for cell in cells))
 
     indexes: dict[str, list[int]] = {}
-    for group, index in (cell.key for cell in cells):
+    for cell in cells:
+        group, index = cell.key
         indexes.setdefault(group, []).append(index)
-    changes = [Change(group, "restart", its) for group, its in indexes.items()]
+    changes = [Change(group, "restart", indexes[group]) for group in indexes]
     if blueprint := live.blueprint:
         changes += interruptions(blueprint, live.cells, changes, live.status)
+
     if as_json:
-        print_json(
-            {"name": live.pool.name, "namespace": live.pool.namespace, "changes": [c._asdict() for c in changes]}
-        )
+        listed = [change._asdict() for change in changes]
+        print_json({"name": live.pool.name, "namespace": live.pool.namespace, "changes": listed})
     else:
         say("\n".join([live.title, *diff.lines(changes)]))
+
+
+def _chosen_cells(live: LivePool, target: str | None) -> list[Cell]:
+    """The cells with a pod that the target names, but for those that are leaving anyway."""
+    selects = targets.selector(live, target)
+    pods = {pod["metadata"]["name"] for pod in live.pods if selects(pod["metadata"])}
+
+    cells = []
+    for cell in every(live.cells):
+        if not cell.leaving and any(worker.name in pods for worker in cell.workers):
+            cells.append(cell)
+    return cells
 
 
 async def _mark(api: Api, live: LivePool, cell: Cell) -> None:
