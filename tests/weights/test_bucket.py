@@ -13,7 +13,7 @@ from testbed.artifacts import releases
 from testbed.stores.s3 import KEY, PUBLIC_BUCKET
 from tests.weights.containers import MIB, contents, mistral, model, over, sharded, size, without
 from workerpool.api.downloads import locate
-from workerpool.weights.failure import Failure
+from workerpool.weights.failure import DownloadError
 from workerpool.weights.fetch import bucket
 from workerpool.weights.fetch.bucket import checksum_matches
 
@@ -68,7 +68,7 @@ def test_a_file_that_arrives_just_after_the_weights_is_waited_for(s3, monkeypatc
     monkeypatch.setattr(bucket, "SETTLE_SECONDS", 3600)
     monkeypatch.setattr(bucket, "time", SimpleNamespace(sleep=lambda _: s3.publish("fresh", {"tokenizer.json": b"{}"})))
     remote = bucket.Bucket(locate(s3.publish("fresh", model())))
-    with pytest.raises(Failure, match="still changing"):
+    with pytest.raises(DownloadError, match="still changing"):
         remote.check_settled(remote.list(""))
     remote.check_settled(remote.list(""))
 

@@ -10,7 +10,7 @@ import pytest
 from testbed.waiting import wait_for
 from tests.weights.containers import MIB, contents, model, over
 from workerpool.weights import record
-from workerpool.weights.cache import Entry
+from workerpool.weights.cache import CacheEntry
 from workerpool.weights.fetch import transfer
 
 IN_A_POD = {"KUBERNETES_SERVICE_HOST": "unused"}
@@ -86,7 +86,7 @@ def test_a_cache_that_cannot_be_written_is_reported(start, disk):
 
 
 def test_the_folder_and_the_record_are_synced_before_the_record_has_its_name(tmp_path, monkeypatch):
-    entry = Entry(tmp_path, "team", "models", "m")
+    entry = CacheEntry(tmp_path, "team", "models", "m")
     entry.partial.mkdir(parents=True)
     (entry.partial / "a").write_bytes(b"a")
     synced = {}

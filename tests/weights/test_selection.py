@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from workerpool.api.downloads import Source
-from workerpool.weights.failure import Failure, quote
+from workerpool.weights.failure import DownloadError, quote
 from workerpool.weights.fetch import bucket_revision, completeness
 from workerpool.weights.fetch.remote import File
 from workerpool.weights.fetch.selection import select
@@ -83,7 +83,7 @@ def test_only_what_the_runtime_needs_is_taken(kind, named, taken, left):
     ],
 )
 def test_a_path_with_nothing_to_load_is_not_found(kind, named, names, words):
-    with pytest.raises(Failure, match=words) as raised:
+    with pytest.raises(DownloadError, match=words) as raised:
         select(listing(names), source(kind, named))
     assert raised.value.reason == "WeightsNotFound"
 
@@ -123,7 +123,7 @@ def test_what_args_ask_for_is_taken(asked, taken, left):
     ],
 )
 def test_what_args_ask_for_in_vain_is_named(asked, words):
-    with pytest.raises(Failure, match=words):
+    with pytest.raises(DownloadError, match=words):
         select(listing(f"{MODEL} mmproj-f16.gguf"), source(**asked))
 
 
@@ -146,7 +146,7 @@ def test_what_args_ask_for_in_vain_is_named(asked, words):
 def test_only_a_whole_model_passes(asked, names, indexed, words):
     index = json.dumps({"weight_map": {name: name for name in indexed.split()}}).encode()
     remote, files = SimpleNamespace(read=lambda *_: [index]), listing(names)
-    with pytest.raises(Failure, match=words) if words else contextlib.nullcontext():
+    with pytest.raises(DownloadError, match=words) if words else contextlib.nullcontext():
         completeness.check(remote, files, select(files, source(**asked)), source(**asked))
 
 

@@ -32,7 +32,7 @@ class Wanted:
     as_json: bool
 
 
-class Source(NamedTuple):
+class LogSource(NamedTuple):
     pod: str
     container: str
 
@@ -47,10 +47,10 @@ class Run(NamedTuple):
     running: bool
 
 
-class Line(NamedTuple):
+class LogLine(NamedTuple):
     time: float
     stamp: str
-    source: Source
+    source: LogSource
     text: str
 
 
@@ -76,11 +76,11 @@ async def show(api: Api, live: LivePool, wanted: Wanted) -> None:
 class Logs:
     def __init__(self, api: Api, live: LivePool, selects: targets.Selector, wanted: Wanted) -> None:
         self._api, self._pool, self._began, self._selects, self._wanted = api, live.pool, live.now, selects, wanted
-        self._printed_until: dict[Source, float] = {}
+        self._printed_until: dict[LogSource, float] = {}
         self._finished: set[str] = set()  # the runs that were read to their end
         self._pod_count = 0
 
-    async def runs(self) -> dict[Source, Run]:
+    async def runs(self) -> dict[LogSource, Run]:
         pool = self._pool
         pods = [
             pod
@@ -90,16 +90,16 @@ class Logs:
         self._pod_count = len(pods)
         return dict(run for pod in pods if self._selects(pod["metadata"]) for run in self._runs_of(pod))
 
-    async def print_so_far(self, sources: Sequence[Source]) -> bool:
+    async def print_so_far(self, sources: Sequence[LogSource]) -> bool:
         """Returns whether every log could be read."""
-        wanted, lines, turn = self._wanted, list[Line](), asyncio.Semaphore(CONCURRENT_CALLS)
+        wanted, lines, turn = self._wanted, list[LogLine](), asyncio.Semaphore(CONCURRENT_CALLS)
         query = {
             "previous": "true" if wanted.previous else "",
             "tailLines": "" if wanted.tail is None else str(wanted.tail),
             "sinceSeconds": str(math.ceil(wanted.since)) if wanted.since else "",
         }
 
-        async def read(source: Source) -> bool:
+        async def read(source: LogSource) -> bool:
             try:
                 async with turn:
                     its = [line async for line in self._read(source, **query)]
@@ -130,14 +130,14 @@ class Logs:
             _, has_log, log_end = failure.message.partition(":\n")
             if has_log and self._selects({"name": failure.worker, "labels": labels}):
                 warn(f"pod {failure.worker} failed at {failure.time} and was replaced; the status kept its last lines")
-                lines, source, found = log_end.split("\n"), Source(failure.worker, names.MAIN_CONTAINER), True
+                lines, source, found = log_end.split("\n"), LogSource(failure.worker, names.MAIN_CONTAINER), True
                 for text in lines if self._wanted.tail is None else lines[max(0, len(lines) - self._wanted.tail) :]:
-                    self._print(Line(0, failure.time, source, text))
+                    self._print(LogLine(0, failure.time, source, text))
         return found
 
     async def follow(self) -> None:
         """A pod's replacement has its name, so each source is taken up again from the time of its last line."""
-        readers: dict[Source, asyncio.Task[None]] = {}
+        readers: dict[LogSource, asyncio.Task[None]] = {}
         try:
             while True:
                 for source in [source for source, reader in readers.items() if reader.done()]:
@@ -153,7 +153,7 @@ class Logs:
                 reader.cancel()
             await asyncio.gather(*readers.values(), return_exceptions=True)
 
-    async def _follow(self, source: Source, run: Run) -> None:
+    async def _follow(self, source: LogSource, run: Run) -> None:
         printed = self._printed_until.get(source, 0)
         try:
             async for line in self._read(source, follow="true", sinceTime=timestamp(printed) if printed else ""):
@@ -166,16 +166,16 @@ class Logs:
             if not run.running:
                 self._finished.add(run.id)
 
-    def _runs_of(self, pod: Json) -> Iterator[tuple[Source, Run]]:
+    def _runs_of(self, pod: Json) -> Iterator[tuple[LogSource, Run]]:
         status = pod.get("status", {})
         for entry in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
             state, before = entry.get("state", {}), entry.get("lastState", {}).get("terminated")
             has_log = before if self._wanted.previous else before or "running" in state or "terminated" in state
             if has_log and self._wanted.container in (None, entry["name"]):
                 run = Run(f"{pod['metadata']['uid']}/{entry['name']}/{entry.get('restartCount')}", "running" in state)
-                yield Source(pod["metadata"]["name"], entry["name"]), run
+                yield LogSource(pod["metadata"]["name"], entry["name"]), run
 
-    async def _read(self, source: Source, **query: str) -> AsyncIterator[Line]:
+    async def _read(self, source: LogSource, **query: str) -> AsyncIterator[LogLine]:
         query |= {"container": source.container, "timestamps": "true"}
         rest = b""
         async for chunk in self._api.stream("Pod", self._pool.namespace, f"{source.pod}/log", None, **query):
@@ -185,7 +185,7 @@ class Logs:
         if rest:
             yield _line(source, rest)
 
-    def _print(self, line: Line) -> None:
+    def _print(self, line: LogLine) -> None:
         if line.stamp:
             self._printed_until[line.source] = max(line.time, self._printed_until.get(line.source, 0))
         if self._wanted.as_json:
@@ -196,9 +196,9 @@ class Logs:
         say("\n".join(prefix + part for part in line.text.strip("\r").split("\r")))
 
 
-def _line(source: Source, data: bytes) -> Line:
+def _line(source: LogSource, data: bytes) -> LogLine:
     whole = data.decode(errors="replace")
     stamp, _, text = whole.partition(" ")
     with suppress(ValueError):
-        return Line(seconds(stamp), stamp, source, text)
-    return Line(0, "", source, whole)  # The kubelet says why it has no log.
+        return LogLine(seconds(stamp), stamp, source, text)
+    return LogLine(0, "", source, whole)  # The kubelet says why it has no log.

@@ -13,7 +13,7 @@ from workerpool.endpoint import usage
 from workerpool.endpoint.adapters import Renamer
 from workerpool.endpoint.body import with_model
 from workerpool.endpoint.config import Config
-from workerpool.endpoint.failures import Failure
+from workerpool.endpoint.failures import AttemptFailure
 from workerpool.endpoint.metrics import Meter
 from workerpool.endpoint.releases import Assignment, Releases
 from workerpool.endpoint.results import Sample
@@ -42,7 +42,7 @@ class Answer:
     sample: Sample | None = None  # during a release, if the request's own revision began to answer it
 
 
-Outcome = Answer | Failure
+Outcome = Answer | AttemptFailure
 
 
 class Attempts:
@@ -68,7 +68,7 @@ class Attempts:
                 release.assign(inference.name, inference.path, inference.body, route.canary.share)
             )
         stable = await self._to_stable()
-        if stable is Failure.UNAVAILABLE and self._may_try_canary:
+        if stable is AttemptFailure.UNAVAILABLE and self._may_try_canary:
             return _better(stable, await self._to_canary())
         return stable
 
@@ -91,7 +91,7 @@ class Attempts:
             raise
         if isinstance(own, Answer) and _is_answered(own):
             return replace(own, sample=sample)
-        if isinstance(own, Failure) and own is not Failure.UNAVAILABLE:
+        if isinstance(own, AttemptFailure) and own is not AttemptFailure.UNAVAILABLE:
             sample.failed()
         if not _needs_other_revision(own, assignment):
             return own
@@ -101,7 +101,7 @@ class Attempts:
         except asyncio.CancelledError:
             _discard(own)
             raise
-        if _is_answered(other) and (assignment.has_begun or own is not Failure.UNAVAILABLE):
+        if _is_answered(other) and (assignment.has_begun or own is not AttemptFailure.UNAVAILABLE):
             sample.failed()
         if assignment.to_canary:
             return _better(stable=other, canary=own)
@@ -110,17 +110,17 @@ class Attempts:
     async def _to_stable(self) -> Outcome:
         route = self._config.route(self._inference.name)
         if not route.loaded:
-            return Failure.UNAVAILABLE
+            return AttemptFailure.UNAVAILABLE
         self._meter.revision = "stable" if route.canary else ""
         return await self._send(route, route.url, route.send_as)
 
     async def _to_canary(self) -> Outcome:
         route = self._config.route(self._inference.name)
         if not route.loaded or not route.canary:
-            return Failure.UNAVAILABLE
+            return AttemptFailure.UNAVAILABLE
         self._meter.revision = "canary"
         outcome = await self._send(route, route.canary.url, route.canary.send_as or route.send_as)
-        if outcome is not Failure.UNAVAILABLE and not _is_answered(outcome):
+        if outcome is not AttemptFailure.UNAVAILABLE and not _is_answered(outcome):
             self._canary_failures += 1
         return outcome
 
@@ -132,26 +132,26 @@ class Attempts:
         outcome = await self._routers.send(
             url + inference.path, headers, body, meter.attempts > 1, send_as, route.router_timeout_seconds
         )
-        if isinstance(outcome, Failure):
+        if isinstance(outcome, AttemptFailure):
             return outcome
         return Answer(outcome, Renamer(send_as, inference.name) if send_as else None)
 
 
 def _needs_other_revision(own: Outcome, assignment: Assignment) -> bool:
-    if own is Failure.TIMED_OUT:
+    if own is AttemptFailure.TIMED_OUT:
         return False
     if assignment.to_canary:
         return True
-    if isinstance(own, Failure):  # A request that may have broken an engine is kept from the canary.
-        return own is Failure.UNAVAILABLE
+    if isinstance(own, AttemptFailure):  # A request that may have broken an engine is kept from the canary.
+        return own is AttemptFailure.UNAVAILABLE
     # What the stable revision refuses is a bad request.
     return assignment.names_stored_response or not _is_refused(own)
 
 
 def _better(stable: Outcome, canary: Outcome) -> Outcome:
     """What the client gets when both revisions were tried. The other is discarded."""
-    is_final = canary is Failure.TIMED_OUT or _is_answered(canary)
-    if is_final or (stable is Failure.UNAVAILABLE and _is_refused(canary)):
+    is_final = canary is AttemptFailure.TIMED_OUT or _is_answered(canary)
+    if is_final or (stable is AttemptFailure.UNAVAILABLE and _is_refused(canary)):
         _discard(stable)
         return canary
     _discard(canary)
@@ -160,13 +160,13 @@ def _better(stable: Outcome, canary: Outcome) -> Outcome:
 
 def _is_answered(outcome: Outcome) -> bool:
     """vLLM and SGLang send a stream's status first, so even a refusal can come as an event after 200."""
-    if isinstance(outcome, Failure):
+    if isinstance(outcome, AttemptFailure):
         return False
     return outcome.reply.response.status < 400 and not usage.has_error_event(outcome.reply.first_chunk)
 
 
 def _is_refused(outcome: Outcome) -> bool:
-    if isinstance(outcome, Failure):
+    if isinstance(outcome, AttemptFailure):
         return False
     status = outcome.reply.response.status
     return 400 <= status < 500 and status not in NOT_ABOUT_THE_REQUEST

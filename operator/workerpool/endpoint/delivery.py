@@ -12,7 +12,7 @@ from workerpool.endpoint.attempts import Answer, Attempts, Inference
 from workerpool.endpoint.config import Config
 from workerpool.endpoint.demand import Demands
 from workerpool.endpoint.errors import Refusal
-from workerpool.endpoint.failures import Failure
+from workerpool.endpoint.failures import AttemptFailure
 from workerpool.endpoint.holding import Holding
 from workerpool.endpoint.limits import Limits
 from workerpool.endpoint.metrics import Meter
@@ -58,7 +58,7 @@ class Delivery:
         pauses = _Pauses(deadline)
         times_unavailable = 0
         while True:
-            if outcome is Failure.UNAVAILABLE:
+            if outcome is AttemptFailure.UNAVAILABLE:
                 if times_unavailable:  # The first time, another router may well have an engine.
                     await self._hold(inference, attempts, deadline, times_unavailable - 1, meter)
                 times_unavailable += 1
@@ -111,22 +111,22 @@ class _Pauses:
         self._retries = iter(RETRY_PAUSES)
         self._at_dead_engines = iter(DEAD_ENGINE_PAUSES)
 
-    def after(self, outcome: Answer | Failure) -> float | None:
+    def after(self, outcome: Answer | AttemptFailure) -> float | None:
         """How long to wait before the next attempt, or None if there is to be none."""
-        if outcome is Failure.TIMED_OUT:
+        if outcome is AttemptFailure.TIMED_OUT:
             return None
         # An engine answers 503 when its queue is full or it is stopping, and then another may take the request.
         if isinstance(outcome, Answer) and outcome.reply.response.status != 503:
             return None
-        if outcome is Failure.DEAD_ENGINE and time.monotonic() < self._deadline:
+        if outcome is AttemptFailure.DEAD_ENGINE and time.monotonic() < self._deadline:
             pause = next(self._at_dead_engines, None)
             if pause is not None:
                 return pause
         return next(self._retries, None)
 
 
-def _given_up(model: str, failure: Failure) -> Refusal:
-    if failure is Failure.TIMED_OUT:
+def _given_up(model: str, failure: AttemptFailure) -> Refusal:
+    if failure is AttemptFailure.TIMED_OUT:
         message = f"The model `{model}` did not answer within its router's time limit. Ask for fewer tokens."
         return Refusal(504, "engine_timeout", message)
     return Refusal(502, "engine_failed", f"The model `{model}` failed to answer, each time it was tried.")

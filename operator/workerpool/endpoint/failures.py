@@ -19,27 +19,27 @@ ENGINE_URL = re.compile(rb"error sending request for url \((https?://[^/)]+)")
 DEAD_ENGINE_SECONDS = 30
 
 
-class Failure(Enum):
+class AttemptFailure(Enum):
     UNAVAILABLE = auto()  # No engine took the request, so it can be sent any number of times.
     BROKEN = auto()  # An engine may have begun it, and the request itself may be what broke the engine.
     DEAD_ENGINE = auto()  # The router chose an engine that had failed before the request was sent.
     TIMED_OUT = auto()  # It outlasted the router's time limit, and would do so again.
 
 
-def of_reply(status: int, headers: Mapping[str, str], beginning: bytes) -> Failure | None:
+def of_reply(status: int, headers: Mapping[str, str], beginning: bytes) -> AttemptFailure | None:
     """None for an engine's own answer, whatever its status."""
     code = headers.get(ERROR_CODE)
     if status < 500 or (code and WRAPPED.fullmatch(code)):
         return None
     if status == 503 and (code or NO_ENGINE.match(beginning) or ENGINE_IS_LOADING.search(beginning)):
-        return Failure.UNAVAILABLE
+        return AttemptFailure.UNAVAILABLE
     if status == 504:
-        return Failure.TIMED_OUT
+        return AttemptFailure.TIMED_OUT
     if status == 502:
-        return Failure.BROKEN
+        return AttemptFailure.BROKEN
     # vllm-router and Miles' router write their own 500 in plain text, and engines write JSON.
     if status == 500 and (code or not beginning.startswith(b"{") or ENGINE_IS_DYING.search(beginning)):
-        return Failure.BROKEN
+        return AttemptFailure.BROKEN
     return None
 
 
@@ -49,13 +49,13 @@ class DeadEngines:
     def __init__(self) -> None:
         self._since: dict[bytes, float] = {}
 
-    def record(self, error: bytes, sent_at: float) -> Failure:
+    def record(self, error: bytes, sent_at: float) -> AttemptFailure:
         """Notes the engine that a router's error names, and tells whether this request can have broken it."""
         named = ENGINE_URL.search(error)
         if not named:
-            return Failure.BROKEN
+            return AttemptFailure.BROKEN
         now = time.monotonic()
         self._since = {url: since for url, since in self._since.items() if now - since < DEAD_ENGINE_SECONDS}
         if self._since.setdefault(named[1], now) <= sent_at:
-            return Failure.DEAD_ENGINE
-        return Failure.BROKEN
+            return AttemptFailure.DEAD_ENGINE
+        return AttemptFailure.BROKEN

@@ -14,7 +14,7 @@ from workerpool.api.endpoint_table import Table
 from workerpool.api.schema import Json
 from workerpool.endpoint import request_log, usage
 from workerpool.endpoint.config import Config
-from workerpool.endpoint.failures import Failure
+from workerpool.endpoint.failures import AttemptFailure
 from workerpool.endpoint.limits import Limits
 from workerpool.endpoint.releases import Release, Releases
 from workerpool.endpoint.results import Sample, Tally
@@ -101,9 +101,9 @@ class Probes:
         try:
             async with asyncio.timeout(self._limits.probe_timeout_seconds):
                 reply = await self._routers.send(target.url + path, headers, body, fresh=False)
-                if reply is Failure.UNAVAILABLE and may_lack_engine:
+                if reply is AttemptFailure.UNAVAILABLE and may_lack_engine:
                     return False
-                if not isinstance(reply, Failure):
+                if not isinstance(reply, AttemptFailure):
                     async with reply.response as source:
                         if source.status == 200:
                             sample.began(reply.streamed)

@@ -13,7 +13,7 @@ from yarl import URL
 
 from workerpool.endpoint import adapters, failures, sockets
 from workerpool.endpoint.body import Pieces
-from workerpool.endpoint.failures import DeadEngines, Failure
+from workerpool.endpoint.failures import AttemptFailure, DeadEngines
 
 CONNECT_SECONDS = 2
 # A Service chooses a pod once for each connection. Using a connection only this long spreads requests over the
@@ -31,12 +31,6 @@ class Reply:
     @property
     def streamed(self) -> bool:
         return self.response.content_type == "text/event-stream"
-
-    @property
-    def is_our_fault(self) -> bool:
-        """Whether it is an error that the client did not cause. A 401 is about the endpoint's own key."""
-        status = self.response.status
-        return status >= 500 or status == 401
 
 
 class Routers:
@@ -58,7 +52,7 @@ class Routers:
         fresh: bool,
         adapter: str | None = None,
         timeout_seconds: int | None = None,
-    ) -> Reply | Failure:
+    ) -> Reply | AttemptFailure:
         """With `fresh` it opens a new connection, so that the Service chooses a pod again.
 
         A router reports its own time limit, `timeout_seconds`, in the same words as a dead engine.
@@ -72,10 +66,10 @@ class Routers:
         if isinstance(reply, Reply):
             error = reply.first_chunk
             reply.response.close()
-        if failure is not Failure.BROKEN:
+        if failure is not AttemptFailure.BROKEN:
             return failure
         if timeout_seconds and time.monotonic() - sent_at >= timeout_seconds:
-            return Failure.TIMED_OUT
+            return AttemptFailure.TIMED_OUT
         return self._dead_engines.record(error, sent_at)
 
 
@@ -93,7 +87,7 @@ async def accepts_connections(url: str) -> bool:
 
 async def _post(
     session: aiohttp.ClientSession, url: str, headers: Mapping[str, str], body: bytes | Pieces, adapter: str | None
-) -> Reply | Failure:
+) -> Reply | AttemptFailure:
     pieces = [body] if isinstance(body, bytes) else body
     size = sum(map(len, pieces))
     data = b"".join(pieces) if size <= WRITE_BYTES else _slices(pieces)
@@ -101,14 +95,14 @@ async def _post(
     try:
         response = await session.post(url, headers=headers, data=data, allow_redirects=False)
     except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
-        return Failure.UNAVAILABLE
+        return AttemptFailure.UNAVAILABLE
     except aiohttp.ClientError:
-        return Failure.BROKEN
+        return AttemptFailure.BROKEN
     try:
         return Reply(response, await _beginning(response, adapter))
     except aiohttp.ClientError:
         response.close()
-        return Failure.BROKEN
+        return AttemptFailure.BROKEN
     except asyncio.CancelledError:
         response.close()
         raise
@@ -129,11 +123,11 @@ async def _beginning(response: aiohttp.ClientResponse, adapter: str | None) -> b
     return data
 
 
-def _failure(reply: Reply, adapter: str | None) -> Failure | None:
+def _failure(reply: Reply, adapter: str | None) -> AttemptFailure | None:
     status = reply.response.status
     # An engine that lacks the adapter has just restarted, or has a newer version than the table that we went by.
     if adapter and adapters.is_unknown(adapter, status, reply.first_chunk):
-        return Failure.UNAVAILABLE
+        return AttemptFailure.UNAVAILABLE
     return failures.of_reply(status, reply.response.headers, reply.first_chunk)
 
 

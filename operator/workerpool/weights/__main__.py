@@ -9,8 +9,8 @@ import sys
 from typing import get_args
 
 from workerpool.api.downloads import TOKEN_VARIABLE, Files, Layout, Source, locate
-from workerpool.weights.attempt import Settings
-from workerpool.weights.holdings import Holdings
+from workerpool.weights.attempt import CacheSettings
+from workerpool.weights.holdings import HeldSources
 from workerpool.weights.server import serve
 
 STALL_VARIABLE, STALL_SECONDS = "WORKERPOOL_WEIGHTS_STALL_SECONDS", "120"
@@ -41,9 +41,9 @@ def main() -> None:
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     os.umask(0o022)
-    settings = Settings(args.cache, args.namespace, args.max_bytes, int(stall_seconds))
+    settings = CacheSettings(args.cache, args.namespace, args.max_bytes, int(stall_seconds))
     model = Source(args.path, args.files, args.revision, args.layout, tuple(args.named)) if args.path else None
-    holdings = Holdings(settings, model, args.compiled, args.resolve_only)
+    holdings = HeldSources(settings, model, args.compiled, args.resolve_only)
     holdings.start()  # First, so that on a cache hit the first answer is already Ready.
     try:
         serve(holdings, args.port, os.environ.get(TOKEN_VARIABLE, ""))

@@ -13,13 +13,13 @@ import msgspec
 
 from workerpool.api.downloads import Source
 from workerpool.weights import secret
-from workerpool.weights.failure import CHECK_NETWORK, DOWNLOAD_FAILED, SECRET, UNAUTHORIZED, Failure
+from workerpool.weights.failure import CHECK_NETWORK, DOWNLOAD_FAILED, SECRET, UNAUTHORIZED, DownloadError
 
 POLL_SECONDS = 0.1
 IMPORT_SECONDS = 60
 
 
-class Settings(msgspec.Struct, frozen=True):
+class CacheSettings(msgspec.Struct, frozen=True):
     cache: str
     namespace: str
     max_bytes: int | None
@@ -27,7 +27,7 @@ class Settings(msgspec.Struct, frozen=True):
 
 
 class Task(msgspec.Struct, frozen=True):
-    settings: Settings
+    settings: CacheSettings
     kind: str
     source: Source  # Without a revision, that is only looked up.
 
@@ -48,9 +48,11 @@ class Released(Exception):
 
 
 def run(task: Task, locks: Sequence[BinaryIO], released: threading.Event, tell: Callable[[Report], None]) -> Report:
-    """Returns the last report, or raises Failure. The process shares the locks, so they last as long as it writes."""
+    """Returns the last report, or raises DownloadError. The process shares the locks, so they last while it writes."""
     if (variables := secret.variables()) is None:
-        raise Failure(UNAUTHORIZED, f"{SECRET} does not exist or sets no variable; create it in the pool's namespace")
+        raise DownloadError(
+            UNAUTHORIZED, f"{SECRET} does not exist or sets no variable; create it in the pool's namespace"
+        )
     command = [sys.executable, "-m", "workerpool.weights.fetch", msgspec.json.encode(task).decode()]
     with subprocess.Popen(
         command,
@@ -67,7 +69,7 @@ def run(task: Task, locks: Sequence[BinaryIO], released: threading.Event, tell: 
             process.kill()
     if code:
         cause = f"the download's process ended with {code}"
-        raise Failure(DOWNLOAD_FAILED, f"{cause}; see the log of the weights container, and its memory limit")
+        raise DownloadError(DOWNLOAD_FAILED, f"{cause}; see the log of the weights container, and its memory limit")
     return last
 
 
@@ -84,12 +86,12 @@ def _follow(
                 return last
             last = msgspec.json.decode(line, type=Report)
             if last.reason:
-                raise Failure(last.reason, last.message)
+                raise DownloadError(last.reason, last.message)
             if last.total_bytes:
                 tell(last)
             deadline = time.monotonic() + stall_seconds
         elif time.monotonic() > deadline:
-            raise Failure(
+            raise DownloadError(
                 DOWNLOAD_FAILED, f"the download stalled: nothing came for {stall_seconds:g} s; {CHECK_NETWORK}"
             )
     raise Released

@@ -25,7 +25,7 @@ _OPEN_TO_ALL = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", tag, 7, -1) f
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     cache: Path
     namespace: str
     kind: str
@@ -71,11 +71,11 @@ class Entry:
         return self.state / "partial"
 
 
-def entries(cache: Path) -> Iterator[Entry]:
+def entries(cache: Path) -> Iterator[CacheEntry]:
     """Those of every namespace, complete or not."""
     for kind in (MODELS, ADAPTERS, COMPILED):
         for state in cache.glob(f"*/{STATE}/{kind}/*"):
-            yield Entry(cache, state.parents[2].name, kind, state.name)
+            yield CacheEntry(cache, state.parents[2].name, kind, state.name)
 
 
 def lock(path: Path, mode: int) -> BinaryIO:
@@ -125,7 +125,7 @@ def share_like(cache: Path) -> None:
     os.umask(0o022 & ~cache.stat().st_mode)
 
 
-def create_compile_folder(entry: Entry) -> None:
+def create_compile_folder(entry: CacheEntry) -> None:
     entry.folder.mkdir(parents=True, exist_ok=True)
     if entry.folder.stat().st_uid == os.geteuid():
         entry.folder.chmod(0o777)

@@ -10,23 +10,23 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from workerpool.weights import cache, disk
-from workerpool.weights.cache import Entry
-from workerpool.weights.failure import DISK_FULL, MORE_DISK, Failure, amount
+from workerpool.weights.cache import CacheEntry
+from workerpool.weights.failure import DISK_FULL, MORE_DISK, DownloadError, amount
 
 LOCK = ".eviction.lock"  # No namespace has such a name.
 RAISE_LIMIT = "set weights.claim, or raise weightsCache.size in the chart's values and delete this pod"
 log = logging.getLogger(__name__)
 
 
-class Usage(NamedTuple):
-    entry: Entry
+class EntryUsage(NamedTuple):
+    entry: CacheEntry
     last_used: float
     stored: int
     promised: int  # what its download has yet to write
     in_use: bool
 
 
-def hold(entry: Entry) -> BinaryIO:
+def hold(entry: CacheEntry) -> BinaryIO:
     """Keeps the entry from being evicted until the file is closed."""
     try:
         held = cache.lock(entry.use_lock, fcntl.LOCK_SH)
@@ -41,17 +41,19 @@ def hold(entry: Entry) -> BinaryIO:
 
 def check_limit(size: int, limit: int | None) -> None:
     if limit is not None and size > limit:
-        raise Failure(DISK_FULL, f"it needs {amount(size)}, and the cache's limit is {amount(limit)}; {RAISE_LIMIT}")
+        raise DownloadError(
+            DISK_FULL, f"it needs {amount(size)}, and the cache's limit is {amount(limit)}; {RAISE_LIMIT}"
+        )
 
 
 def check_disk(path: Path, size: int, leave_free: int) -> None:
-    """Raises Failure if writing so many bytes would take what is kept for the node."""
+    """Raises DownloadError if writing so many bytes would take what is kept for the node."""
     if leave_free > disk.SPARE_BYTES and shutil.disk_usage(path).free - size < leave_free:
-        raise Failure(DISK_FULL, f"the cache's disk is full{_kept(leave_free)}; {MORE_DISK}")
+        raise DownloadError(DISK_FULL, f"the cache's disk is full{_kept(leave_free)}; {MORE_DISK}")
 
 
-def reserve(entry: Entry, size: int, missing: int, limit: int | None, leave_free: int) -> None:
-    """Makes room for an entry that the caller holds. If there can be none, it evicts nothing and raises Failure."""
+def reserve(entry: CacheEntry, size: int, missing: int, limit: int | None, leave_free: int) -> None:
+    """Makes room for an entry that the caller holds. If it cannot, it evicts nothing and raises DownloadError."""
     check_limit(size, limit)
     with cache.lock(entry.cache / LOCK, fcntl.LOCK_EX):
         entry.reservation.unlink(missing_ok=True)
@@ -62,10 +64,10 @@ def reserve(entry: Entry, size: int, missing: int, limit: int | None, leave_free
             unused = _evict(others, max(over_limit, over_disk))
         if over_disk > unused:
             cause = f"the cache's disk is {amount(over_disk - unused)} short{_kept(leave_free)}"
-            raise Failure(DISK_FULL, f"{cause}; {MORE_DISK}")
+            raise DownloadError(DISK_FULL, f"{cause}; {MORE_DISK}")
         if over_limit > unused:
             cause = f"it needs {amount(size)}, and what other pods use leaves {amount(over_limit - unused)} too little"
-            raise Failure(DISK_FULL, f"{cause} of the cache's {amount(limit or 0)}; {RAISE_LIMIT}")
+            raise DownloadError(DISK_FULL, f"{cause} of the cache's {amount(limit or 0)}; {RAISE_LIMIT}")
         entry.reservation.write_text(str(size))
 
 
@@ -82,14 +84,14 @@ def _kept(leave_free: int) -> str:
     return f", as a fifth of it ({amount(leave_free)}) stays free so that the kubelet evicts no pod"
 
 
-def _excess(folder: Path, others: list[Usage], size: int, room: int, limit: int | None) -> tuple[int, int]:
+def _excess(folder: Path, others: list[EntryUsage], size: int, room: int, limit: int | None) -> tuple[int, int]:
     """How many bytes must go to stay within the limit, and how many for the disk to have that much room."""
     promised = sum(usage.promised for usage in others)
     over_limit = 0 if limit is None else sum(usage.stored for usage in others) + promised + size - limit
     return over_limit, promised + room - shutil.disk_usage(folder).free
 
 
-def _survey(folder: Path) -> list[Usage]:
+def _survey(folder: Path) -> list[EntryUsage]:
     found = []
     for entry in cache.entries(folder):
         try:
@@ -103,11 +105,11 @@ def _survey(folder: Path) -> list[Usage]:
         with contextlib.suppress(OSError, ValueError):
             last_used = entry.use_lock.stat().st_mtime
             promised = max(int(entry.reservation.read_text()) - stored, 0) if in_use else 0
-        found.append(Usage(entry, last_used, stored, promised, in_use))
+        found.append(EntryUsage(entry, last_used, stored, promised, in_use))
     return found
 
 
-def _evict(candidates: list[Usage], wanted: int) -> int:
+def _evict(candidates: list[EntryUsage], wanted: int) -> int:
     """Returns the bytes that it has freed."""
     freed = 0
     for usage in sorted(candidates, key=lambda usage: usage.last_used):
@@ -126,7 +128,7 @@ def _evict(candidates: list[Usage], wanted: int) -> int:
     return freed
 
 
-def _remove_state(entry: Entry) -> None:
+def _remove_state(entry: CacheEntry) -> None:
     # Once the use lock is gone, another pod may take the entry and write here.
     for path in sorted(entry.state.iterdir(), key=lambda path: path == entry.use_lock):
         with contextlib.suppress(OSError):

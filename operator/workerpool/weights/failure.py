@@ -21,26 +21,26 @@ _SECRET_VARIABLE = re.compile(r"TOKEN|SECRET|PASSWORD|KEY")
 _USER_OR_QUERY = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]+")
 
 
-class Failure(Exception):
+class DownloadError(Exception):
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
         self.reason, self.message = reason, message
 
 
-def explain(error: Exception) -> Failure:
+def explain(error: Exception) -> DownloadError:
     """For any error that no client's own code has explained."""
-    if isinstance(error, Failure):
+    if isinstance(error, DownloadError):
         return error
     number = error.errno if isinstance(error, OSError) else None
     if number in (errno.ENOSPC, errno.EDQUOT):
-        return Failure(DISK_FULL, f"the cache's disk is full; {MORE_DISK}")
+        return DownloadError(DISK_FULL, f"the cache's disk is full; {MORE_DISK}")
     if number == errno.ENOENT:
         fix = f"delete this pod if the cache was removed under it, or correct the paths in {SECRET}"
-        return Failure(DOWNLOAD_FAILED, f"a file is missing ({quote(error)}); {fix}")
+        return DownloadError(DOWNLOAD_FAILED, f"a file is missing ({quote(error)}); {fix}")
     if number in (errno.EACCES, errno.EPERM, errno.EROFS):
         fix = "make the volume writable for that user, such as with securityContext.fsGroup in podTemplate"
-        return Failure(DOWNLOAD_FAILED, f"user {os.geteuid()} cannot write to the cache ({quote(error)}); {fix}")
-    return Failure(DOWNLOAD_FAILED, f"the download failed ({quote(error)}); {CHECK_NETWORK}")
+        return DownloadError(DOWNLOAD_FAILED, f"user {os.geteuid()} cannot write to the cache ({quote(error)}); {fix}")
+    return DownloadError(DOWNLOAD_FAILED, f"the download failed ({quote(error)}); {CHECK_NETWORK}")
 
 
 def quote(error: BaseException) -> str:

@@ -15,9 +15,9 @@ import msgspec
 
 from workerpool.api.downloads import Download, Source, locate
 from workerpool.weights import attempt, cache, eviction, listing, record, secret
-from workerpool.weights.attempt import POLL_SECONDS, Released, Report, Settings, Task
-from workerpool.weights.cache import Entry
-from workerpool.weights.failure import DOWNLOAD_FAILED, Failure, amount, explain
+from workerpool.weights.attempt import POLL_SECONDS, CacheSettings, Released, Report, Task
+from workerpool.weights.cache import CacheEntry
+from workerpool.weights.failure import DOWNLOAD_FAILED, DownloadError, amount, explain
 
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 1.0, 300.0
 TOUCH_SECONDS = 60
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 class Holder:
-    def __init__(self, settings: Settings, kind: str, source: Source, *, resolve_only: bool) -> None:
+    def __init__(self, settings: CacheSettings, kind: str, source: Source, *, resolve_only: bool) -> None:
         self.download = Download(source, "Downloading" if source.revision else "Resolving", source.revision)
         self.looked = threading.Event()  # set once it is known whether the cache alone can answer
         self._settings, self._kind, self._source, self._resolve_only = settings, kind, source, resolve_only
@@ -63,7 +63,7 @@ class Holder:
                 self.looked.set()
                 try:
                     self._download_or_wait(entry, held)
-                except Failure as failure:  # The lock is kept, and with it what has been downloaded so far.
+                except DownloadError as failure:  # The lock is kept, and with it what has been downloaded so far.
                     self._fail(failure)
             self.download = Download(self._source, "Ready", revision, size, size)
             self.looked.set()
@@ -72,7 +72,7 @@ class Holder:
                 touch(held)
             touch(held)
 
-    def _ready_bytes(self, entry: Entry) -> int | None:
+    def _ready_bytes(self, entry: CacheEntry) -> int | None:
         return record.intact_bytes(entry) if listing.is_served(entry, self._source) else None
 
     def _resolve(self) -> str:
@@ -85,7 +85,7 @@ class Holder:
         self._set(total_bytes=found.total_bytes)
         return found.revision
 
-    def _download_or_wait(self, entry: Entry, held: BinaryIO) -> None:
+    def _download_or_wait(self, entry: CacheEntry, held: BinaryIO) -> None:
         seen, since = b"", time.monotonic()
         while not self._released.is_set():
             with _processes, contextlib.suppress(BlockingIOError):
@@ -96,11 +96,11 @@ class Holder:
                     self._advance(msgspec.json.decode(progress, type=Report))
             if time.monotonic() - since > 2 * self._settings.stall_seconds + attempt.IMPORT_SECONDS:
                 cause = "another pod has the download's lock and makes no progress"
-                raise Failure(DOWNLOAD_FAILED, f"{cause}; delete the pod that hangs, or check the volume")
+                raise DownloadError(DOWNLOAD_FAILED, f"{cause}; delete the pod that hangs, or check the volume")
             self._released.wait(POLL_SECONDS)
         raise Released
 
-    def _download(self, entry: Entry, held: BinaryIO) -> None:
+    def _download(self, entry: CacheEntry, held: BinaryIO) -> None:
         def tell(report: Report) -> None:
             self._advance(report)
             with contextlib.suppress(OSError):  # A full disk is the download's to report.
@@ -118,7 +118,9 @@ class Holder:
                 entry.reservation.unlink(missing_ok=True)
             if self._ready_bytes(entry) is None:
                 cause = "the files changed as soon as they were downloaded"
-                raise Failure(DOWNLOAD_FAILED, f"{cause}; check the cache's disk, and that nothing else writes to it")
+                raise DownloadError(
+                    DOWNLOAD_FAILED, f"{cause}; check the cache's disk, and that nothing else writes to it"
+                )
 
     def _advance(self, report: Report) -> None:
         """A failure stays visible until the download gets further than it has ever been."""
@@ -130,7 +132,7 @@ class Holder:
         if further or self.download.state != "Failed":
             self._set(state="Downloading", reason="", message="")
 
-    def _fail(self, failure: Failure) -> None:
+    def _fail(self, failure: DownloadError) -> None:
         self._set(state="Failed", reason=failure.reason, message=failure.message)
         self.looked.set()
         path, seconds = self._source.path, self._retry_seconds
@@ -141,9 +143,9 @@ class Holder:
                 break
         self._retry_seconds = min(self._retry_seconds * 2, LAST_RETRY_SECONDS)
 
-    def _entry(self, revision: str) -> Entry:
+    def _entry(self, revision: str) -> CacheEntry:
         name = msgspec.structs.replace(self._source, revision=revision).entry
-        return Entry(Path(self._settings.cache), self._settings.namespace, self._kind, name)
+        return CacheEntry(Path(self._settings.cache), self._settings.namespace, self._kind, name)
 
     def _set(self, **fields: object) -> None:
         self.download = msgspec.structs.replace(self.download, **fields)

@@ -8,7 +8,7 @@ from typing import BinaryIO, NoReturn
 
 from workerpool.api.downloads import ADAPTERS, COMPILED, MODELS, Download, Source
 from workerpool.weights import cache, eviction
-from workerpool.weights.attempt import Settings
+from workerpool.weights.attempt import CacheSettings
 from workerpool.weights.failure import explain
 from workerpool.weights.holder import TOUCH_SECONDS, Holder, touch
 
@@ -17,8 +17,8 @@ PREPARE_AGAIN_SECONDS = 5
 log = logging.getLogger(__name__)
 
 
-class Holdings:
-    def __init__(self, settings: Settings, model: Source | None, compiled: str | None, resolve_only: bool) -> None:
+class HeldSources:
+    def __init__(self, settings: CacheSettings, model: Source | None, compiled: str | None, resolve_only: bool) -> None:
         self._settings, self._source, self._compiled, self._resolve_only = settings, model, compiled, resolve_only
         self._cache = Path(settings.cache)
         self._prepared = False
@@ -89,7 +89,7 @@ class Holdings:
         self._cache.mkdir(parents=True, exist_ok=True)
         cache.share_like(self._cache)
         if self._compiled:
-            entry = cache.Entry(self._cache, self._settings.namespace, COMPILED, self._compiled)
+            entry = cache.CacheEntry(self._cache, self._settings.namespace, COMPILED, self._compiled)
             self._compile_lock = self._compile_lock or eviction.hold(entry)
             cache.create_compile_folder(entry)
         (self._cache / self._settings.namespace / ADAPTERS).mkdir(parents=True, exist_ok=True)

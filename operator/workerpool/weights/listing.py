@@ -6,17 +6,17 @@ import msgspec
 
 from workerpool.api.downloads import Source
 from workerpool.weights import cache, record
-from workerpool.weights.cache import Entry
-from workerpool.weights.failure import Failure
+from workerpool.weights.cache import CacheEntry
+from workerpool.weights.failure import DownloadError
 from workerpool.weights.fetch import selection
 from workerpool.weights.fetch.remote import File
 
 
-def write(entry: Entry, files: Sequence[File]) -> None:
+def write(entry: CacheEntry, files: Sequence[File]) -> None:
     cache.write_durably(entry.listing, msgspec.json.encode(files))
 
 
-def is_served(entry: Entry, source: Source) -> bool:
+def is_served(entry: CacheEntry, source: Source) -> bool:
     """Whether the entry's record has every file that the source needs. It asks no server."""
     recorded = record.read(entry)
     try:
@@ -25,5 +25,5 @@ def is_served(entry: Entry, source: Source) -> bool:
         known = [File(name, each.size, each.sha256) for name, each in recorded.items()]
     try:
         return all(file.name in recorded for file in selection.select(known, source))
-    except Failure:
+    except DownloadError:
         return False

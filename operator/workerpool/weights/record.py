@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from workerpool.weights.cache import Entry
+from workerpool.weights.cache import CacheEntry
 
 SAMPLES, SAMPLE_BYTES = 16, 16 * 1024
 
@@ -21,7 +21,7 @@ class Recorded(msgspec.Struct, frozen=True):
 Record = dict[str, Recorded]  # by the file's name in the entry
 
 
-def read(entry: Entry) -> Record:
+def read(entry: CacheEntry) -> Record:
     try:
         return msgspec.json.decode(entry.record.read_bytes(), type=Record)
     except (FileNotFoundError, msgspec.DecodeError):
@@ -49,7 +49,7 @@ def names_in(folder: Path) -> set[str]:
     return {str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir()}
 
 
-def intact_bytes(entry: Entry) -> int | None:
+def intact_bytes(entry: CacheEntry) -> int | None:
     """The entry's size, if it has the recorded files and no others, and each looks as it did."""
     record = read(entry)
     if not record or names_in(entry.folder) != record.keys():

@@ -10,12 +10,12 @@ from typing import Any
 import msgspec
 
 from workerpool.api.downloads import READY_PATH, STATE_PATH, Source, locate
-from workerpool.weights.holdings import Holdings
+from workerpool.weights.holdings import HeldSources
 
 MAX_BODY_BYTES = 2**20
 
 
-def serve(holdings: Holdings, port: int, token: str) -> None:
+def serve(holdings: HeldSources, port: int, token: str) -> None:
     """Answers in the background."""
 
     class Handler(BaseHTTPRequestHandler):

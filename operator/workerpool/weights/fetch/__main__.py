@@ -11,10 +11,10 @@ import msgspec
 from workerpool.api.downloads import Location, locate
 from workerpool.weights import eviction, listing, record
 from workerpool.weights.attempt import Task
-from workerpool.weights.cache import Entry
+from workerpool.weights.cache import CacheEntry
 from workerpool.weights.failure import explain
 from workerpool.weights.fetch import completeness, selection, transfer
-from workerpool.weights.fetch.progress import Progress
+from workerpool.weights.fetch.progress import ProgressReporter
 from workerpool.weights.fetch.remote import File, Remote
 
 
@@ -25,7 +25,7 @@ def main() -> None:
     logging.root.handlers[0].addFilter(logging.Filter("workerpool"))
     os.environ |= {"HF_HUB_VERBOSITY": "critical", "HF_HUB_DISABLE_TELEMETRY": "1"}
     task = msgspec.json.decode(sys.argv[1], type=Task)
-    remote, progress = _connect(locate(task.source.path)), Progress()
+    remote, progress = _connect(locate(task.source.path)), ProgressReporter()
     progress.report()
     try:
         (_download if task.source.revision else _resolve)(task, remote, progress)
@@ -38,7 +38,7 @@ def main() -> None:
     os._exit(0)
 
 
-def _resolve(task: Task, remote: Remote, progress: Progress) -> None:
+def _resolve(task: Task, remote: Remote, progress: ProgressReporter) -> None:
     files = _choose(task, remote, remote.list(task.source.revision))
     progress.total_bytes = sum(file.size for file in files)
     eviction.check_limit(progress.total_bytes, task.settings.max_bytes)
@@ -47,8 +47,8 @@ def _resolve(task: Task, remote: Remote, progress: Progress) -> None:
     progress.revision = remote.revision(files)
 
 
-def _download(task: Task, remote: Remote, progress: Progress) -> None:
-    entry = Entry(Path(task.settings.cache), task.settings.namespace, task.kind, task.source.entry)
+def _download(task: Task, remote: Remote, progress: ProgressReporter) -> None:
+    entry = CacheEntry(Path(task.settings.cache), task.settings.namespace, task.kind, task.source.entry)
     good = transfer.recheck(entry, progress)
     if good.keys() != record.read(entry).keys() or not listing.is_served(entry, task.source):
         offered = remote.list(task.source.revision)

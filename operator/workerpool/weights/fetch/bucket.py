@@ -22,11 +22,11 @@ from workerpool.weights.failure import (
     NOT_FOUND,
     SECRET,
     UNAUTHORIZED,
-    Failure,
+    DownloadError,
     quote,
 )
 from workerpool.weights.fetch import bucket_revision
-from workerpool.weights.fetch.progress import Progress
+from workerpool.weights.fetch.progress import ProgressReporter
 from workerpool.weights.fetch.remote import CHUNK_BYTES, SOCKET_SECONDS, File, prefix
 
 KEYS = f"put an AWS_ACCESS_KEY_ID and an AWS_SECRET_ACCESS_KEY that may list and read it into {SECRET}"
@@ -56,7 +56,7 @@ class Bucket:
         self._client = session.create_client("s3", config=config)
         self._read_listing()
         if revision and not bucket_revision.holds(self._listing, self._location.file, revision):
-            raise Failure(CHANGED, _CHANGED)
+            raise DownloadError(CHANGED, _CHANGED)
         return [*self._listing]
 
     def revision(self, chosen: Sequence[File]) -> str:
@@ -70,7 +70,7 @@ class Bucket:
         time.sleep(SETTLE_SECONDS - max(age, 0))
         self._read_listing()
         if self.revision([]) != before:
-            raise Failure(INCOMPLETE, f"its files are still changing; {FINISH_UPLOAD}")
+            raise DownloadError(INCOMPLETE, f"its files are still changing; {FINISH_UPLOAD}")
 
     def check_access(self, file: File) -> None:
         self._client.head_object(**self._object(file))
@@ -79,7 +79,7 @@ class Bucket:
         with self._client.get_object(**self._object(file), Range=f"bytes={offset}-")["Body"] as body:
             yield from iter(lambda: body.read(CHUNK_BYTES), b"")
 
-    def matches(self, file: File, path: Path, sha256: str, progress: Progress) -> bool:
+    def matches(self, file: File, path: Path, sha256: str, progress: ProgressReporter) -> bool:
         if self._client.meta.config.response_checksum_validation == "when_required":
             return True
         head = self._client.head_object(**self._object(file), ChecksumMode="ENABLED")
@@ -93,19 +93,19 @@ class Bucket:
             return _md5(progress.read(path)).hex() == etag[1]
         return self._parts_match(file, path, parts, etag[1], progress)
 
-    def explain(self, error: Exception) -> Failure | None:
+    def explain(self, error: Exception) -> DownloadError | None:
         if isinstance(error, exceptions.PartialCredentialsError | exceptions.CredentialRetrievalError):
-            return Failure(UNAUTHORIZED, f"the credentials are incomplete ({quote(error)}); {KEYS}")
+            return DownloadError(UNAUTHORIZED, f"the credentials are incomplete ({quote(error)}); {KEYS}")
         if not isinstance(error, exceptions.ClientError):
             return None
         code, status = error.response["Error"].get("Code"), error.response["ResponseMetadata"]["HTTPStatusCode"]
         if code == "NoSuchBucket":
-            return Failure(NOT_FOUND, f"there is no such bucket; correct path, or AWS_ENDPOINT_URL in {SECRET}")
+            return DownloadError(NOT_FOUND, f"there is no such bucket; correct path, or AWS_ENDPOINT_URL in {SECRET}")
         if status in (404, 412) and error.operation_name != "ListObjectsV2":
-            return Failure(CHANGED, _CHANGED)
+            return DownloadError(CHANGED, _CHANGED)
         if status in (401, 403) or code in _BAD_KEYS:
             refused = "the credentials" if self._signed else "a request with no credentials"
-            return Failure(UNAUTHORIZED, f"the bucket refused {refused} ({code}); {KEYS}")
+            return DownloadError(UNAUTHORIZED, f"the bucket refused {refused} ({code}); {KEYS}")
         return None
 
     def _read_listing(self) -> None:
@@ -120,7 +120,7 @@ class Bucket:
                 self._modified[name] = item["LastModified"]
         self._listing = listing
 
-    def _parts_match(self, file: File, path: Path, parts: int, etag: str, progress: Progress) -> bool:
+    def _parts_match(self, file: File, path: Path, parts: int, etag: str, progress: ProgressReporter) -> bool:
         """The ETag is the MD5 of the parts' MD5s, so it takes their sizes. Most uploads make all but the last equal."""
 
         def size_of(number: int) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import msgspec
 
 from workerpool.api.downloads import Source
-from workerpool.weights.failure import FINISH_UPLOAD, INCOMPLETE, Failure
+from workerpool.weights.failure import FINISH_UPLOAD, INCOMPLETE, DownloadError
 from workerpool.weights.fetch.remote import File, Remote
 from workerpool.weights.fetch.selection import WEIGHTS
 
@@ -95,5 +95,5 @@ def _check_adapter(chosen: Sequence[File]) -> None:
         raise _incomplete("it has no adapter_model file")
 
 
-def _incomplete(cause: str) -> Failure:
-    return Failure(INCOMPLETE, f"{cause}; {FINISH_UPLOAD}")
+def _incomplete(cause: str) -> DownloadError:
+    return DownloadError(INCOMPLETE, f"{cause}; {FINISH_UPLOAD}")

@@ -8,8 +8,8 @@ from huggingface_hub import HfApi, RepoFile, errors, get_hf_file_metadata, get_s
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
 from workerpool.api.downloads import Location
-from workerpool.weights.failure import GATED, NOT_FOUND, SECRET, UNAUTHORIZED, Failure
-from workerpool.weights.fetch.progress import Progress
+from workerpool.weights.failure import GATED, NOT_FOUND, SECRET, UNAUTHORIZED, DownloadError
+from workerpool.weights.fetch.progress import ProgressReporter
 from workerpool.weights.fetch.remote import SOCKET_SECONDS, File, prefix
 
 RANGE_BYTES = 10 * 2**30  # The hub does not send more than 50 GB in one answer.
@@ -50,7 +50,7 @@ class Hub:
                 yield chunk[skip:]
                 skip = max(skip - len(chunk), 0)
 
-    def matches(self, file: File, path: Path, sha256: str, progress: Progress) -> bool:
+    def matches(self, file: File, path: Path, sha256: str, progress: ProgressReporter) -> bool:
         if file.tag.startswith(LFS):
             return file.tag == LFS + sha256
         blob = hashlib.new("sha1" if len(file.tag) == 40 else "sha256", b"blob %d\0" % file.size, usedforsecurity=False)
@@ -58,24 +58,26 @@ class Hub:
             blob.update(chunk)
         return blob.hexdigest() == file.tag
 
-    def explain(self, error: Exception) -> Failure | None:
+    def explain(self, error: Exception) -> DownloadError | None:
         if not isinstance(error, errors.HfHubHTTPError):
             return None
         status, has_token = error.response.status_code, bool(get_token())
         if isinstance(error, errors.GatedRepoError) and (status != 401 or not has_token):
             token = "with the account of HF_TOKEN" if has_token else f"and put that account's HF_TOKEN into {SECRET}"
-            return Failure(GATED, f"the repository is gated; ask for access on its page at the hub, {token}")
+            return DownloadError(GATED, f"the repository is gated; ask for access on its page at the hub, {token}")
         if isinstance(error, errors.RevisionNotFoundError):
-            return Failure(NOT_FOUND, "the repository has no such revision; correct path, or change weights.refreshId")
+            return DownloadError(
+                NOT_FOUND, "the repository has no such revision; correct path, or change weights.refreshId"
+            )
         if isinstance(error, errors.RemoteEntryNotFoundError):
-            return Failure(NOT_FOUND, "the repository has no such folder or file; correct path")
+            return DownloadError(NOT_FOUND, "the repository has no such folder or file; correct path")
         # The hub answers 401 to a stranger whether a repository is private or missing, and 404 to a valid token.
         if status == 404 or isinstance(error, errors.DisabledRepoError) or (status == 401 and not has_token):
             fix = f"correct path, or put an HF_TOKEN that may read it into {SECRET}"
-            return Failure(NOT_FOUND, f"the repository does not exist, or is private; {fix}")
+            return DownloadError(NOT_FOUND, f"the repository does not exist, or is private; {fix}")
         if status in (401, 403):
             cause = f"the hub refused {'HF_TOKEN' if has_token else 'a request with no token'} ({status})"
-            return Failure(UNAUTHORIZED, f"{cause}; put an HF_TOKEN that may read the repository into {SECRET}")
+            return DownloadError(UNAUTHORIZED, f"{cause}; put an HF_TOKEN that may read the repository into {SECRET}")
         return None
 
     def _url(self, file: File) -> str:

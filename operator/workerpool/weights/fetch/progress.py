@@ -14,7 +14,7 @@ REPORT_SECONDS = 0.2
 READ_BYTES = 2**20
 
 
-class Progress:
+class ProgressReporter:
     def __init__(self) -> None:
         self.revision, self.total_bytes = "", 0
         self._done: dict[str, int] = {}

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from workerpool.api.downloads import Location
-from workerpool.weights.failure import Failure
-from workerpool.weights.fetch.progress import Progress
+from workerpool.weights.failure import DownloadError
+from workerpool.weights.fetch.progress import ProgressReporter
 
 CHUNK_BYTES = 256 * 1024
 SOCKET_SECONDS = 30  # A connection that is silent for so long is opened again, before the download counts as stalled.
@@ -26,7 +26,7 @@ class Remote(Protocol):
         """That of the last listing, of which these files are taken."""
 
     def check_settled(self, chosen: Sequence[File]) -> None:
-        """Raises Failure if more of the model is arriving. It may wait for some seconds to find out."""
+        """Raises DownloadError if more of the model is arriving. It may wait for some seconds to find out."""
 
     def check_access(self, file: File) -> None:
         """Both kinds of server may list files that they refuse to send."""
@@ -34,10 +34,10 @@ class Remote(Protocol):
     def read(self, file: File, offset: int) -> Iterator[bytes]:
         """The file from that offset. It may end early."""
 
-    def matches(self, file: File, path: Path, sha256: str, progress: Progress) -> bool:
+    def matches(self, file: File, path: Path, sha256: str, progress: ProgressReporter) -> bool:
         """False if a checksum of the server's says that the copy is wrong."""
 
-    def explain(self, error: Exception) -> Failure | None:
+    def explain(self, error: Exception) -> DownloadError | None:
         """None for an error that may be gone at the next try."""
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from workerpool.api.downloads import Files, Layout, Source, locate
-from workerpool.weights.failure import DOWNLOAD_FAILED, NOT_FOUND, Failure
+from workerpool.weights.failure import DOWNLOAD_FAILED, NOT_FOUND, DownloadError
 from workerpool.weights.fetch import training
 from workerpool.weights.fetch.remote import File
 
@@ -36,7 +36,7 @@ _WANTED = {
 
 
 def select(listing: Sequence[File], source: Source) -> list[File]:
-    """Raises Failure if there is nothing to load, or if the engine's args ask for what is not there."""
+    """Raises DownloadError if there is nothing to load, or if the engine's args ask for what is not there."""
     gguf = locate(source.path).file
     candidates = training.without_output(listing)
     if source.files == "safetensors" and not gguf:
@@ -50,7 +50,7 @@ def select(listing: Sequence[File], source: Source) -> list[File]:
     for file in chosen:
         if {"", ".", ".."} & set(file.name.split("/")) or "\0" in file.name:
             cause = f"the server lists the file {file.name[:100]!r}, which is not a plain path"
-            raise Failure(DOWNLOAD_FAILED, f"{cause}; rename or remove that file")
+            raise DownloadError(DOWNLOAD_FAILED, f"{cause}; rename or remove that file")
     return list(dict.fromkeys(chosen))
 
 
@@ -81,7 +81,7 @@ def _in_layout(listing: Sequence[File], layout: Layout) -> list[File]:
     weights = weights_in(listing, layout)
     if not weights:
         cause = f"it has no weights for --load-format={layout}"
-        raise Failure(NOT_FOUND, f"{cause}; remove that flag from args, or correct path")
+        raise DownloadError(NOT_FOUND, f"{cause}; remove that flag from args, or correct path")
     rest = [file for file in listing if _may_be_used(file.name)]
     rest = [file for file in _without_copies(rest) if "/" in file.name or not WEIGHTS.fullmatch(file.name)]
     return [*weights, *rest]
@@ -101,7 +101,7 @@ def _named(listing: Sequence[File], name: str) -> list[File]:
     fix = "correct args, or path"
     if alike:
         fix = f"name one that it has, such as {', '.join(alike[:5])}"
-    raise Failure(NOT_FOUND, f"args name {name[:100]}, which it does not have; {fix}")
+    raise DownloadError(NOT_FOUND, f"args name {name[:100]}, which it does not have; {fix}")
 
 
 def _in_folder(listing: Sequence[File], folder: str) -> list[File]:
@@ -118,14 +118,14 @@ def _in_folder(listing: Sequence[File], folder: str) -> list[File]:
     return [file._replace(name=folder + file.name) for file in chosen]
 
 
-def _nothing_to_load(listing: Sequence[File], kind: Files, gguf: str) -> Failure:
+def _nothing_to_load(listing: Sequence[File], kind: Files, gguf: str) -> DownloadError:
     if not listing:
-        return Failure(NOT_FOUND, "there are no files there; correct path")
+        return DownloadError(NOT_FOUND, "there are no files there; correct path")
     models = sorted({_first_shard(file.name) for file in listing if file.name.endswith(".gguf")})
     if models and kind != "tokenizer":
         examples = ", ".join(name[:100] for name in models[:5])
-        return Failure(NOT_FOUND, f"it names none of the GGUF files there; end path with one, such as {examples}")
-    return Failure(NOT_FOUND, f"it has {_WANTED['gguf' if gguf else kind]}; correct path, or name a folder in it")
+        return DownloadError(NOT_FOUND, f"it names none of the GGUF files there; end path with one, such as {examples}")
+    return DownloadError(NOT_FOUND, f"it has {_WANTED['gguf' if gguf else kind]}; correct path, or name a folder in it")
 
 
 def _may_be_used(name: str) -> bool:

@@ -17,9 +17,9 @@ from typing import BinaryIO
 import msgspec
 
 from workerpool.weights import cache, disk, eviction, record
-from workerpool.weights.cache import Entry
-from workerpool.weights.failure import DOWNLOAD_FAILED, Failure
-from workerpool.weights.fetch.progress import Progress
+from workerpool.weights.cache import CacheEntry
+from workerpool.weights.failure import DOWNLOAD_FAILED, DownloadError
+from workerpool.weights.fetch.progress import ProgressReporter
 from workerpool.weights.fetch.remote import File, Remote
 from workerpool.weights.record import Record, Recorded
 
@@ -28,7 +28,7 @@ TRIES = 3  # in a row that bring no byte
 log = logging.getLogger(__name__)
 
 
-def recheck(entry: Entry, progress: Progress) -> Record:
+def recheck(entry: CacheEntry, progress: ProgressReporter) -> Record:
     """The recorded files that are still right. One that looks changed is read in full."""
     good = {}
     for name, recorded in record.read(entry).items():
@@ -42,7 +42,7 @@ def recheck(entry: Entry, progress: Progress) -> Record:
     return good
 
 
-def recognise(entry: Entry, remote: Remote, listing: Sequence[File], progress: Progress) -> Record:
+def recognise(entry: CacheEntry, remote: Remote, listing: Sequence[File], progress: ProgressReporter) -> Record:
     """The files that the server's checksums show to be right, among those whose record is lost."""
     unrecorded = record.names_in(entry.folder) - record.read(entry).keys()
     good = {}
@@ -56,7 +56,7 @@ def recognise(entry: Entry, remote: Remote, listing: Sequence[File], progress: P
     return good
 
 
-def held_before(entry: Entry) -> set[str]:
+def held_before(entry: CacheEntry) -> set[str]:
     """The names of the files that the entry has had, which running engines may need."""
     if not entry.folder.exists():
         return set()
@@ -64,7 +64,12 @@ def held_before(entry: Entry) -> set[str]:
 
 
 def fill(
-    entry: Entry, remote: Remote, files: Sequence[File], good: Record, limit: int | None, progress: Progress
+    entry: CacheEntry,
+    remote: Remote,
+    files: Sequence[File],
+    good: Record,
+    limit: int | None,
+    progress: ProgressReporter,
 ) -> Record:
     missing = [file for file in files if file.name not in good]
     missing.sort(key=lambda file: file.size, reverse=True)
@@ -100,7 +105,7 @@ def fill(
     return filled
 
 
-def publish(entry: Entry, files: Record) -> None:
+def publish(entry: CacheEntry, files: Record) -> None:
     entry.folder.parent.mkdir(parents=True, exist_ok=True)
     if not entry.folder.exists():
         entry.partial.rename(entry.folder)
@@ -116,7 +121,9 @@ def publish(entry: Entry, files: Record) -> None:
     cache.write_durably(entry.record, msgspec.json.encode(files))
 
 
-def _fetch(remote: Remote, file: File, path: Path, offset: int, leave_free: int, progress: Progress) -> Recorded:
+def _fetch(
+    remote: Remote, file: File, path: Path, offset: int, leave_free: int, progress: ProgressReporter
+) -> Recorded:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch()
     with path.open("r+b") as output:
@@ -137,11 +144,11 @@ def _fetch(remote: Remote, file: File, path: Path, offset: int, leave_free: int,
         progress.report()
         path.unlink()
         cause = f"{file.name} does not match the server's checksum"
-        raise Failure(DOWNLOAD_FAILED, f"{cause}; if that lasts, upload it again, or check the mirror or proxy")
+        raise DownloadError(DOWNLOAD_FAILED, f"{cause}; if that lasts, upload it again, or check the mirror or proxy")
     return record.describe(path, sha256)
 
 
-def _copy(remote: Remote, file: File, output: BinaryIO, leave_free: int, progress: Progress) -> None:
+def _copy(remote: Remote, file: File, output: BinaryIO, leave_free: int, progress: ProgressReporter) -> None:
     """Copies what one answer brings."""
     before = output.tell()
     for chunk in remote.read(file, before):
@@ -158,10 +165,12 @@ def _copy(remote: Remote, file: File, output: BinaryIO, leave_free: int, progres
 
 def _lasts(remote: Remote, error: Exception) -> bool:
     """Whether asking again at once cannot help."""
-    return isinstance(error, Failure) or bool(remote.explain(error) or (isinstance(error, OSError) and error.errno))
+    return isinstance(error, DownloadError) or bool(
+        remote.explain(error) or (isinstance(error, OSError) and error.errno)
+    )
 
 
-def _sha256(path: Path, progress: Progress) -> str:
+def _sha256(path: Path, progress: ProgressReporter) -> str:
     digest = hashlib.sha256()
     for chunk in progress.read(path):
         digest.update(chunk)
