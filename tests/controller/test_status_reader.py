@@ -58,6 +58,11 @@ def test_a_time_that_cannot_be_read_becomes_the_present(bad):
     assert read_status(with_value(("job", "endTime"), bad), NOW)[0].job.end_time == timestamp(NOW)
 
 
+def test_a_time_that_the_crd_would_refuse_keeps_its_moment():
+    status, damaged = read_status(with_value(("job", "endTime"), "2001-09-09 03:46:40+0200"), NOW)
+    assert (status.job.end_time, damaged) == (THEN, True)
+
+
 @pytest.mark.parametrize(
     ("change", "state"),
     [({}, "Failed"), ({"endTime": None}, "Running"), ({"attempt": 0, "submissionId": None}, "Waiting")],

@@ -7,7 +7,10 @@ from typer.testing import CliRunner
 
 from testbed.paths import CHECKOUT
 from workerpool.cli.app import app
+from workerpool.controller.status_reader import is_time_field
 from workerpool.manifests.crd import crd
+from workerpool.plan.core.result import MAX_UNREACHABLE
+from workerpool.plan.weights.downloads import MAX_NODES
 
 
 @pytest.mark.parametrize(
@@ -32,6 +35,29 @@ def test_every_field_has_a_description():
 
     root = crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
     assert list(bare(root, "")) == [".apiVersion", ".kind", ".metadata"]  # Kubernetes describes these itself.
+
+
+def fields(schema, path=""):
+    for name, field in schema.get("items", schema).get("properties", {}).items():
+        yield f"{path}.{name}", field
+        yield from fields(field, f"{path}.{name}")
+
+
+def test_every_list_has_a_type_and_a_bound_that_the_operator_keeps():
+    root = crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    lists = {path: field for path, field in fields(root) if "items" in field}
+    assert [path for path, field in lists.items() if not {"maxItems", "x-kubernetes-list-type"} <= field.keys()] == []
+    assert lists[".status.unreachable"]["maxItems"] >= MAX_UNREACHABLE
+    assert lists[".status.weights.nodes"]["maxItems"] >= MAX_NODES
+    shortest_allocation = len('{"worker":"p-w-0-0","count":0,"ports":{}},')
+    assert lists[".status.allocations"]["maxItems"] * shortest_allocation > 1536 * 1024  # etcd's limit
+
+
+def test_the_times_that_the_crd_checks_are_those_that_the_operator_repairs():
+    status = dict(fields(crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]))
+    checked = {path for path, field in status.items() if field.get("format") == "date-time"}
+    assert ".conditions.lastTransitionTime" in checked
+    assert checked == {path for path in status if is_time_field(path.rpartition(".")[2])}
 
 
 def test_the_editor_schema_takes_the_examples_and_finds_a_misspelt_field():

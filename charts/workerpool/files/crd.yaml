@@ -227,6 +227,7 @@ spec:
                         type: string
                       maxItems: 256
                       type: array
+                      x-kubernetes-list-type: atomic
                     resources:
                       description: Compute resources. They merge by key with inherited ones.
                       properties:
@@ -372,6 +373,7 @@ spec:
                             type: string
                           maxItems: 256
                           type: array
+                          x-kubernetes-list-type: atomic
                         resources:
                           description: Compute resources. They merge by key with inherited ones.
                           properties:
@@ -395,6 +397,7 @@ spec:
                             type: string
                           maxItems: 256
                           type: array
+                          x-kubernetes-list-type: atomic
                         ports:
                           description: More ports, or a pin for a generated one, by name.
                           items:
@@ -492,6 +495,7 @@ spec:
                             type: string
                           maxItems: 32
                           type: array
+                          x-kubernetes-list-type: atomic
                         gang:
                           description: Has Kueue or Volcano admit each cell whole.
                           properties:
@@ -621,6 +625,7 @@ spec:
                               type: string
                             maxItems: 256
                             type: array
+                            x-kubernetes-list-type: atomic
                           resources:
                             description: Compute resources. They merge by key with inherited ones.
                             properties:
@@ -644,6 +649,7 @@ spec:
                               type: string
                             maxItems: 256
                             type: array
+                            x-kubernetes-list-type: atomic
                           ports:
                             description: More ports, or a pin for a generated one, by name.
                             items:
@@ -743,6 +749,7 @@ spec:
                               type: string
                             maxItems: 32
                             type: array
+                            x-kubernetes-list-type: atomic
                           gang:
                             description: Has Kueue or Volcano admit each cell whole.
                             properties:
@@ -919,6 +926,7 @@ spec:
                             type: string
                           maxItems: 256
                           type: array
+                          x-kubernetes-list-type: atomic
                         resources:
                           description: Compute resources. They merge by key with inherited ones.
                           properties:
@@ -942,6 +950,7 @@ spec:
                             type: string
                           maxItems: 256
                           type: array
+                          x-kubernetes-list-type: atomic
                         ports:
                           description: More ports, or a pin for a generated one, by name.
                           items:
@@ -1039,6 +1048,7 @@ spec:
                             type: string
                           maxItems: 32
                           type: array
+                          x-kubernetes-list-type: atomic
                         gang:
                           description: Has Kueue or Volcano admit each cell whole.
                           properties:
@@ -1094,6 +1104,7 @@ spec:
                         type: object
                       maxItems: 64
                       type: array
+                      x-kubernetes-list-type: atomic
                     maxAdapterRank:
                       description: 'The highest rank that an adapter may have. Changing it restarts the engines. Default:
                         `64`.'
@@ -1694,6 +1705,7 @@ spec:
                       type: string
                     maxItems: 256
                     type: array
+                    x-kubernetes-list-type: atomic
                   resources:
                     description: Compute resources. They merge by key with inherited ones.
                     properties:
@@ -1786,6 +1798,7 @@ spec:
                           type: string
                         maxItems: 256
                         type: array
+                        x-kubernetes-list-type: atomic
                       resources:
                         description: Compute resources. They merge by key with inherited ones.
                         properties:
@@ -1809,6 +1822,7 @@ spec:
                           type: string
                         maxItems: 256
                         type: array
+                        x-kubernetes-list-type: atomic
                       ports:
                         description: More ports, or a pin for a generated one, by name.
                         items:
@@ -1905,6 +1919,7 @@ spec:
                           type: string
                         maxItems: 32
                         type: array
+                        x-kubernetes-list-type: atomic
                       gang:
                         description: Has Kueue or Volcano admit each cell whole.
                         properties:
@@ -2087,6 +2102,7 @@ spec:
                             type: string
                           maxItems: 256
                           type: array
+                          x-kubernetes-list-type: atomic
                         resources:
                           description: Compute resources. They merge by key with inherited ones.
                           properties:
@@ -2110,6 +2126,7 @@ spec:
                             type: string
                           maxItems: 256
                           type: array
+                          x-kubernetes-list-type: atomic
                         ports:
                           description: More ports, or a pin for a generated one, by name.
                           items:
@@ -2207,6 +2224,7 @@ spec:
                             type: string
                           maxItems: 32
                           type: array
+                          x-kubernetes-list-type: atomic
                         gang:
                           description: Has Kueue or Volcano admit each cell whole.
                           properties:
@@ -2539,6 +2557,7 @@ spec:
                         type: string
                       maxItems: 256
                       type: array
+                      x-kubernetes-list-type: atomic
                     resources:
                       description: Compute resources. They merge by key with inherited ones.
                       properties:
@@ -2562,6 +2581,7 @@ spec:
                         type: string
                       maxItems: 256
                       type: array
+                      x-kubernetes-list-type: atomic
                     ports:
                       description: More ports, or a pin for a generated one, by name.
                       items:
@@ -2658,6 +2678,7 @@ spec:
                         type: string
                       maxItems: 32
                       type: array
+                      x-kubernetes-list-type: atomic
                     gang:
                       description: Has Kueue or Volcano admit each cell whole.
                       properties:
@@ -2738,6 +2759,7 @@ spec:
                       type: string
                     lastTransitionTime:
                       description: When `status` last changed.
+                      format: date-time
                       type: string
                     observedGeneration:
                       description: The generation of the spec that it describes.
@@ -2750,6 +2772,7 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: map
+                maxItems: 32
                 x-kubernetes-list-map-keys:
                 - type
               replicas:
@@ -2798,6 +2821,7 @@ spec:
                           type: string
                         time:
                           description: When it was seen.
+                          format: date-time
                           type: string
                       required:
                       - worker
@@ -2815,6 +2839,8 @@ spec:
                   - name
                   type: object
                 type: array
+                x-kubernetes-list-type: atomic
+                maxItems: 65536
               endpoints:
                 description: Where clients connect.
                 items:
@@ -2835,6 +2861,8 @@ spec:
                   - url
                   type: object
                 type: array
+                x-kubernetes-list-type: atomic
+                maxItems: 65536
               unreachable:
                 description: The pods that the operator needs an answer from and cannot reach. At most 20 are listed.
                 items:
@@ -2845,6 +2873,7 @@ spec:
                       type: string
                     since:
                       description: Since when the operator has had no usable answer from it.
+                      format: date-time
                       type: string
                     message:
                       description: What happens when it is asked.
@@ -2855,6 +2884,8 @@ spec:
                   - message
                   type: object
                 type: array
+                x-kubernetes-list-type: atomic
+                maxItems: 20
               portRange:
                 description: The operator's `--port-range`.
                 type: string
@@ -2894,6 +2925,8 @@ spec:
                   - worker
                   type: object
                 type: array
+                x-kubernetes-list-type: atomic
+                maxItems: 65536
               reservations:
                 description: 'Blocks kept for workers that are being replaced: stable ones, and ones chosen again.'
                 items:
@@ -2914,6 +2947,8 @@ spec:
                   - count
                   type: object
                 type: array
+                x-kubernetes-list-type: atomic
+                maxItems: 65536
               retries:
                 description: Cells that failed or were moved recently.
                 items:
@@ -2939,6 +2974,7 @@ spec:
                       type: integer
                     notBefore:
                       description: When the next attempt may start.
+                      format: date-time
                       type: string
                     domain:
                       description: The value of `topologyKey` that has room for the next attempt.
@@ -2952,6 +2988,8 @@ spec:
                       items:
                         type: string
                       type: array
+                      x-kubernetes-list-type: atomic
+                      maxItems: 65536
                   required:
                   - group
                   - cell
@@ -2960,6 +2998,8 @@ spec:
                   - notBefore
                   type: object
                 type: array
+                x-kubernetes-list-type: atomic
+                maxItems: 65536
               generations:
                 description: The versions of prefill/decode models.
                 items:
@@ -2980,6 +3020,8 @@ spec:
                   - spec
                   type: object
                 type: array
+                x-kubernetes-list-type: atomic
+                maxItems: 65536
               quarantine:
                 description: Ports that every pool avoids for now.
                 items:
@@ -2993,6 +3035,7 @@ spec:
                       type: integer
                     until:
                       description: When it is tried again.
+                      format: date-time
                       type: string
                   required:
                   - node
@@ -3000,6 +3043,8 @@ spec:
                   - until
                   type: object
                 type: array
+                x-kubernetes-list-type: atomic
+                maxItems: 65536
               schedulingProblem:
                 description: What the last look at the nodes found. It stands until the next one.
                 properties:
@@ -3023,6 +3068,8 @@ spec:
                 items:
                   type: string
                 type: array
+                x-kubernetes-list-type: atomic
+                maxItems: 65536
               lastValidSpec:
                 description: The last spec without a mistake, as JSON, by which the pool is run while its spec has one. At
                   most 64 KiB.
@@ -3049,6 +3096,8 @@ spec:
                       items:
                         type: string
                       type: array
+                      x-kubernetes-list-type: atomic
+                      maxItems: 32
                     progress:
                       description: How far its downloads are, while there are any.
                       type: string
@@ -3057,6 +3106,8 @@ spec:
                   - revision
                   type: object
                 type: array
+                x-kubernetes-list-type: atomic
+                maxItems: 65536
               adapters:
                 description: Each model's adapters.
                 items:
@@ -3092,6 +3143,8 @@ spec:
                   - name
                   type: object
                 type: array
+                x-kubernetes-list-type: atomic
+                maxItems: 65536
               autoscaling:
                 description: The groups that autoscale.
                 items:
@@ -3105,11 +3158,14 @@ spec:
                       items:
                         type: integer
                       type: array
+                      x-kubernetes-list-type: atomic
+                      maxItems: 65536
                     reason:
                       description: Why so many, for a person.
                       type: string
                     lastScaleTime:
                       description: When the number last changed.
+                      format: date-time
                       type: string
                     capacity:
                       description: 'What one cell is taken to achieve: requests at once or, for prefill, prompt tokens a second.'
@@ -3124,6 +3180,8 @@ spec:
                   - group
                   type: object
                 type: array
+                x-kubernetes-list-type: atomic
+                maxItems: 65536
               failedStarts:
                 description: The models that may sleep and whose last start failed.
                 items:
@@ -3156,6 +3214,8 @@ spec:
                   - message
                   type: object
                 type: array
+                x-kubernetes-list-type: atomic
+                maxItems: 65536
               canaries:
                 description: The models with `canary`.
                 items:
@@ -3183,6 +3243,7 @@ spec:
                       type: string
                     startTime:
                       description: When that state began.
+                      format: date-time
                       type: string
                     probing:
                       description: Whether the endpoint sends requests of its own, because clients send too few.
@@ -3195,6 +3256,8 @@ spec:
                   - stableSpec
                   type: object
                 type: array
+                x-kubernetes-list-type: atomic
+                maxItems: 65536
               avoidedNodes:
                 description: Nodes that some group's new cells keep off for now.
                 items:
@@ -3211,6 +3274,7 @@ spec:
                       type: string
                     until:
                       description: When it is tried again.
+                      format: date-time
                       type: string
                     needed:
                       description: Whether it is used even so, because no other node has room.
@@ -3222,6 +3286,8 @@ spec:
                   - until
                   type: object
                 type: array
+                x-kubernetes-list-type: atomic
+                maxItems: 65536
               job:
                 description: The Ray job's progress.
                 properties:
@@ -3252,9 +3318,11 @@ spec:
                     type: string
                   startTime:
                     description: When the latest attempt began.
+                    format: date-time
                     type: string
                   endTime:
                     description: When it ended.
+                    format: date-time
                     type: string
                   message:
                     description: What the job is waiting for, or how the latest attempt ended.
@@ -3267,6 +3335,8 @@ spec:
                     items:
                       type: string
                     type: array
+                    x-kubernetes-list-type: atomic
+                    maxItems: 65536
                   engines:
                     description: While an attempt runs, the engines that it can give weights to.
                     items:
@@ -3286,10 +3356,14 @@ spec:
                           items:
                             type: integer
                           type: array
+                          x-kubernetes-list-type: atomic
+                          maxItems: 65536
                       required:
                       - group
                       type: object
                     type: array
+                    x-kubernetes-list-type: atomic
+                    maxItems: 65536
                 type: object
             type: object
             default:

@@ -18,6 +18,7 @@ NAME_PATTERN = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
 Name = Annotated[str, Field(max_length=40, pattern=NAME_PATTERN)]
 Count = Annotated[StrictInt, Field(ge=0, le=MAX_WORKERS)]
 Seconds = Annotated[StrictInt, Field(ge=0, le=86400)]
+Time = Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]
 Registry = Literal["runtimes", "routers", "gang schedulers"]
 REGISTRY_KEY = "x-registry"
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import ConfigDict
 
-from workerpool.api.schema import Schema
+from workerpool.api.schema import Schema, Time
 
 
 def timestamp(seconds: float) -> str:
@@ -33,7 +33,7 @@ class Condition(Reported):
     """Why, in one word."""
     message: str = ""
     """Why, for a person. For `Stalled`: the pod, the cause and what to change."""
-    last_transition_time: str
+    last_transition_time: Time
     """When `status` last changed."""
     observed_generation: int = 0
     """The generation of the spec that it describes."""
@@ -48,7 +48,7 @@ class Failure(Reported):
     """The cause, in one word."""
     message: str
     """The cause, with the container's last lines if it left any."""
-    time: str
+    time: Time
     """When it was seen."""
 
 
@@ -82,7 +82,7 @@ class AutoscalingStatus(Reported):
     """The indexes of the cells that it should have."""
     reason: str = ""
     """Why so many, for a person."""
-    last_scale_time: str | None = None
+    last_scale_time: Time | None = None
     """When the number last changed."""
     capacity: float | None = None
     """What one cell is taken to achieve: requests at once or, for prefill, prompt tokens a second."""
@@ -154,7 +154,7 @@ class CanaryStatus(Reported):
     """The release of the spec, while it is not the stable one."""
     state: Literal["Stable", "Starting", "Comparing", "Promoted", "RolledBack"] = "Stable"
     """`Promoted` lasts until the canary's cells have drained. `RolledBack` lasts until the engines' spec changes."""
-    start_time: str | None = None
+    start_time: Time | None = None
     """When that state began."""
     probing: bool = False
     """Whether the endpoint sends requests of its own, because clients send too few."""
@@ -171,7 +171,7 @@ class AvoidedNode(Reported):
     """The revision that failed. Another one starts afresh."""
     node: str
     """The node."""
-    until: str
+    until: Time
     """When it is tried again."""
     needed: bool = False
     """Whether it is used even so, because no other node has room."""
@@ -235,7 +235,7 @@ class Retry(Reported):
     """Attempts that failed in a row."""
     moves: int = 0
     """Attempts given up in a row for another block."""
-    not_before: str
+    not_before: Time
     """When the next attempt may start."""
     domain: str | None = None
     """The value of `topologyKey` that has room for the next attempt."""
@@ -263,7 +263,7 @@ class Quarantine(Reported):
     """The node."""
     port: int
     """The port."""
-    until: str
+    until: Time
     """When it is tried again."""
 
 
@@ -272,7 +272,7 @@ class Unreachable(Reported):
 
     worker: str
     """The pod's name."""
-    since: str
+    since: Time
     """Since when the operator has had no usable answer from it."""
     message: str
     """What happens when it is asked."""
@@ -313,9 +313,9 @@ class JobStatus(Reported):
     """Ray's name for the latest attempt, as in `ray job logs`."""
     head: str | None = None
     """The run of the head that the attempt belongs to: its pod's UID and restart count."""
-    start_time: str | None = None
+    start_time: Time | None = None
     """When the latest attempt began."""
-    end_time: str | None = None
+    end_time: Time | None = None
     """When it ended."""
     message: str = ""
     """What the job is waiting for, or how the latest attempt ended."""

@@ -3,6 +3,7 @@
 Status is also the operator's memory, so everything that can be read is kept. The next pass works the rest out again.
 """
 
+import re
 from typing import Any
 
 from pydantic import ValidationError
@@ -10,7 +11,7 @@ from pydantic import ValidationError
 from workerpool.api.schema import Json
 from workerpool.api.status import PoolStatus, seconds, timestamp
 
-TIME_FIELDS = ("time", "notBefore", "until")  # and every field whose name ends in "Time"
+TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
 UNKNOWN_OUTCOME = "its stored state could not be read, so it may have run already"
 
 
@@ -32,22 +33,35 @@ def read_status(stored: Json, now: float) -> tuple[PoolStatus, bool]:
                 return PoolStatus(), True
 
 
+def is_time_field(name: str) -> bool:
+    return name in ("time", "notBefore", "since", "until") or name.endswith("Time")
+
+
 def _with_valid_times(value: Any, now: float) -> Any:
-    """Returns a copy in which each time that cannot be read is the present."""
+    """Returns a copy with only such times as the CRD takes, since one other would keep the status from being stored."""
     if isinstance(value, list):
         return [_with_valid_times(item, now) for item in value]
     if not isinstance(value, dict):
         return value
-    copied = {
-        key: _with_valid_times(item, now) if isinstance(item, dict | list) else item for key, item in value.items()
-    }
-    for key, item in value.items():
-        if (key in TIME_FIELDS or key.endswith("Time")) and isinstance(item, str):
-            try:
-                timestamp(seconds(item))
-            except (ValueError, OverflowError, OSError):
-                copied[key] = timestamp(now)
+
+    copied = dict(value)
+    for name, item in value.items():
+        if isinstance(item, dict | list):
+            copied[name] = _with_valid_times(item, now)
+        elif isinstance(item, str) and is_time_field(name):
+            copied[name] = _valid_time(item, now)
     return copied
+
+
+def _valid_time(text: str, now: float) -> str:
+    """The same moment as the operator would write it, or the present if it cannot be read."""
+    try:
+        written = timestamp(seconds(text))
+    except (ValueError, OverflowError, OSError):
+        return timestamp(now)
+    if not TIME.fullmatch(written):  # A year before 1000 has too few digits.
+        return timestamp(now)
+    return written
 
 
 def _safe_job_state(job: Json) -> Json:

@@ -1,7 +1,5 @@
 """The CustomResourceDefinition, generated from the models."""
 
-from typing import Any
-
 from pydantic import BaseModel
 
 from workerpool.api.pool import PoolSpec
@@ -13,6 +11,10 @@ from workerpool.specs import registries
 DESCRIPTION = "Routers, engines, a Ray cluster and other workers, each with a block of ports on its node."
 # Not Adapter: server-side apply removes a keyed list with its last entry, and `adapters: []` would turn LoRA off.
 NAMED_ITEMS = {"Model", "Engine", "RayWorkerGroup", "WorkerGroup", "Port", "EnvVar"}
+# The API server refuses a whole status for one list that is too long. So a list has a bound of its own only if the
+# operator cuts it short, and otherwise one that no pool reaches before etcd's limit of 1.5 MiB for an object.
+STATUS_LIST_BOUNDS = {"conditions": 32, "unreachable": 20, "nodes": 32}
+LONGEST_STATUS_LIST = 65536
 # Deleting the CRD would delete every pool, so each tool is told to leave it.
 KEEP = {
     "helm.sh/resource-policy": "keep",
@@ -35,6 +37,7 @@ def crd() -> Json:
     # The scale subresource needs a value. Any other default would look as if the user had written it.
     spec["properties"]["replicas"]["default"] = 1
     status = _schema(PoolStatus, strict=False)
+    _bound_lists(status)
     status["properties"]["conditions"] |= {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
     # Until the operator has written one, kstatus would take a pool without a status for finished.
     status["default"] = {"observedGeneration": 0}
@@ -84,34 +87,68 @@ def _schema(model: type[BaseModel], strict: bool) -> Json:
     """Pydantic's schema in the structural form that Kubernetes takes: no references and no unions."""
     root = model.model_json_schema()
     definitions = root.pop("$defs")
+    return _convert(root, definitions, strict)
 
-    def convert(node: Json) -> Json:
-        node = dict(node)
-        node |= next((option for option in node.pop("anyOf", ()) if option.get("type") != "null"), {})
-        node = with_choices(node)
-        name = node.pop("$ref", "").rpartition("/")[2]
-        node = definitions.get(name, {}) | node
-        out: dict[str, Any] = {key: value for key, value in node.items() if key not in ("title", "default")}
-        if "description" in node:
-            out["description"] = describe(node)
-        if "properties" in node:
-            out["properties"] = {key: convert(value) for key, value in node["properties"].items()}
-        if "items" in node:
-            out["items"] = convert(node["items"])
-            if not strict and node["items"].get("$ref", "").rpartition("/")[2] in NAMED_ITEMS:
-                out |= {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]}
-        others = out.pop("additionalProperties", None)
-        if isinstance(others, dict):
-            out["additionalProperties"] = convert(others)
-        elif strict and others is not None:
-            out["additionalProperties"] = others
-        elif others:
-            out["x-kubernetes-preserve-unknown-fields"] = True
-        if not strict and (rules := cel.rules(name)):
-            out["x-kubernetes-validations"] = rules
-        return out
 
-    return convert(root)
+def _convert(field: Json, definitions: Json, strict: bool) -> Json:
+    field = with_choices(_without_null(field))
+    model = _referred_model(field)
+    field = definitions.get(model, {}) | field
+    converted = {key: value for key, value in field.items() if key not in ("$ref", "title", "default")}
+
+    if "description" in field:
+        converted["description"] = describe(field)
+    if "properties" in field:
+        converted["properties"] = {}
+        for name, inner in field["properties"].items():
+            converted["properties"][name] = _convert(inner, definitions, strict)
+    if "items" in field:
+        converted["items"] = _convert(field["items"], definitions, strict)
+
+    others = converted.pop("additionalProperties", None)
+    if isinstance(others, dict):
+        converted["additionalProperties"] = _convert(others, definitions, strict)
+    elif strict and others is not None:
+        converted["additionalProperties"] = others
+    elif others:
+        converted["x-kubernetes-preserve-unknown-fields"] = True
+
+    if not strict:
+        converted |= _kubernetes_extensions(field, model)
+    return converted
+
+
+def _without_null(field: Json) -> Json:
+    """An optional field as its one other type. Kubernetes takes a null for a field that is left out."""
+    plain = {key: value for key, value in field.items() if key != "anyOf"}
+    for option in field.get("anyOf", ()):
+        if option.get("type") != "null":
+            return plain | option
+    return plain
+
+
+def _referred_model(field: Json) -> str:
+    reference: str = field.get("$ref", "")
+    return reference.rpartition("/")[2]
+
+
+def _kubernetes_extensions(field: Json, model: str) -> Json:
+    extensions: Json = {}
+    if "items" in field and _referred_model(field["items"]) in NAMED_ITEMS:
+        extensions["x-kubernetes-list-type"] = "map"
+        extensions["x-kubernetes-list-map-keys"] = ["name"]
+    elif "items" in field:  # With keys, the managedFields of the status would list every pod.
+        extensions["x-kubernetes-list-type"] = "atomic"
+    if rules := cel.rules(model):
+        extensions["x-kubernetes-validations"] = rules
+    return extensions
+
+
+def _bound_lists(schema: Json) -> None:
+    for name, field in schema.get("properties", {}).items():
+        if "items" in field:
+            field["maxItems"] = STATUS_LIST_BOUNDS.get(name, LONGEST_STATUS_LIST)
+        _bound_lists(field.get("items", field))
 
 
 def with_choices(field: Json) -> Json:
