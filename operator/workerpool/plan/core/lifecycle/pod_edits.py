@@ -19,23 +19,38 @@ from workerpool.specs.group import GroupSpec
 def repair_pods(blueprint: Blueprint, cells: Cells, snapshot: Snapshot) -> Iterator[Output]:
     """The spec says nothing about the pods of an earlier revision, beyond whether their group can spare them."""
     for group in blueprint.groups.values():
-        for cell in staying(cells, group.name):
-            wanted = fixed_metadata(group, cell.leader.cell_id) if cell.is_current(group) else {}
-            for worker in cell.workers:
-                found = worker.other_metadata
-                lost = {key: value for key, value in wanted.items() if found.get(key, ...) not in (None, value)}
-                if changes := _protection_changes(group, worker) | lost:
-                    yield RestoreMetadata(worker, changes)
-                if worker.edited_images and cell.is_current(group):
-                    yield from _report_images(blueprint, group, worker, snapshot)
+        yield from _repair_group(blueprint, group, cells, snapshot)
 
 
-def _protection_changes(group: GroupSpec, worker: Worker) -> dict[MetadataKey, str | None]:
-    """Keeps Karpenter's annotation in step with the group's size, unless a template or a person has set it."""
+def _repair_group(blueprint: Blueprint, group: GroupSpec, cells: Cells, snapshot: Snapshot) -> Iterator[Output]:
+    set_by_template = disruption.DO_NOT_DISRUPT in disruption.written_annotations(group)
+    protection = disruption.annotations(group).get(disruption.DO_NOT_DISRUPT)
+    fixed = None
+    for cell in staying(cells, group.name):
+        is_current = cell.is_current(group)
+        if fixed is None or group.cell_size > 1:  # Only a gang's metadata differs from cell to cell.
+            fixed = fixed_metadata(group, cell.leader.cell_id)
+        for worker in cell.workers:
+            changes = {} if set_by_template else _protection_changes(worker, protection)
+            if is_current:
+                changes.update(_lost_metadata(worker, fixed))
+            if changes:
+                yield RestoreMetadata(worker, changes)
+            if is_current and worker.edited_images:
+                yield from _report_images(blueprint, group, worker, snapshot)
+
+
+def _lost_metadata(worker: Worker, wanted: dict[MetadataKey, str]) -> dict[MetadataKey, str]:
+    lost = {}
+    for key, value in wanted.items():
+        if key not in worker.other_metadata or worker.other_metadata[key] not in (None, value):
+            lost[key] = value
+    return lost
+
+
+def _protection_changes(worker: Worker, wanted: str | None) -> dict[MetadataKey, str | None]:
+    """Keeps Karpenter's annotation in step with the group's size, unless a person has set it."""
     key = "annotations", disruption.DO_NOT_DISRUPT
-    if disruption.DO_NOT_DISRUPT in disruption.written_annotations(group):
-        return {}
-    wanted = disruption.annotations(group).get(disruption.DO_NOT_DISRUPT)
     if key not in worker.other_metadata:
         return {key: wanted} if wanted else {}
     set_by_operator = worker.other_metadata[key] is None
