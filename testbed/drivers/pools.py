@@ -49,8 +49,12 @@ class Pool:
         return {name: pod["metadata"]["uid"] for name, pod in self.pods(**labels).items()}
 
     def events(self, reason: str) -> list[str]:
+        """The message of each event with this reason, as often as it has happened."""
         fields = f"involvedObject.name={self.name},reason={reason}"
-        return [event["message"] for event in self.cluster.list("events", fields=fields, namespace=self.namespace)]
+        messages = []
+        for event in self.cluster.list("events", fields=fields, namespace=self.namespace):
+            messages += [event["message"]] * event["count"]
+        return messages
 
     def until(self, check: Callable[[Object], object], what: str, timeout: float = 60) -> Object:
         """Waits for a status of the latest spec that passes the check, and returns it."""

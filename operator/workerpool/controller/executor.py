@@ -12,11 +12,12 @@ import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from workerpool.api.pool import Pool
 from workerpool.controller.context import OperatorContext
+from workerpool.controller.event_writer import EventWriter
 from workerpool.controller.object_writer import NameTaken, ObjectWriter
 from workerpool.controller.pod_writer import PodWriter
 from workerpool.controller.repeated_writes import RepeatedWrites
@@ -25,7 +26,6 @@ from workerpool.controller.telemetry import metrics
 from workerpool.kube.backoff import LONGEST_DELAY_SECONDS, Backoff
 from workerpool.kube.client import ApiError
 from workerpool.kube.store import Key
-from workerpool.manifests import event
 from workerpool.plan.core.actions import (
     Action,
     AdoptPod,
@@ -45,6 +45,7 @@ from workerpool.specs.group import SecretRef
 
 # More would gain a large pool nothing: its pods would only fill the scheduler's queue, ahead of other pools' pods.
 CONCURRENT_WRITES = 8
+MANY_PODS = 64  # A pass asks for only so many new pods, so after a batch of this size more may be missing.
 FIRST_REFUSAL_SECONDS = 2
 UNTIL_BATCH_ENDS = 3600
 APPLIES, BUDGETS, CHANGES = "(applies)", "(budgets)", "(changes)"  # A batch of new cells has its group's name.
@@ -52,14 +53,39 @@ APPLIES, BUDGETS, CHANGES = "(applies)", "(budgets)", "(changes)"  # A batch of 
 log = logging.getLogger(__name__)
 
 
+@dataclass
+class Batch:
+    name: str
+    waiting: deque[Action]
+    edits: int  # how often the spec had been edited when these actions were planned
+    new_pods: list[Key] = field(default_factory=list)  # Their ports are held until the batch ends.
+    ensured_secrets: set[SecretRef] = field(default_factory=set)
+    given_up: bool = False  # A write has failed in such a way that the others would fail too.
+    task: asyncio.Task[None] = field(init=False)
+
+
 class Executor:
-    def __init__(self, context: OperatorContext, pool: Pool, tasks: asyncio.TaskGroup, wake: Callable[[], None]):
-        self._context, self._pool, self._tasks, self._wake = context, pool, tasks, wake
+    def __init__(
+        self,
+        context: OperatorContext,
+        pool: Pool,
+        tasks: asyncio.TaskGroup,
+        wake: Callable[[], None],
+        hurry: Callable[[], None],
+    ):
+        """`hurry` wakes the pool without waiting for more events."""
+        self._context = context
+        self._tasks = tasks
+        self._wake = wake
+        self._hurry = hurry
+        self._where = {"namespace": pool.namespace, "pool": pool.name}
+
         self._objects = ObjectWriter(context, pool)
         self._secrets = SecretWriter(self._objects)
         self._pods = PodWriter(context, pool, self._objects, self._secrets)
-        self._where = {"namespace": pool.namespace, "pool": pool.name}
-        self._running: dict[str, asyncio.Task[None]] = {}
+        self._events = EventWriter(context.api, pool)
+
+        self._running: dict[str, Batch] = {}
         self._failed: dict[str, Refusal] = {}  # by the key of an action or of a batch
         self._backoffs: dict[str, Backoff] = {}
         self._repeats = RepeatedWrites()
@@ -68,13 +94,16 @@ class Executor:
     @property
     def refusals(self) -> dict[str, Refusal]:
         """What the plan should not ask for yet: writes that failed, and new cells of a group whose batch still runs."""
-        busy = {
-            group: replace(
-                self._failed.get(group, Refusal(None, 0)), retry_at=time.time() + UNTIL_BATCH_ENDS, under_way=True
-            )
-            for group in self._running.keys() - {APPLIES, BUDGETS, CHANGES}
-        }
-        return self._failed | busy
+        refusals = dict(self._failed)
+        for group in self._running.keys() - {APPLIES, BUDGETS, CHANGES}:
+            last = refusals.get(group, Refusal(None, 0))
+            refusals[group] = replace(last, retry_at=time.time() + UNTIL_BATCH_ENDS, under_way=True)
+        return refusals
+
+    @property
+    def is_creating_many(self) -> bool:
+        """Whether a batch with many new pods is under way. Its end hurries the next pass."""
+        return any(len(batch.new_pods) >= MANY_PODS for batch in self._running.values())
 
     @property
     def problems(self) -> list[Problem]:
@@ -83,30 +112,32 @@ class Executor:
 
     def start(self, actions: Sequence[Action]) -> float:
         """Starts the actions that are due, and returns the time at which the first of the others will be."""
-        batches: defaultdict[str, list[Action]] = defaultdict(list)
-        now, next_due, wanted = time.time(), math.inf, set()
+        now = time.time()
+        next_due = math.inf
+        wanted_keys = set(self._running)
+        due: defaultdict[str, deque[Action]] = defaultdict(deque)  # by batch
         for action in actions:
             if isinstance(action, RecordEvent):
-                self._tasks.create_task(self._record(action))
+                self._tasks.create_task(self._events.record(action))
                 continue
-            wanted |= (keys := {_batch_of(action), _key_of(action)})
-            due = max((self._failed[key].retry_at for key in keys if key in self._failed), default=now)
-            if due > now:
-                next_due = min(next_due, due)
-            elif _batch_of(action) not in self._running:
-                batches[_batch_of(action)].append(action)
-        self._forget_failures_except(wanted | self._running.keys(), now)
-        for name, batch in batches.items():
-            pods = [pod for action in batch if isinstance(action, Create) for pod in action.pods]
-            held = [self._context.ports.creation_began(pod) for pod in pods]
-            run = self._run_after_rush if name == BUDGETS else self._run
-            self._running[name] = task = self._tasks.create_task(run(name, batch, self._edits))
-            task.add_done_callback(partial(self._ended, name, held))
+            name = _batch_of(action)
+            key = _key_of(action)
+            wanted_keys.update((name, key))
+            retry_at = max(self._retry_at(name), self._retry_at(key))
+            if retry_at > now:
+                next_due = min(next_due, retry_at)
+            elif name not in self._running:
+                due[name].append(action)
+
+        self._forget_failures_except(wanted_keys, now)
+        for name, waiting in due.items():
+            self._start_batch(Batch(name, waiting, self._edits))
         return next_due
 
     async def wait(self, seconds: float) -> None:
         """Returns when every batch that is not waiting on purpose has ended, or after so many seconds."""
-        if tasks := [task for name, task in self._running.items() if name != BUDGETS]:
+        tasks = [batch.task for batch in self._running.values() if batch.name != BUDGETS]
+        if tasks:
             await asyncio.wait(tasks, timeout=seconds)
 
     def spec_changed(self) -> None:
@@ -117,8 +148,13 @@ class Executor:
         self._repeats = RepeatedWrites()
 
     def stop(self) -> None:
-        for task in self._running.values():
-            task.cancel()
+        for batch in self._running.values():
+            batch.task.cancel()
+
+    def _retry_at(self, key: str) -> float:
+        if key in self._failed:
+            return self._failed[key].retry_at
+        return 0
 
     def _forget_failures_except(self, wanted: set[str], now: float) -> None:
         """The plan does not ask for a creation or an apply before it is due, so those are remembered for longer."""
@@ -126,40 +162,58 @@ class Executor:
             if key not in wanted and (_is_private(key) or failed.retry_at + LONGEST_DELAY_SECONDS < now):
                 self._forget_failure(key)
 
-    def _ended(self, name: str, held: Sequence[Key], _: object) -> None:
-        del self._running[name]
-        for key in held:
-            self._context.ports.creation_ended(key)
-        self._wake()
+    def _start_batch(self, batch: Batch) -> None:
+        for action in batch.waiting:
+            if isinstance(action, Create):
+                batch.new_pods += map(self._context.ports.creation_began, action.pods)
 
-    async def _run_after_rush(self, name: str, batch: list[Action], edits: int) -> None:
+        if batch.name == BUDGETS:
+            batch.task = self._tasks.create_task(self._run_after_rush(batch))
+        else:
+            batch.task = self._tasks.create_task(self._run(batch))
+        batch.task.add_done_callback(partial(self._ended, batch))
+        self._running[batch.name] = batch
+
+    def _ended(self, batch: Batch, _: object) -> None:
+        del self._running[batch.name]
+        for key in batch.new_pods:
+            self._context.ports.creation_ended(key)
+        if len(batch.new_pods) >= MANY_PODS:  # Or nothing would be created while the pool lets events gather.
+            self._hurry()
+        else:
+            self._wake()
+
+    async def _run_after_rush(self, batch: Batch) -> None:
         """For each change to a pod, Kubernetes looks through every disruption budget of the pod's namespace."""
         async with self._context.cache.rush.over():
-            await self._run(name, batch, edits)
+            await self._run(batch)
 
-    async def _run(self, name: str, batch: list[Action], edits: int) -> None:
-        waiting, secrets, hopeless = deque(batch), set[SecretRef](), False
-
-        async def write_next() -> None:
-            nonlocal hopeless
-            action = waiting.popleft()
-            try:
-                await self._write(action, secrets)
-            except Exception as error:
-                hopeless |= self._failed_with(action, error) == name
-            else:
-                self._after_success(action)
-
-        async def write_rest() -> None:
-            while waiting and not hopeless and edits == self._edits:
-                await write_next()
-
+    async def _run(self, batch: Batch) -> None:
         # The first cell goes alone, so that a group whose pods are refused, or hang, costs one call and not many.
-        if isinstance(batch[0], Create):
-            await write_next()
-        await asyncio.gather(*(write_rest() for _ in range(min(len(waiting), CONCURRENT_WRITES))))
-        if not hopeless:
-            self._forget_failure(name)
+        if isinstance(batch.waiting[0], Create):
+            await self._write_next(batch)
+
+        writers = min(len(batch.waiting), CONCURRENT_WRITES)
+        await asyncio.gather(*(self._write_rest(batch) for _ in range(writers)))
+        if not batch.given_up:
+            self._forget_failure(batch.name)
+
+    async def _write_rest(self, batch: Batch) -> None:
+        while batch.waiting and not batch.given_up and batch.edits == self._edits:
+            await self._write_next(batch)
+
+    async def _write_next(self, batch: Batch) -> None:
+        action = batch.waiting.popleft()
+        try:
+            await self._write(action, batch.ensured_secrets)
+        except Exception as error:
+            key = _key_of(action)
+            if _fails_its_batch(action, error):
+                key = batch.name
+                batch.given_up = True
+            self._after_failure(key, action, error)
+        else:
+            self._after_success(action)
 
     async def _write(self, action: Action, ensured: set[SecretRef]) -> None:
         match action:
@@ -199,47 +253,57 @@ class Executor:
         self._failed.pop(key, None)
         self._backoffs.pop(key, None)
 
-    def _failed_with(self, action: Action, error: Exception) -> str:
-        """Sets the time of the next try, and returns the key of what has to wait: the action, or all of its batch."""
-        key, problem = _key_of(action), None
-        if isinstance(error, NameTaken | SecretLost):
-            problem = error.problem
-        elif isinstance(error, ApiError):
-            problem = parse.refusal(error.code, error.message) if isinstance(action, Create | Apply) else None
-            if isinstance(action, Create) or error.retry_after or not error.code:
-                key = _batch_of(action)
-        now, earlier = time.time(), self._failed.get(key)
-        if earlier and earlier.retry_at > now:  # Writes that were under way together count as one failure.
-            return key
-        backoff = self._backoffs.setdefault(key, Backoff(FIRST_REFUSAL_SECONDS) if problem else Backoff())
+    def _after_failure(self, key: str, action: Action, error: Exception) -> None:
+        """Sets the time of the next try for `key`, which is the action's or that of its whole batch."""
+        now = time.time()
+        if self._retry_at(key) > now:  # Writes that were under way together count as one failure.
+            return
+
+        problem = _refusal_in(action, error)
+        if key not in self._backoffs:
+            self._backoffs[key] = Backoff(FIRST_REFUSAL_SECONDS) if problem else Backoff()
+        backoff = self._backoffs[key]
         delay = backoff.after(error)
-        if not problem and not isinstance(error, NameTaken | SecretLost):
+
+        if not problem and not isinstance(error, NameTaken):
             message = f"cannot {_describe(action)}: {error}"
             log.error(message, extra=self._where, exc_info=not isinstance(error, ApiError))
             metrics.RECONCILE_ERRORS.labels(*self._where.values()).inc()
-            problem = Problem("WriteFailing", message) if backoff.worth_reporting else None
+            if backoff.worth_reporting:
+                problem = Problem("WriteFailing", message)
         self._failed[key] = Refusal(problem, now + delay)
-        return key
 
-    async def _record(self, action: RecordEvent) -> None:
-        metrics.count_event(self._pool, action.reason, action.subject)
-        level = logging.WARNING if action.warning else logging.INFO
-        log.log(level, action.message, extra=self._where | {"reason": action.reason})
-        manifest = event.event(self._pool, action.reason, action.message, action.warning, time.time())
-        try:
-            await self._context.api.create(manifest)
-        except ApiError as error:
-            log.warning("could not post an event: %s", error, extra=self._where)
+
+def _fails_its_batch(action: Action, error: Exception) -> bool:
+    """A group's cells are alike, and an API server that is busy or away is so for every write."""
+    if not isinstance(error, ApiError):
+        return False
+    return isinstance(action, Create) or bool(error.retry_after) or not error.code
+
+
+def _refusal_in(action: Action, error: Exception) -> Problem | None:
+    """What a person has to put right before the write can succeed, if the error tells."""
+    if isinstance(error, NameTaken | SecretLost):
+        return error.problem
+    if isinstance(error, ApiError) and isinstance(action, Create | Apply):
+        return parse.refusal(error.code, error.message)
+    return None
 
 
 def _batch_of(action: Action) -> str:
-    if isinstance(action, Apply):
-        return BUDGETS if action.manifest["kind"] == "PodDisruptionBudget" and not action.existing else APPLIES
-    return action.group if isinstance(action, Create) else CHANGES
+    if isinstance(action, Create):
+        return action.group
+    if not isinstance(action, Apply):
+        return CHANGES
+    if action.manifest["kind"] == "PodDisruptionBudget" and not action.existing:
+        return BUDGETS
+    return APPLIES
 
 
 def _key_of(action: Action) -> str:
-    return action.key if isinstance(action, Create | Apply) else f"({_describe(action)})"
+    if isinstance(action, Create | Apply):
+        return action.key
+    return f"({_describe(action)})"
 
 
 def _is_private(key: str) -> bool:

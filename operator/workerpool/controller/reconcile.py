@@ -12,7 +12,7 @@ from workerpool.controller.cache import Resource
 from workerpool.controller.context import OperatorContext
 from workerpool.controller.executor import Executor
 from workerpool.controller.missing_pods import MissingPods
-from workerpool.controller.pacing import PlanningBudget
+from workerpool.controller.pacing import LONGEST_PAUSE_SECONDS, PlanningBudget
 from workerpool.controller.status_writer import StatusWriter
 from workerpool.controller.telemetry import metrics
 from workerpool.kube.backoff import Backoff
@@ -21,7 +21,6 @@ from workerpool.plan.core.observed.snapshot import Snapshot
 from workerpool.plan.core.spec import EffectiveSpec, effective_spec
 from workerpool.plan.pool import plan_pool
 
-GATHER_SECONDS = 0.004  # A deletion is two events in a row.
 SMALL_PASS_SECONDS = 0.005  # A large pool pays for the rest of a pass itself, and so does not slow the others' start.
 WRITES_SECONDS = 0.5  # The next pass waits this long for the writes of the last, and then goes ahead beside them.
 
@@ -30,12 +29,16 @@ log = logging.getLogger(__name__)
 
 class Reconciler:
     def __init__(self, context: OperatorContext, resource: Resource, tasks: asyncio.TaskGroup) -> None:
-        self._context, self._resource, self._pool, self._tasks = context, resource, resource.pool, tasks
-        self._woken, self._hurried = asyncio.Event(), asyncio.Event()
+        self._context = context
+        self._resource = resource
+        self._pool = resource.pool
+        self._tasks = tasks
+        self._woken = asyncio.Event()
+        self._hurried = asyncio.Event()
         self._spec: EffectiveSpec | None = None
         self._budget = PlanningBudget()  # so that a large pool's events are taken in batches
         self._status = StatusWriter(context.api, context.progress_budget, resource, self.wake)
-        self._executor = Executor(context, resource.pool, tasks, self.wake)
+        self._executor = Executor(context, resource.pool, tasks, self.wake, self._hurry)
         self._requests = BackgroundRequests(context, resource.pool, tasks, self.wake, self._hurry)
         self._missing = MissingPods(context, resource.pool)
         self._loops: list[asyncio.Task[None]] = []
@@ -49,13 +52,14 @@ class Reconciler:
         self._woken.set()
 
     def _hurry(self) -> None:
-        """A client is waiting, so the next pass does not let events gather."""
+        """Something is waiting for the next pass, so that does not let events gather."""
         self._hurried.set()
         self.wake()
 
     def update(self, resource: Resource) -> None:
         overruled = (resource.promoted, resource.aborted) != (self._resource.promoted, self._resource.aborted)
-        edited, self._resource = resource.generation != self._resource.generation, resource
+        edited = resource.generation != self._resource.generation
+        self._resource = resource
         if edited:
             self._spec = None
             self._executor.spec_changed()
@@ -77,7 +81,9 @@ class Reconciler:
 
     def _reconcile(self) -> float:
         """Makes one pass. Returns when to look again, if nothing happens before."""
-        context, pods, uid = self._context, self._context.cache.pods, self._pool.uid
+        context = self._context
+        pods = context.cache.pods
+        uid = self._pool.uid
         self._spec = self._spec or _effective_spec(self._resource, self._status.latest, context.image_mirror)
         snapshot = Snapshot(
             pool=self._pool,
@@ -102,18 +108,40 @@ class Reconciler:
         return min(plan.wake_at, self._executor.start(plan.actions))
 
     async def _run(self) -> None:
-        backoff, is_new = Backoff(), not self._context.cache.pods.owned_by(self._pool.uid)
-        async with self._context.new_pools.admit() if is_new else contextlib.nullcontext():
+        backoff = Backoff()
+        if self._context.cache.pods.owned_by(self._pool.uid):
             wake_at = await self._pass(backoff)
+        else:
+            async with self._context.new_pools.admit():
+                wake_at = await self._pass(backoff)
+
         while True:
-            if pause := self._budget.pause:
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._hurried.wait(), pause)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(None if wake_at == math.inf else wake_at - time.time() + 0.01):
-                    await self._woken.wait()
-            await asyncio.sleep(GATHER_SECONDS + (self._context.starting_pools.pause if self._is_starting else 0))
+            await self._wait_for_next_pass(wake_at)
             wake_at = await self._pass(backoff)
+
+    async def _wait_for_next_pass(self, wake_at: float) -> None:
+        """A pool that has been at rest is planned as soon as it is woken. A busy one lets events gather."""
+        if self._is_starting and self._executor.is_creating_many:  # Until that ends, a pass only counts pods.
+            await self._let_events_gather(LONGEST_PAUSE_SECONDS)
+        else:
+            await self._let_events_gather(self._budget.pause)
+
+        timeout = None
+        if wake_at != math.inf:
+            timeout = wake_at - time.time() + 0.01  # The event loop's timers may fire a little early.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await self._woken.wait()
+
+        if self._is_starting:
+            await self._let_events_gather(self._context.starting_pools.pause)
+
+    async def _let_events_gather(self, seconds: float) -> None:
+        if not seconds:
+            return
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._hurried.wait()
 
     async def _pass(self, backoff: Backoff) -> float:
         try:
@@ -125,15 +153,18 @@ class Reconciler:
                     return time.time()
                 self._woken.clear()
                 self._hurried.clear()
-                began, cpu_before = time.monotonic(), time.thread_time()
+                began = time.monotonic()
+                cpu_before = time.thread_time()
                 wake_at = self._reconcile()
         except Exception as error:
             if not isinstance(error, ApiError) or backoff.worth_reporting:
                 self._report_failure(error)
             await asyncio.sleep(backoff.after(error))
             return time.time()
+
         backoff.reset()
-        self._budget.charge(cost := time.thread_time() - cpu_before)
+        cost = time.thread_time() - cpu_before
+        self._budget.charge(cost)
         if self._is_starting:
             self._context.starting_pools.charge(min(cost, SMALL_PASS_SECONDS))
         await self._executor.wait(WRITES_SECONDS)

@@ -22,3 +22,8 @@ def event(pool: Pool, reason: str, message: str, warning: bool, now: float) -> J
         "lastTimestamp": timestamp(now),
         "count": 1,
     }
+
+
+def repeated(count: int, now: float) -> Json:
+    """The merge patch for an event that has happened again."""
+    return {"count": count, "lastTimestamp": timestamp(now)}
