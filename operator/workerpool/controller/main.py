@@ -36,9 +36,10 @@ class Operator:
     """
 
     def __init__(self, options: Options, api: Api, take_signals: Callable[[], None]) -> None:
-        self._options, self._api = options, api
+        self._options = options
+        self._api = api
         self._cache = Cache(self._pool_changed, self._wake)
-        self._pool_watch = PoolWatch(self._cache, api, options.namespaces, take_signals)
+        self._pool_watch = PoolWatch(self._cache.pools, api, options.namespaces, take_signals)
         self._tasks = asyncio.TaskGroup()
         self._reconcilers: dict[str, Reconciler] = {}
         self._context: OperatorContext | None = None  # while pools are being reconciled
@@ -63,15 +64,16 @@ class Operator:
 
     async def _fill_cache(self) -> None:
         """Starts the watches of what pools own. No port may be allocated before every pod is known."""
-        watches = {
-            (kind, namespace): asyncio.Event()
-            for kind in ("Pod", *APPLIED_KINDS)
-            for namespace in watch.scopes(self._options.namespaces)
-        }
-        for (kind, namespace), listed in watches.items():
-            self._tasks.create_task(watch.keep_current(self._cache.stores[kind], self._api, kind, namespace, listed))
+        first_lists = []
+        for kind in ("Pod", *APPLIED_KINDS):
+            store = self._cache.stores[kind]
+            for namespace in watch.scopes(self._options.namespaces):
+                listed = asyncio.Event()
+                first_lists.append(listed)
+                self._tasks.create_task(watch.keep_current(store, self._api, kind, namespace, listed))
+
         await self._pool_watch.fill_cache()
-        for listed in watches.values():
+        for listed in first_lists:
             await listed.wait()
 
     def _pool_changed(self, key: Key, uid: str) -> None:

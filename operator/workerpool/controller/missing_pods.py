@@ -21,13 +21,18 @@ class MissingPods:
 
     def among(self, allocations: Sequence[Allocation]) -> list[tuple[str, str]]:
         """The name and UID of each pod of the last pass that is neither in the cache nor known to be deleted."""
-        pods, namespace = self.context.cache.pods, self.pool.namespace
-        absent = (last for last in allocations if not pods.get((namespace, last.worker)))
-        return [(last.worker, last.uid) for last in absent if last.uid and not pods.is_deleted(last.uid)]
+        pods = self.context.cache.pods
+        missing = []
+        for last in allocations:
+            if last.uid and not pods.get((self.pool.namespace, last.worker)) and not pods.is_deleted(last.uid):
+                missing.append((last.worker, last.uid))
+        return missing
 
     async def look_up(self, allocations: Sequence[Allocation]) -> None:
         """Gives each of them its label back, or notes in the cache that it is deleted."""
-        api, pods, namespace = self.context.api, self.context.cache.pods, self.pool.namespace
+        api = self.context.api
+        pods = self.context.cache.pods
+        namespace = self.pool.namespace
         for name, uid in self.among(allocations):
             try:
                 body = await api.get("Pod", namespace, name)

@@ -12,6 +12,8 @@ from workerpool.kube.store import identify
 from workerpool.plan.core.observed import parse
 from workerpool.plan.core.observed.snapshot import Amounts, Node
 
+Usage = tuple[Amounts, tuple[range, ...]]  # a pod's requests and its host ports
+
 log = logging.getLogger(__name__)
 
 
@@ -20,10 +22,12 @@ class NodeLister:
 
     def __init__(self, api: Api, cache: Cache, all_namespaces: bool) -> None:
         self.nodes: tuple[Node, ...] = ()
-        self._api, self._cache = api, cache
+        self._api = api
+        self._cache = cache
         self._selector = f"!{names.POOL}" if all_namespaces else ""
         self._one_at_a_time = asyncio.Lock()
-        self._began = self._next_allowed = 0.0
+        self._began = 0.0
+        self._next_allowed = 0.0
 
     async def list_nodes(self) -> tuple[Node, ...]:
         """Returns the nodes as they are at some time after the call.
@@ -41,22 +45,30 @@ class NodeLister:
         return self.nodes
 
     async def _list(self) -> tuple[Node, ...]:
-        others: defaultdict[str, list[tuple[Amounts, tuple[range, ...]]]] = defaultdict(list)
+        nodes = []
         try:
-            async for page in self._api.pages("Pod", None, self._selector):
-                for pod in page["items"]:
-                    spec, finished = pod["spec"], pod["status"].get("phase") in ("Succeeded", "Failed")
-                    if spec.get("nodeName") and not finished and not self._cache.pods.get(identify(pod)[0]):
-                        others[spec["nodeName"]].append((parse.requests(spec), parse.host_ports(spec)))
-            nodes: list[Node] = []
+            others = await self._usage_of_other_pods()
             async for page in self._api.pages("Node", None):
-                nodes += (parse.node(node, others[node["metadata"]["name"]]) for node in page["items"])
+                for node in page["items"]:
+                    nodes.append(parse.node(node, others[node["metadata"]["name"]]))
         except ApiError as error:
             if error.code != 403:
                 raise
             log.warning("no block can be chosen again without the right to list nodes and pods: %s", error)
             return ()
         return tuple(nodes)
+
+    async def _usage_of_other_pods(self) -> defaultdict[str, list[Usage]]:
+        """What the pods that the cache does not hold take of each node."""
+        by_node = defaultdict[str, list[Usage]](list)
+        async for page in self._api.pages("Pod", None, self._selector):
+            for pod in page["items"]:
+                spec = pod["spec"]
+                key, _, _ = identify(pod)
+                finished = pod["status"].get("phase") in ("Succeeded", "Failed")
+                if spec.get("nodeName") and not finished and not self._cache.pods.get(key):
+                    by_node[spec["nodeName"]].append((parse.requests(spec), parse.host_ports(spec)))
+        return by_node
 
 
 async def is_dead(api: Api, node: str) -> bool:

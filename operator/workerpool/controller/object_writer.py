@@ -19,7 +19,9 @@ class NameTaken(Exception):
     """Another object has the name. `problem` is None if that object is about to go."""
 
     def __init__(self, kind: str, name: str, going: bool, of_endpoint: bool = False) -> None:
-        advice = f"delete it, or {'set spec.endpoint.serviceName' if of_endpoint else 'rename the pool or the group'}"
+        advice = "delete it, or rename the pool or the group"
+        if of_endpoint:
+            advice = "delete it, or set spec.endpoint.serviceName"
         super().__init__(f"the {kind} {name} exists and does not belong to this pool; {advice}")
         self.problem = None if going else Problem("NameTaken", str(self))
 
@@ -33,7 +35,8 @@ class ObjectWriter:
 
     async def create(self, manifest: Json) -> tuple[Json, bool]:
         """Returns the object that has the manifest's name, whoever owns it, and whether this call created it."""
-        kind, name = manifest["kind"], manifest["metadata"]["name"]
+        kind = manifest["kind"]
+        name = manifest["metadata"]["name"]
         try:
             body = await self.context.api.create(manifest)
         except ApiError as conflict:
@@ -54,7 +57,8 @@ class ObjectWriter:
 
         Apply alone would also overwrite someone else's object of that name, so the owner is checked first.
         """
-        kind, name = manifest["kind"], manifest["metadata"]["name"]
+        kind = manifest["kind"]
+        name = manifest["metadata"]["name"]
         if exists:
             live = await self.context.api.get(kind, self.pool.namespace, name)
         else:
@@ -62,6 +66,7 @@ class ObjectWriter:
             live, created = await create(manifest)
             if created:
                 return
+
         await self.claim(manifest, live)
         live = await self._hand_fields_to_apply(kind, live)
         identified = manifest | {"metadata": manifest["metadata"] | {"uid": live["metadata"]["uid"]}}
@@ -78,7 +83,8 @@ class ObjectWriter:
 
     async def _create_by_apply(self, manifest: Json) -> tuple[Json, bool]:
         """Like `create`, but the API server writes the JSON itself, just as it will for each later patch."""
-        kind, name = manifest["kind"], manifest["metadata"]["name"]
+        kind = manifest["kind"]
+        name = manifest["metadata"]["name"]
         try:
             return await self.context.api.get(kind, self.pool.namespace, name), False
         except ApiError as error:
@@ -105,7 +111,8 @@ class ObjectWriter:
             raise ApiError(409, f"the pool {self.pool.name} is being deleted")
 
     def name_taken(self, kind: str, live: Json) -> NameTaken:
-        meta, owner = live["metadata"], parse.owner(live)
+        meta = live["metadata"]
+        owner = parse.owner(live)
         pool_deleted = bool(owner) and owner not in self.context.statuses  # The garbage collector will remove it.
         of_endpoint = (kind, meta["name"]) == ("Service", names.owned(self.pool))
         return NameTaken(kind, meta["name"], "deletionTimestamp" in meta or pool_deleted, of_endpoint)
@@ -120,14 +127,14 @@ class ObjectWriter:
 
     async def claim(self, manifest: Json, live: Json) -> None:
         """Raises NameTaken unless the object has the manifest's owner, or is an orphan of a pool of this name."""
-        meta, (wanted,) = live["metadata"], manifest["metadata"]["ownerReferences"]
+        meta = live["metadata"]
+        [wanted] = manifest["metadata"]["ownerReferences"]
         owners = {reference["uid"] for reference in meta.get("ownerReferences", ())}
         if owners & {wanted["uid"], self.pool.uid}:  # The pool owns a PodGroup until its leader exists.
             return
         # The label alone is not enough, since a user may put it on an object of their own.
-        made_here = names.SPEC_HASH in meta.get("annotations", {}) or any(
-            entry.get("manager") == names.FIELD_MANAGER for entry in meta.get("managedFields", ())
-        )
+        managers = {entry.get("manager") for entry in meta.get("managedFields", ())}
+        made_here = names.SPEC_HASH in meta.get("annotations", {}) or names.FIELD_MANAGER in managers
         labelled = meta.get("labels", {}).get(names.POOL) == self.pool.name
         if owners or not (made_here and labelled) or "deletionTimestamp" in meta:
             raise self.name_taken(manifest["kind"], live)
@@ -144,7 +151,11 @@ class ObjectWriter:
         if all(entry["operation"] == "Apply" for entry in ours):
             return live
         others = [entry for entry in entries if entry not in ours]
-        applied = next((entry for entry in ours if entry["operation"] == "Apply"), ours[0] | {"operation": "Apply"})
+        applied = ours[0] | {"operation": "Apply"}
+        for entry in ours:
+            if entry["operation"] == "Apply":
+                applied = entry
+                break
         return await self.patch(kind, live, "/metadata/managedFields", [*others, applied])
 
     async def patch(self, kind: str, live: Json, path: str, value: object) -> Json:

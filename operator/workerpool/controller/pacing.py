@@ -14,7 +14,9 @@ PLANNING_SHARE = 0.08
 BURST_SECONDS = 1.0
 LONGEST_PAUSE_SECONDS = 1.0
 
-RUSH_CHANGES, RUSH_SECONDS = 64, 2  # So many changes to pods in so short a time are a rush.
+# So many changes to pods in so short a time are a rush.
+RUSH_CHANGES = 64
+RUSH_SECONDS = 2
 LONGEST_WAIT_SECONDS = 30
 
 
@@ -49,7 +51,10 @@ class PodRush:
     async def over(self) -> AsyncIterator[None]:
         """Waits for the end of a rush, if there is one, but not for ever. Those who waited go on a few at a time."""
         latest = time.monotonic() + LONGEST_WAIT_SECONDS
-        while (left := min(self._changes[0] + RUSH_SECONDS, latest) - time.monotonic()) > 0:
+        while True:
+            left = min(self._changes[0] + RUSH_SECONDS, latest) - time.monotonic()
+            if left <= 0:
+                break
             await asyncio.sleep(max(left, 0.5))
         async with self._afterwards.admit():
             yield

@@ -1,6 +1,11 @@
-"""Kopf's watch of the WorkerPools, which feeds the cache, and the supervision that starts it again when it fails.
+"""Kopf's watch of the WorkerPools, which feeds the cache.
 
 There is an event handler only, and it returns nothing: any other handler would add a finalizer or write to status.
+Three things that Kopf does are made up for here:
+
+- It gives up on a 404 and on any answer that it cannot read. It is then started again.
+- It does not report what was deleted while it was not watching. A list does, whenever Kopf has listed.
+- It watches nothing, silently, if discovery failed at its start. A regular list shows that, and it is started again.
 """
 
 import asyncio
@@ -14,19 +19,16 @@ from typing import Any
 import kopf
 
 from workerpool.api.schema import GROUP, KIND, PLURAL, VERSION, Json
-from workerpool.controller.cache import Cache
+from workerpool.controller.cache import Resource
 from workerpool.kube.backoff import LONGEST_DELAY_SECONDS, Backoff
 from workerpool.kube.client import ONLY_METADATA, PAGE_SIZE, WATCH_SECONDS, Api, ApiError
+from workerpool.kube.store import Store
 from workerpool.kube.watch import list_into, scopes
 
 INSTALL_CRD = "; install the CRD with `workerpool crd | kubectl apply -f -`"
 EVENT_SECONDS = 5  # how long a change may take to arrive before the watch counts as broken
 
 log = logging.getLogger(__name__)
-
-
-class WatchBehind(Exception):
-    """A list shows a change that the watch has not delivered."""
 
 
 class NoDiffs(kopf.DiffBaseStorage):
@@ -44,7 +46,7 @@ class NoDiffs(kopf.DiffBaseStorage):
 
 @dataclass
 class PoolWatch:
-    cache: Cache
+    pools: Store[Resource]
     api: Api
     namespaces: Sequence[str]
     take_signals: Callable[[], None]  # Each start of Kopf replaces the process's signal handlers.
@@ -56,14 +58,14 @@ class PoolWatch:
         while True:
             try:
                 for namespace in scopes(self.namespaces):
-                    await list_into(self.cache.pools, self.api, KIND, namespace)
+                    await list_into(self.pools, self.api, KIND, namespace)
                 return
             except ApiError as error:
                 log.error("cannot list WorkerPools: %s%s", error, INSTALL_CRD if error.code == 404 else "")
                 await asyncio.sleep(backoff.after(error))
 
     async def run(self) -> None:
-        """Runs until it is cancelled. Kopf gives up on a 404 and on any answer that it cannot read."""
+        """Runs until it is cancelled."""
         backoff = Backoff()
         while True:
             began = time.monotonic()
@@ -77,9 +79,13 @@ class PoolWatch:
             await self.fill_cache()
 
     async def _run_kopf(self) -> None:
+        registry = kopf.OperatorRegistry()
+        kopf.on.login(registry=registry)(self._login)
+        kopf.on.event(GROUP, VERSION, PLURAL, registry=registry)(self._on_event)
+
         # kopf.operator() would take our tasks for its own and wait 5 s for them at the end, with the Lease still held.
         tasks = await kopf.spawn_tasks(
-            registry=self._handlers(),
+            registry=registry,
             settings=_settings(),
             standalone=True,
             clusterwide=not self.namespaces,
@@ -88,52 +94,43 @@ class PoolWatch:
         self.take_signals()
         tasks = [*tasks, asyncio.create_task(self._check_regularly())]
         try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
             for task in tasks:
                 task.cancel()
-            results = await asyncio.gather(*tasks, return_exceptions=True)
-        if failure := next((result for result in results if isinstance(result, Exception)), None):
-            raise failure
+            await asyncio.gather(*tasks, return_exceptions=True)
+        for task in ended:
+            if not task.cancelled():
+                task.result()  # This raises what ended it.
 
-    def _handlers(self) -> kopf.OperatorRegistry:
-        registry = kopf.OperatorRegistry()
+    async def _on_event(self, **given: Any) -> None:
+        change = given["event"]["type"]
+        self.pools.on_event(change, given["event"]["object"])
+        if change is None:
+            self._relisting.set()
 
-        @kopf.on.login(registry=registry)
-        async def login(**_: Any) -> kopf.ConnectionInfo:
-            own = self.api.configuration
-            scheme, token = (await self.api.authorization() or "").partition(" ")[::2]
-            return kopf.ConnectionInfo(
-                server=own.host,
-                ca_path=own.ssl_ca_cert,
-                insecure=not own.verify_ssl,
-                scheme=scheme or None,
-                token=token or None,
-                certificate_path=own.cert_file,
-                private_key_path=own.key_file,
-                proxy_url=own.proxy,
-            )
-
-        @kopf.on.event(GROUP, VERSION, PLURAL, registry=registry)
-        async def on_event(**given: Any) -> None:
-            change = given["event"]["type"]
-            self.cache.pools.on_event(change, given["event"]["object"])
-            if change is None:
-                self._relisting.set()
-
-        return registry
+    async def _login(self, **_: Any) -> kopf.ConnectionInfo:
+        configuration = self.api.configuration
+        authorization = await self.api.authorization() or ""
+        scheme, _space, token = authorization.partition(" ")
+        return kopf.ConnectionInfo(
+            server=configuration.host,
+            ca_path=configuration.ssl_ca_cert,
+            insecure=not configuration.verify_ssl,
+            scheme=scheme or None,
+            token=token or None,
+            certificate_path=configuration.cert_file,
+            private_key_path=configuration.key_file,
+            proxy_url=configuration.proxy,
+        )
 
     async def _check_regularly(self) -> None:
-        """Compares the cache with a list: soon after the start, whenever Kopf lists again, and every 30 s.
-
-        Kopf does not report what was deleted while it was not watching, and it watches nothing at all, silently, if
-        discovery failed at its start.
-        """
+        """Compares the cache with a list: soon after the start, whenever Kopf lists again, and every 30 s."""
         pauses = Backoff(first_delay=EVENT_SECONDS)
         while True:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._relisting.wait(), pauses.after())
-            await asyncio.sleep(1)
+            await asyncio.sleep(1)  # Kopf's list comes as one event for each pool.
             self._relisting.clear()
             try:
                 for namespace in scopes(self.namespaces):
@@ -143,14 +140,16 @@ class PoolWatch:
                 await asyncio.sleep(error.retry_after)
 
     async def _check(self, namespace: str | None) -> None:
-        pools, listed = self.cache.pools, list[Json]()
+        listed: list[Json] = []
         async for page in self.api.pages(KIND, namespace, accept=ONLY_METADATA.format("List")):
             listed += page["items"] or ()
-        pools.prune(namespace, {body["metadata"]["uid"] for body in listed}, int(page["metadata"]["resourceVersion"]))
-        if listed := [body for body in listed if pools.is_news(body)]:
+        uids = {body["metadata"]["uid"] for body in listed}
+        self.pools.prune(namespace, uids, int(page["metadata"]["resourceVersion"]))
+
+        if any(map(self.pools.is_news, listed)):
             await asyncio.sleep(EVENT_SECONDS)
-            if any(map(pools.is_news, listed)):
-                raise WatchBehind
+        if any(map(self.pools.is_news, listed)):
+            raise TimeoutError("a list shows a change that the watch has not delivered")
 
 
 def _settings() -> kopf.OperatorSettings:

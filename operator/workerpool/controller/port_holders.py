@@ -16,7 +16,8 @@ class PortHolders:
     """Ports are held by pools' pods, by pods that are being created, by reservations, and by other people's pods."""
 
     def __init__(self, port_ranges: Sequence[range], cache: Cache, node_lister: NodeLister) -> None:
-        self._cache, self._node_lister = cache, node_lister
+        self._cache = cache
+        self._node_lister = node_lister
         self._holdings = Holdings(port_ranges)
         self._counted_nodes: Sequence[Node] = ()
         self._last_ledger: Ledger | None = None
@@ -24,12 +25,19 @@ class PortHolders:
     def ledger(self) -> Ledger:
         """Returns a ledger for one pass. Its search goes on from where the last one's ended."""
         while self._cache.changed_pods:
-            entry = self._cache.pods.get(key := self._cache.changed_pods.pop())
-            self._holdings.replace(("pod", key), [Hold(entry.value.node, entry.value.host_ports)] if entry else [])
-        if self._counted_nodes is not (nodes := self._node_lister.nodes):
+            key = self._cache.changed_pods.pop()
+            holds = []
+            if entry := self._cache.pods.get(key):
+                holds.append(Hold(entry.value.node, entry.value.host_ports))
+            self._holdings.replace(("pod", key), holds)
+
+        nodes = self._node_lister.nodes
+        if nodes is not self._counted_nodes:
             self._counted_nodes = nodes
             self._holdings.replace("other pods", [Hold(node.name, node.taken) for node in nodes if node.taken])
-        self._last_ledger = self._holdings.ledger(self._last_ledger.cursor if self._last_ledger else 0)
+
+        cursor = self._last_ledger.cursor if self._last_ledger else 0
+        self._last_ledger = self._holdings.ledger(cursor)
         return self._last_ledger
 
     def creation_began(self, pod: Json) -> Key:

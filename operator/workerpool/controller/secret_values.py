@@ -10,7 +10,8 @@ class SecretValues:
     """Each is read once, and again after a pod has refused one."""
 
     def __init__(self, api: Api, namespace: str) -> None:
-        self._api, self._namespace = api, namespace
+        self._api = api
+        self._namespace = namespace
         self._known: dict[tuple[str, str], str] = {}
 
     async def get(self, secret: SecretRef) -> str:

@@ -37,12 +37,17 @@ class StatusWriter:
     """`latest` is the status that the last pass ended with, and `stored` the one that the API server has."""
 
     def __init__(self, api: Api, budget: ProgressBudget, resource: Resource, wake: Callable[[], None]) -> None:
-        self.latest = self.stored = PoolStatus()
-        self._api, self._budget, self._pool, self._wake = api, budget, resource.pool, wake
+        self.latest = PoolStatus()
+        self.stored = PoolStatus()
+        self._api = api
+        self._budget = budget
+        self._pool = resource.pool
+        self._wake = wake
         self._where = {"namespace": self._pool.namespace, "pool": self._pool.name}
         self._version = 0
         self._sent: PoolStatus | None = None  # A write whose answer was lost may have been stored all the same.
-        self._writing = self._damaged = False
+        self._writing = False
+        self._damaged = False
         self._offered = asyncio.Event()
 
     def offer(self, status: PoolStatus) -> None:
@@ -53,7 +58,9 @@ class StatusWriter:
         """Takes over a status that someone else wrote, so that two operators agree. Returns whether there was one."""
         if self._writing or resource.version <= self._version:
             return False
-        first, self._version = not self._version, resource.version
+        first = not self._version
+        self._version = resource.version
+
         found, self._damaged = read_status(resource.status, time.time())
         if self._damaged:
             log.warning("part of the stored status cannot be read, and is rebuilt", extra=self._where)
@@ -87,22 +94,26 @@ class StatusWriter:
         """Returns soon for a status that matters, and for mere progress when the budget allows or it is overdue."""
         overdue = time.monotonic() + PROGRESS_SECONDS
         await asyncio.sleep(GATHER_SECONDS)
-        while (left := min(self._budget.due, overdue) - time.monotonic()) > 0 and _is_progress(
-            self.stored, self.latest
-        ):
+        while True:
+            left = min(self._budget.due, overdue) - time.monotonic()
+            if left <= 0 or not _is_progress(self.stored, self.latest):
+                return
             self._offered.clear()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._offered.wait(), left)
             await asyncio.sleep(GATHER_SECONDS)
 
     async def _write(self, status: PoolStatus) -> None:
-        pool, budget, began = self._pool, self._budget, time.monotonic()
+        pool = self._pool
+        budget = self._budget
+        began = time.monotonic()
         patch = [
             {"op": "test", "path": "/metadata/uid", "value": pool.uid},
             {"op": "add", "path": "/status", "value": status.model_dump(mode="json", exclude_none=True)},
         ]
         budget.due = max(budget.due, began + PAUSE_SECONDS)
-        self._writing, self._sent = True, status
+        self._writing = True
+        self._sent = status
         try:
             answer = await self._api.call(
                 "PATCH", KIND, pool.namespace, f"{pool.name}/status", patch, ONLY_METADATA.format("")
@@ -112,7 +123,9 @@ class StatusWriter:
         budget.due = max(budget.due, began + (time.monotonic() - began) / PROGRESS_SHARE)
         if _awaited(status) != _awaited(self.stored):
             self._wake()
-        self.stored, self._version, self._damaged = status, int(answer["metadata"]["resourceVersion"]), False
+        self.stored = status
+        self._version = int(answer["metadata"]["resourceVersion"])
+        self._damaged = False
 
 
 def _awaited(status: PoolStatus) -> object:

@@ -123,7 +123,7 @@ def _without_null(field: Json) -> Json:
     plain = {key: value for key, value in field.items() if key != "anyOf"}
     for option in field.get("anyOf", ()):
         if option.get("type") != "null":
-            return plain | option
+            return {**plain, **option}
     return plain
 
 

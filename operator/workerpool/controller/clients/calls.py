@@ -24,12 +24,17 @@ class CallFailed(Exception):
 
     def __init__(self, cause: Cause, detail: str, status: int = 0) -> None:
         super().__init__(f"{cause}: {detail}")
-        self.cause, self.detail, self.status = cause, detail, status
+        self.cause = cause
+        self.detail = detail
+        self.status = status
 
     def as_unknown(self, when: str) -> Unknown:
         """The cause continues a sentence that begins with the pod's name."""
-        if self.cause in ("not listening", "unreachable"):  # The details vary from try to try, and would be written.
-            return Unknown("refuses connections" if self.cause == "not listening" else "does not answer")
+        # The details of these two vary from try to try, and each change would be written to the status.
+        if self.cause == "not listening":
+            return Unknown("refuses connections")
+        if self.cause == "unreachable":
+            return Unknown("does not answer")
         answer = self.status or "with something unreadable"
         return Unknown(f"answers {answer} {when} ({self.detail})", refused=True)
 

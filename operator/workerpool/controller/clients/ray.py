@@ -50,13 +50,17 @@ class Head:
         name = request.submission_id
         status, text = await self._call("GET", f"/api/jobs/{name}")
         if status == HTTPStatus.NOT_FOUND:
-            return await self._submit(name, request.submission) if request.submission else JobReport("absent")
+            if request.submission:
+                return await self._submit(name, request.submission)
+            return JobReport("absent")
+
         job = msgspec.json.decode(text, type=Job)
         if job.status == "SUCCEEDED":
             return JobReport("succeeded")
         if job.status in ("FAILED", "STOPPED"):
             message = job.message or "the job was stopped"
-            return JobReport("failed", _cause(message), (await self._log_tail(name, job) or message)[-LOG_CHARACTERS:])
+            log_tail = await self._log_tail(name, job) or message
+            return JobReport("failed", _cause(message), log_tail[-LOG_CHARACTERS:])
         if request.stop:
             await self._call("POST", f"/api/jobs/{name}/stop")
         return JobReport("running")
@@ -83,7 +87,9 @@ class Head:
         # in the log, and it comes last if the command fails quickly.
         announcement = f"Running entrypoint for job {name}: {job.entrypoint}\n"
         log = await self._read_log(name, job, LOG_LINES + announcement.count("\n"))
-        log = log or (job.message or "").partition(LOG_IN_MESSAGE)[2].partition("\n")[2]
+        if not log and job.message:
+            after_cause = job.message.partition(LOG_IN_MESSAGE)[2]
+            log = after_cause.partition("\n")[2]
         return "".join(log.replace(announcement, "").splitlines(keepends=True)[-LOG_LINES:])
 
     async def _read_log(self, name: str, job: Job, lines: int) -> str:
@@ -109,5 +115,8 @@ class Head:
 
 def _cause(message: str) -> str:
     """Ray's message goes on with the job's log, or with a traceback whose last line says what went wrong."""
-    first, *rest = message.partition(LOG_IN_MESSAGE)[0].strip().split("\n")
-    return (f"{first.partition(':')[0]}: {rest[-1]}" if rest else first)[:CAUSE_CHARACTERS].rstrip(".")
+    before_log = message.partition(LOG_IN_MESSAGE)[0]
+    cause, *traceback = before_log.strip().split("\n")
+    if traceback:
+        cause = f"{cause.partition(':')[0]}: {traceback[-1]}"
+    return cause[:CAUSE_CHARACTERS].rstrip(".")

@@ -13,8 +13,11 @@ async def downloads(
     http: aiohttp.ClientSession, url: str, token: str | None, adapters: Sequence[Source] | None = None
 ) -> tuple[Download, ...]:
     """With `adapters`, it first tells the container to hold those and no others. Raises CallFailed."""
-    method, body = ("GET", None) if adapters is None else ("PUT", msgspec.to_builtins(adapters))
-    answer = await call(http, method, url + STATE_PATH, body, {"Authorization": f"Bearer {token}"})
+    headers = {"Authorization": f"Bearer {token}"}
+    if adapters is None:
+        answer = await call(http, "GET", url + STATE_PATH, None, headers)
+    else:
+        answer = await call(http, "PUT", url + STATE_PATH, msgspec.to_builtins(adapters), headers)
     try:
         return msgspec.json.decode(answer, type=tuple[Download, ...])
     except msgspec.DecodeError as error:

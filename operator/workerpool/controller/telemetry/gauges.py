@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from workerpool.api.pool import Pool
+from workerpool.api.status import PoolStatus
 from workerpool.controller.context import OperatorContext
 from workerpool.controller.telemetry.metrics import OF_POOL
 from workerpool.plan.core.observed.cells import STATES, by_group
@@ -20,38 +22,41 @@ class Gauges(Collector):
         yield from self._autoscaling()
         yield from self._ports()
 
+    def _statuses(self) -> Iterator[tuple[Pool, PoolStatus]]:
+        for resource in self._context.cache.pools:
+            if status := self._context.statuses.get(resource.pool.uid):
+                yield resource.pool, status
+
     def _pools(self) -> Iterator[GaugeMetricFamily]:
         cells = GaugeMetricFamily("workerpool_cells", "Cells by state", labels=(*OF_POOL, "group", "state"))
         conditions = GaugeMetricFamily("workerpool_condition", "Whether it holds", labels=(*OF_POOL, "type", "reason"))
-        for pool in (resource.pool for resource in self._context.cache.pools):
-            if not (status := self._context.statuses.get(pool.uid)):
-                continue
+        for pool, status in self._statuses():
             present = by_group(self._context.cache.pods.owned_by(pool.uid))
             for group in status.groups:
                 states = Counter(cell.state for cell in present.get(group.name, {}).values())
                 states["missing"] = max(0, group.desired_replicas - states.total())
                 for state in (*STATES, "missing"):
                     cells.add_metric((pool.namespace, pool.name, group.name, state), states[state])
-            for c in status.conditions:
-                conditions.add_metric((pool.namespace, pool.name, c.type, c.reason), int(c.status == "True"))
+            for condition in status.conditions:
+                labels = pool.namespace, pool.name, condition.type, condition.reason
+                conditions.add_metric(labels, int(condition.status == "True"))
         yield from (cells, conditions)
 
     def _autoscaling(self) -> Iterator[GaugeMetricFamily]:
-        cells, capacity, cold_start = (
-            GaugeMetricFamily(f"workerpool_autoscaling_{name}", meaning, labels=(*OF_POOL, "group"))
-            for name, meaning in (
-                ("cells", "Cells that the autoscaler asks for"),
-                ("capacity", "What one cell was seen to achieve while it had a queue"),
-                ("cold_start_seconds", "Time that a cell takes to become ready"),
-            )
-        )
-        for pool in (resource.pool for resource in self._context.cache.pools):
-            status = self._context.statuses.get(pool.uid)
-            for entry in status.autoscaling or () if status else ():
-                values = (cells, len(entry.cells)), (capacity, entry.capacity), (cold_start, entry.cold_start_seconds)
-                for gauge, value in values:
-                    if value is not None:
-                        gauge.add_metric((pool.namespace, pool.name, entry.group), value)
+        def gauge(name: str, meaning: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(f"workerpool_autoscaling_{name}", meaning, labels=(*OF_POOL, "group"))
+
+        cells = gauge("cells", "Cells that the autoscaler asks for")
+        capacity = gauge("capacity", "What one cell was seen to achieve while it had a queue")
+        cold_start = gauge("cold_start_seconds", "Time that a cell takes to become ready")
+        for pool, status in self._statuses():
+            for entry in status.autoscaling or ():
+                labels = pool.namespace, pool.name, entry.group
+                cells.add_metric(labels, len(entry.cells))
+                if entry.capacity is not None:
+                    capacity.add_metric(labels, entry.capacity)
+                if entry.cold_start_seconds is not None:
+                    cold_start.add_metric(labels, entry.cold_start_seconds)
         yield from (cells, capacity, cold_start)
 
     def _ports(self) -> Iterator[GaugeMetricFamily]:
