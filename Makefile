@@ -5,7 +5,7 @@ BIN := .venv/bin
 BASE := examples/gitops/kustomize/base
 UV := $(BIN)/uv
 COMPILE := $(UV) pip compile pyproject.toml --quiet --universal --python-version 3.11 --generate-hashes --no-header
-PYTEST := $(BIN)/pytest --ignore=tests/engines --dist=loadfile --durations=10
+PYTEST := $(BIN)/pytest --ignore=tests/engines --dist=loadgroup --durations=10
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: help setup image demo test test-all test-unit test-faults test-engines bench lint generate lock

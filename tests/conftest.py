@@ -18,6 +18,16 @@ from testbed.cluster.simulated.cluster import SimulatedCluster
 TESTS = Path(__file__).resolve().parent
 SANDBOXED_FOLDERS = ("control_plane", "e2e", "endpoint", "engines", "testbed", "weights")
 MARKER_OF_FIXTURE = {"control_plane": "control_plane", "real_cluster": "e2e"}
+# Each of these groups of files runs in one process: they share a fixture, and at most two Ray clusters fit at once.
+GROUPS = {
+    "ray-1": ("e2e/test_ray_clusters.py", "e2e/test_ray_jobs.py", "e2e/test_ray_colocated.py"),
+    "ray-2": ("e2e/test_ray_stale_weights.py", "e2e/test_ray_rollout.py"),
+    "endpoint": ("e2e/test_endpoint.py",),
+    "gitops": ("control_plane/test_gitops.py",),
+    "install": ("cli/test_install.py",),
+    "standins": ("testbed/test_standins.py",),
+}
+GROUP_OF_FILE = {TESTS / file: group for group, files in GROUPS.items() for file in files}
 WHY_NO_SANDBOX = pytest.StashKey[str]()
 SANDBOX_EACH_WORKER = pytest.StashKey[bool]()
 
@@ -73,6 +83,10 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
                 item.add_marker(marker)
         if _folder(item) == "e2e" and item.path.name.startswith("test_ray_"):
             item.add_marker("ray")
+        if item.path in GROUP_OF_FILE:
+            item.add_marker(pytest.mark.xdist_group(GROUP_OF_FILE[item.path]))
+    # The slow tests begin first, so that no process is left with one when the others have finished.
+    items.sort(key=lambda item: not (item.get_closest_marker("slow") and item.get_closest_marker("e2e")))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -219,7 +219,7 @@ def test_no_response_fails_or_is_cut_while_everything_rolls_and_the_operator_is_
 
     def roll(entry, part, **fields):
         [found] = (m for m in pool.spec["models"] if m["name"] == entry)
-        (found["router"] if part == "router" else found["engines"][0]).update(fields)
+        (found.setdefault("router", {}) if part == "router" else found["engines"][0]).update(fields)
 
     # The short streams keep each connection busy, and the long ones outlast every delay before a process is stopped.
     loads = [(name, *shape) for name in MODELS for shape in [(2, 0.1)] * 4 + [(2 * PRE_STOP_SECONDS, 1)] * 4]
