@@ -1178,328 +1178,259 @@ spec:
                       has(e.role) && e.role != ''regular'')'
                     message: with power_of_two this router cannot start until it has two engines; use cache_aware or round_robin
                     fieldPath: .router.policy
-                  - rule: self.runtime != 'sglang' || !(has(self.args) && self.args.exists(a, a == '--port' || a.startsWith('--port='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--port' || a.startsWith('--port='))))
+                  - rule: '!(self.runtime in [''sglang'', ''vllm'', ''llamacpp'']) || (!has(self.args) || !self.args.exists(a,
+                      a == ''--port'' || a.startsWith(''--port=''))) && self.engines.all(e, !has(e.args) || !e.args.exists(a,
+                      a == ''--port'' || a.startsWith(''--port='')))'
                     message: 'in args here or under engines, --port is set by the operator; to fix the number use ports: [{name:
                       http, port: 8000}]'
-                  - rule: self.runtime != 'sglang' || !(has(self.args) && self.args.exists(a, a == '--nccl-port' || a.startsWith('--nccl-port='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--nccl-port' || a.startsWith('--nccl-port='))))
+                  - rule: self.runtime != 'sglang' || (!has(self.args) || !self.args.exists(a, a == '--nccl-port' || a.startsWith('--nccl-port=')))
+                      && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == '--nccl-port' || a.startsWith('--nccl-port=')))
                     message: 'in args here or under engines, --nccl-port is set by the operator; to fix the number use ports:
                       [{name: nccl, port: 8000}]'
-                  - rule: self.runtime != 'sglang' || !(has(self.args) && self.args.exists(a, a == '--dist-init-addr' || a.startsWith('--dist-init-addr='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--dist-init-addr' || a.startsWith('--dist-init-addr='))))
+                  - rule: self.runtime != 'sglang' || (!has(self.args) || !self.args.exists(a, a == '--dist-init-addr' ||
+                      a.startsWith('--dist-init-addr='))) && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == '--dist-init-addr'
+                      || a.startsWith('--dist-init-addr=')))
                     message: 'in args here or under engines, --dist-init-addr is set by the operator; to fix the number use
                       ports: [{name: dist, port: 8000}]'
-                  - rule: self.runtime != 'sglang' || !(has(self.args) && self.args.exists(a, a == '--nccl-init-addr' || a.startsWith('--nccl-init-addr='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--nccl-init-addr' || a.startsWith('--nccl-init-addr='))))
+                  - rule: self.runtime != 'sglang' || (!has(self.args) || !self.args.exists(a, a == '--nccl-init-addr' ||
+                      a.startsWith('--nccl-init-addr='))) && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == '--nccl-init-addr'
+                      || a.startsWith('--nccl-init-addr=')))
                     message: 'in args here or under engines, --nccl-init-addr is set by the operator; to fix the number use
                       ports: [{name: dist, port: 8000}]'
-                  - rule: self.runtime != 'sglang' || !(has(self.args) && self.args.exists(a, a == '--disaggregation-bootstrap-port'
-                      || a.startsWith('--disaggregation-bootstrap-port=')) || self.engines.exists(e, has(e.args) && e.args.exists(a,
-                      a == '--disaggregation-bootstrap-port' || a.startsWith('--disaggregation-bootstrap-port='))))
+                  - rule: self.runtime != 'sglang' || (!has(self.args) || !self.args.exists(a, a == '--disaggregation-bootstrap-port'
+                      || a.startsWith('--disaggregation-bootstrap-port='))) && self.engines.all(e, !has(e.args) || !e.args.exists(a,
+                      a == '--disaggregation-bootstrap-port' || a.startsWith('--disaggregation-bootstrap-port=')))
                     message: 'in args here or under engines, --disaggregation-bootstrap-port is set by the operator; to fix
                       the number use ports: [{name: bootstrap, port: 8000}]'
-                  - rule: self.runtime != 'sglang' || !(has(self.args) && self.args.exists(a, a == '--engine-info-bootstrap-port'
-                      || a.startsWith('--engine-info-bootstrap-port=')) || self.engines.exists(e, has(e.args) && e.args.exists(a,
-                      a == '--engine-info-bootstrap-port' || a.startsWith('--engine-info-bootstrap-port='))))
+                  - rule: self.runtime != 'sglang' || (!has(self.args) || !self.args.exists(a, a == '--engine-info-bootstrap-port'
+                      || a.startsWith('--engine-info-bootstrap-port='))) && self.engines.all(e, !has(e.args) || !e.args.exists(a,
+                      a == '--engine-info-bootstrap-port' || a.startsWith('--engine-info-bootstrap-port=')))
                     message: 'in args here or under engines, --engine-info-bootstrap-port is set by the operator; to fix the
                       number use ports: [{name: engine-info, port: 8000}]'
-                  - rule: self.runtime != 'sglang' || !(has(self.args) && self.args.exists(a, a == '--host' || a.startsWith('--host='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--host' || a.startsWith('--host='))))
+                  - rule: '!(self.runtime in [''sglang'', ''vllm'', ''llamacpp'']) || (!has(self.args) || !self.args.exists(a,
+                      a == ''--host'' || a.startsWith(''--host=''))) && self.engines.all(e, !has(e.args) || !e.args.exists(a,
+                      a == ''--host'' || a.startsWith(''--host='')))'
                     message: in args here or under engines, --host is set by the operator; remove it
-                  - rule: self.runtime != 'sglang' || !(has(self.args) && self.args.exists(a, a == '--model-path' || a.startsWith('--model-path='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--model-path' || a.startsWith('--model-path='))))
+                  - rule: self.runtime != 'sglang' || (!has(self.args) || !self.args.exists(a, a == '--model-path' || a.startsWith('--model-path=')))
+                      && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == '--model-path' || a.startsWith('--model-path=')))
                     message: in args here or under engines, --model-path is set by the operator; use the model's path
-                  - rule: self.runtime != 'sglang' || !(has(self.args) && self.args.exists(a, a == '--model' || a.startsWith('--model='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--model' || a.startsWith('--model='))))
+                  - rule: '!(self.runtime in [''sglang'', ''vllm'', ''llamacpp'']) || (!has(self.args) || !self.args.exists(a,
+                      a == ''--model'' || a.startsWith(''--model=''))) && self.engines.all(e, !has(e.args) || !e.args.exists(a,
+                      a == ''--model'' || a.startsWith(''--model='')))'
                     message: in args here or under engines, --model is set by the operator; use the model's path
-                  - rule: self.runtime != 'sglang' || !(has(self.args) && self.args.exists(a, a == '--served-model-name' ||
-                      a.startsWith('--served-model-name=')) || self.engines.exists(e, has(e.args) && e.args.exists(a, a ==
-                      '--served-model-name' || a.startsWith('--served-model-name='))))
+                  - rule: '!(self.runtime in [''sglang'', ''vllm'']) || (!has(self.args) || !self.args.exists(a, a == ''--served-model-name''
+                      || a.startsWith(''--served-model-name=''))) && self.engines.all(e, !has(e.args) || !e.args.exists(a,
+                      a == ''--served-model-name'' || a.startsWith(''--served-model-name='')))'
                     message: in args here or under engines, --served-model-name is set by the operator; use servedName
-                  - rule: self.runtime != 'sglang' || !(has(self.args) && self.args.exists(a, a == '--nnodes' || a.startsWith('--nnodes='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--nnodes' || a.startsWith('--nnodes='))))
+                  - rule: '!(self.runtime in [''sglang'', ''vllm'']) || (!has(self.args) || !self.args.exists(a, a == ''--nnodes''
+                      || a.startsWith(''--nnodes=''))) && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == ''--nnodes''
+                      || a.startsWith(''--nnodes='')))'
                     message: in args here or under engines, --nnodes is set by the operator; use nodes
-                  - rule: self.runtime != 'sglang' || !(has(self.args) && self.args.exists(a, a == '--node-rank' || a.startsWith('--node-rank='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--node-rank' || a.startsWith('--node-rank='))))
+                  - rule: '!(self.runtime in [''sglang'', ''vllm'']) || (!has(self.args) || !self.args.exists(a, a == ''--node-rank''
+                      || a.startsWith(''--node-rank=''))) && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == ''--node-rank''
+                      || a.startsWith(''--node-rank='')))'
                     message: in args here or under engines, --node-rank is set by the operator; use nodes
-                  - rule: self.runtime != 'sglang' || !(has(self.args) && self.args.exists(a, a == '--disaggregation-mode'
-                      || a.startsWith('--disaggregation-mode=')) || self.engines.exists(e, has(e.args) && e.args.exists(a,
-                      a == '--disaggregation-mode' || a.startsWith('--disaggregation-mode='))))
+                  - rule: self.runtime != 'sglang' || (!has(self.args) || !self.args.exists(a, a == '--disaggregation-mode'
+                      || a.startsWith('--disaggregation-mode='))) && self.engines.all(e, !has(e.args) || !e.args.exists(a,
+                      a == '--disaggregation-mode' || a.startsWith('--disaggregation-mode=')))
                     message: in args here or under engines, --disaggregation-mode is set by the operator; use role
-                  - rule: self.runtime != 'sglang' || !(has(self.args) && self.args.exists(a, a == '--disaggregation-transfer-backend'
-                      || a.startsWith('--disaggregation-transfer-backend=')) || self.engines.exists(e, has(e.args) && e.args.exists(a,
-                      a == '--disaggregation-transfer-backend' || a.startsWith('--disaggregation-transfer-backend='))))
+                  - rule: self.runtime != 'sglang' || (!has(self.args) || !self.args.exists(a, a == '--disaggregation-transfer-backend'
+                      || a.startsWith('--disaggregation-transfer-backend='))) && self.engines.all(e, !has(e.args) || !e.args.exists(a,
+                      a == '--disaggregation-transfer-backend' || a.startsWith('--disaggregation-transfer-backend=')))
                     message: in args here or under engines, --disaggregation-transfer-backend is set by the operator; use
                       kvTransfer
-                  - rule: self.runtime != 'sglang' || !(has(self.env) && self.env.exists(v, v.name == 'SGLANG_PORT') || self.engines.exists(e,
-                      has(e.env) && e.env.exists(v, v.name == 'SGLANG_PORT')))
+                  - rule: self.runtime != 'sglang' || (!has(self.env) || !self.env.exists(v, v.name == 'SGLANG_PORT')) &&
+                      self.engines.all(e, !has(e.env) || !e.env.exists(v, v.name == 'SGLANG_PORT'))
                     message: 'in env here or under engines, SGLANG_PORT is set by the operator; to fix the number use ports:
                       [{name: http, port: 8000}]'
-                  - rule: self.runtime != 'sglang' || !(has(self.env) && self.env.exists(v, v.name == 'SGLANG_TCP_STORE_PORT')
-                      || self.engines.exists(e, has(e.env) && e.env.exists(v, v.name == 'SGLANG_TCP_STORE_PORT')))
+                  - rule: self.runtime != 'sglang' || (!has(self.env) || !self.env.exists(v, v.name == 'SGLANG_TCP_STORE_PORT'))
+                      && self.engines.all(e, !has(e.env) || !e.env.exists(v, v.name == 'SGLANG_TCP_STORE_PORT'))
                     message: 'in env here or under engines, SGLANG_TCP_STORE_PORT is set by the operator; to fix the number
                       use ports: [{name: store, port: 8000}]'
-                  - rule: self.runtime != 'sglang' || !(has(self.env) && self.env.exists(v, v.name == 'SGLANG_HOST_IP') ||
-                      self.engines.exists(e, has(e.env) && e.env.exists(v, v.name == 'SGLANG_HOST_IP')))
+                  - rule: self.runtime != 'sglang' || (!has(self.env) || !self.env.exists(v, v.name == 'SGLANG_HOST_IP'))
+                      && self.engines.all(e, !has(e.env) || !e.env.exists(v, v.name == 'SGLANG_HOST_IP'))
                     message: in env here or under engines, SGLANG_HOST_IP is set by the operator; remove it
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '--port' || a.startsWith('--port='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--port' || a.startsWith('--port='))))
-                    message: 'in args here or under engines, --port is set by the operator; to fix the number use ports: [{name:
-                      http, port: 8000}]'
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '--master-port' || a.startsWith('--master-port='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--master-port' || a.startsWith('--master-port='))))
+                  - rule: self.runtime != 'vllm' || (!has(self.args) || !self.args.exists(a, a == '--master-port' || a.startsWith('--master-port=')))
+                      && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == '--master-port' || a.startsWith('--master-port=')))
                     message: 'in args here or under engines, --master-port is set by the operator; to fix the number use ports:
                       [{name: master, port: 8000}]'
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '--data-parallel-rpc-port'
-                      || a.startsWith('--data-parallel-rpc-port=')) || self.engines.exists(e, has(e.args) && e.args.exists(a,
-                      a == '--data-parallel-rpc-port' || a.startsWith('--data-parallel-rpc-port='))))
+                  - rule: self.runtime != 'vllm' || (!has(self.args) || !self.args.exists(a, a == '--data-parallel-rpc-port'
+                      || a.startsWith('--data-parallel-rpc-port='))) && self.engines.all(e, !has(e.args) || !e.args.exists(a,
+                      a == '--data-parallel-rpc-port' || a.startsWith('--data-parallel-rpc-port=')))
                     message: 'in args here or under engines, --data-parallel-rpc-port is set by the operator; to fix the number
                       use ports: [{name: dp-rpc, port: 8000}]'
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '-dpp' || a.startsWith('-dpp='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '-dpp' || a.startsWith('-dpp='))))
+                  - rule: self.runtime != 'vllm' || (!has(self.args) || !self.args.exists(a, a == '-dpp' || a.startsWith('-dpp=')))
+                      && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == '-dpp' || a.startsWith('-dpp=')))
                     message: 'in args here or under engines, -dpp is set by the operator; to fix the number use ports: [{name:
                       dp-rpc, port: 8000}]'
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '--host' || a.startsWith('--host='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--host' || a.startsWith('--host='))))
-                    message: in args here or under engines, --host is set by the operator; remove it
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '--uds' || a.startsWith('--uds='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--uds' || a.startsWith('--uds='))))
+                  - rule: self.runtime != 'vllm' || (!has(self.args) || !self.args.exists(a, a == '--uds' || a.startsWith('--uds=')))
+                      && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == '--uds' || a.startsWith('--uds=')))
                     message: in args here or under engines, --uds is set by the operator; remove it
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '--model' || a.startsWith('--model='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--model' || a.startsWith('--model='))))
-                    message: in args here or under engines, --model is set by the operator; use the model's path
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '--served-model-name' ||
-                      a.startsWith('--served-model-name=')) || self.engines.exists(e, has(e.args) && e.args.exists(a, a ==
-                      '--served-model-name' || a.startsWith('--served-model-name='))))
-                    message: in args here or under engines, --served-model-name is set by the operator; use servedName
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '--nnodes' || a.startsWith('--nnodes='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--nnodes' || a.startsWith('--nnodes='))))
-                    message: in args here or under engines, --nnodes is set by the operator; use nodes
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '-n' || a.startsWith('-n='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '-n' || a.startsWith('-n='))))
+                  - rule: self.runtime != 'vllm' || (!has(self.args) || !self.args.exists(a, a == '-n' || a.startsWith('-n=')))
+                      && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == '-n' || a.startsWith('-n=')))
                     message: in args here or under engines, -n is set by the operator; use nodes
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '--node-rank' || a.startsWith('--node-rank='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--node-rank' || a.startsWith('--node-rank='))))
-                    message: in args here or under engines, --node-rank is set by the operator; use nodes
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '-r' || a.startsWith('-r='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '-r' || a.startsWith('-r='))))
+                  - rule: self.runtime != 'vllm' || (!has(self.args) || !self.args.exists(a, a == '-r' || a.startsWith('-r=')))
+                      && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == '-r' || a.startsWith('-r=')))
                     message: in args here or under engines, -r is set by the operator; use nodes
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '--headless' || a.startsWith('--headless='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--headless' || a.startsWith('--headless='))))
+                  - rule: self.runtime != 'vllm' || (!has(self.args) || !self.args.exists(a, a == '--headless' || a.startsWith('--headless=')))
+                      && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == '--headless' || a.startsWith('--headless=')))
                     message: in args here or under engines, --headless is set by the operator; use nodes
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '--master-addr' || a.startsWith('--master-addr='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--master-addr' || a.startsWith('--master-addr='))))
+                  - rule: self.runtime != 'vllm' || (!has(self.args) || !self.args.exists(a, a == '--master-addr' || a.startsWith('--master-addr=')))
+                      && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == '--master-addr' || a.startsWith('--master-addr=')))
                     message: in args here or under engines, --master-addr is set by the operator; use nodes
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '--data-parallel-address'
-                      || a.startsWith('--data-parallel-address=')) || self.engines.exists(e, has(e.args) && e.args.exists(a,
-                      a == '--data-parallel-address' || a.startsWith('--data-parallel-address='))))
+                  - rule: self.runtime != 'vllm' || (!has(self.args) || !self.args.exists(a, a == '--data-parallel-address'
+                      || a.startsWith('--data-parallel-address='))) && self.engines.all(e, !has(e.args) || !e.args.exists(a,
+                      a == '--data-parallel-address' || a.startsWith('--data-parallel-address=')))
                     message: in args here or under engines, --data-parallel-address is set by the operator; use nodes
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '-dpa' || a.startsWith('-dpa='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '-dpa' || a.startsWith('-dpa='))))
+                  - rule: self.runtime != 'vllm' || (!has(self.args) || !self.args.exists(a, a == '-dpa' || a.startsWith('-dpa=')))
+                      && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == '-dpa' || a.startsWith('-dpa=')))
                     message: in args here or under engines, -dpa is set by the operator; use nodes
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '--data-parallel-rank' ||
-                      a.startsWith('--data-parallel-rank=')) || self.engines.exists(e, has(e.args) && e.args.exists(a, a ==
-                      '--data-parallel-rank' || a.startsWith('--data-parallel-rank='))))
+                  - rule: self.runtime != 'vllm' || (!has(self.args) || !self.args.exists(a, a == '--data-parallel-rank' ||
+                      a.startsWith('--data-parallel-rank='))) && self.engines.all(e, !has(e.args) || !e.args.exists(a, a ==
+                      '--data-parallel-rank' || a.startsWith('--data-parallel-rank=')))
                     message: in args here or under engines, --data-parallel-rank is set by the operator; use nodes
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '-dpn' || a.startsWith('-dpn='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '-dpn' || a.startsWith('-dpn='))))
+                  - rule: self.runtime != 'vllm' || (!has(self.args) || !self.args.exists(a, a == '-dpn' || a.startsWith('-dpn=')))
+                      && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == '-dpn' || a.startsWith('-dpn=')))
                     message: in args here or under engines, -dpn is set by the operator; use nodes
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '--data-parallel-start-rank'
-                      || a.startsWith('--data-parallel-start-rank=')) || self.engines.exists(e, has(e.args) && e.args.exists(a,
-                      a == '--data-parallel-start-rank' || a.startsWith('--data-parallel-start-rank='))))
+                  - rule: self.runtime != 'vllm' || (!has(self.args) || !self.args.exists(a, a == '--data-parallel-start-rank'
+                      || a.startsWith('--data-parallel-start-rank='))) && self.engines.all(e, !has(e.args) || !e.args.exists(a,
+                      a == '--data-parallel-start-rank' || a.startsWith('--data-parallel-start-rank=')))
                     message: in args here or under engines, --data-parallel-start-rank is set by the operator; use nodes
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '-dpr' || a.startsWith('-dpr='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '-dpr' || a.startsWith('-dpr='))))
+                  - rule: self.runtime != 'vllm' || (!has(self.args) || !self.args.exists(a, a == '-dpr' || a.startsWith('-dpr=')))
+                      && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == '-dpr' || a.startsWith('-dpr=')))
                     message: in args here or under engines, -dpr is set by the operator; use nodes
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '--data-parallel-external-lb'
-                      || a.startsWith('--data-parallel-external-lb=')) || self.engines.exists(e, has(e.args) && e.args.exists(a,
-                      a == '--data-parallel-external-lb' || a.startsWith('--data-parallel-external-lb='))))
+                  - rule: self.runtime != 'vllm' || (!has(self.args) || !self.args.exists(a, a == '--data-parallel-external-lb'
+                      || a.startsWith('--data-parallel-external-lb='))) && self.engines.all(e, !has(e.args) || !e.args.exists(a,
+                      a == '--data-parallel-external-lb' || a.startsWith('--data-parallel-external-lb=')))
                     message: in args here or under engines, --data-parallel-external-lb is set by the operator; only a cell's
                       leader serves, so use replicas
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '-dpe' || a.startsWith('-dpe='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '-dpe' || a.startsWith('-dpe='))))
+                  - rule: self.runtime != 'vllm' || (!has(self.args) || !self.args.exists(a, a == '-dpe' || a.startsWith('-dpe=')))
+                      && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == '-dpe' || a.startsWith('-dpe=')))
                     message: in args here or under engines, -dpe is set by the operator; only a cell's leader serves, so use
                       replicas
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '--data-parallel-hybrid-lb'
-                      || a.startsWith('--data-parallel-hybrid-lb=')) || self.engines.exists(e, has(e.args) && e.args.exists(a,
-                      a == '--data-parallel-hybrid-lb' || a.startsWith('--data-parallel-hybrid-lb='))))
+                  - rule: self.runtime != 'vllm' || (!has(self.args) || !self.args.exists(a, a == '--data-parallel-hybrid-lb'
+                      || a.startsWith('--data-parallel-hybrid-lb='))) && self.engines.all(e, !has(e.args) || !e.args.exists(a,
+                      a == '--data-parallel-hybrid-lb' || a.startsWith('--data-parallel-hybrid-lb=')))
                     message: in args here or under engines, --data-parallel-hybrid-lb is set by the operator; only a cell's
                       leader serves, so use replicas
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '-dph' || a.startsWith('-dph='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '-dph' || a.startsWith('-dph='))))
+                  - rule: self.runtime != 'vllm' || (!has(self.args) || !self.args.exists(a, a == '-dph' || a.startsWith('-dph=')))
+                      && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == '-dph' || a.startsWith('-dph=')))
                     message: in args here or under engines, -dph is set by the operator; only a cell's leader serves, so use
                       replicas
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '--data-parallel-multi-port-external-lb'
-                      || a.startsWith('--data-parallel-multi-port-external-lb=')) || self.engines.exists(e, has(e.args) &&
-                      e.args.exists(a, a == '--data-parallel-multi-port-external-lb' || a.startsWith('--data-parallel-multi-port-external-lb='))))
+                  - rule: self.runtime != 'vllm' || (!has(self.args) || !self.args.exists(a, a == '--data-parallel-multi-port-external-lb'
+                      || a.startsWith('--data-parallel-multi-port-external-lb='))) && self.engines.all(e, !has(e.args) ||
+                      !e.args.exists(a, a == '--data-parallel-multi-port-external-lb' || a.startsWith('--data-parallel-multi-port-external-lb=')))
                     message: in args here or under engines, --data-parallel-multi-port-external-lb is set by the operator;
                       only a cell's leader serves, so use replicas
-                  - rule: self.runtime != 'vllm' || !(has(self.args) && self.args.exists(a, a == '-dpm' || a.startsWith('-dpm='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '-dpm' || a.startsWith('-dpm='))))
+                  - rule: self.runtime != 'vllm' || (!has(self.args) || !self.args.exists(a, a == '-dpm' || a.startsWith('-dpm=')))
+                      && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == '-dpm' || a.startsWith('-dpm=')))
                     message: in args here or under engines, -dpm is set by the operator; only a cell's leader serves, so use
                       replicas
-                  - rule: self.runtime != 'vllm' || !(has(self.env) && self.env.exists(v, v.name == 'VLLM_PORT') || self.engines.exists(e,
-                      has(e.env) && e.env.exists(v, v.name == 'VLLM_PORT')))
+                  - rule: self.runtime != 'vllm' || (!has(self.env) || !self.env.exists(v, v.name == 'VLLM_PORT')) && self.engines.all(e,
+                      !has(e.env) || !e.env.exists(v, v.name == 'VLLM_PORT'))
                     message: 'in env here or under engines, VLLM_PORT is set by the operator; it is not the HTTP port; to
                       fix the number use ports: [{name: http, port: 8000}]'
-                  - rule: self.runtime != 'vllm' || !(has(self.env) && self.env.exists(v, v.name == 'VLLM_NIXL_SIDE_CHANNEL_PORT')
-                      || self.engines.exists(e, has(e.env) && e.env.exists(v, v.name == 'VLLM_NIXL_SIDE_CHANNEL_PORT')))
+                  - rule: self.runtime != 'vllm' || (!has(self.env) || !self.env.exists(v, v.name == 'VLLM_NIXL_SIDE_CHANNEL_PORT'))
+                      && self.engines.all(e, !has(e.env) || !e.env.exists(v, v.name == 'VLLM_NIXL_SIDE_CHANNEL_PORT'))
                     message: 'in env here or under engines, VLLM_NIXL_SIDE_CHANNEL_PORT is set by the operator; to fix the
                       number use ports: [{name: nixl, port: 8000}]'
-                  - rule: self.runtime != 'vllm' || !(has(self.env) && self.env.exists(v, v.name == 'VLLM_MOONCAKE_BOOTSTRAP_PORT')
-                      || self.engines.exists(e, has(e.env) && e.env.exists(v, v.name == 'VLLM_MOONCAKE_BOOTSTRAP_PORT')))
+                  - rule: self.runtime != 'vllm' || (!has(self.env) || !self.env.exists(v, v.name == 'VLLM_MOONCAKE_BOOTSTRAP_PORT'))
+                      && self.engines.all(e, !has(e.env) || !e.env.exists(v, v.name == 'VLLM_MOONCAKE_BOOTSTRAP_PORT'))
                     message: 'in env here or under engines, VLLM_MOONCAKE_BOOTSTRAP_PORT is set by the operator; to fix the
                       number use ports: [{name: bootstrap, port: 8000}]'
-                  - rule: self.runtime != 'vllm' || !(has(self.env) && self.env.exists(v, v.name == 'VLLM_HOST_IP') || self.engines.exists(e,
-                      has(e.env) && e.env.exists(v, v.name == 'VLLM_HOST_IP')))
+                  - rule: self.runtime != 'vllm' || (!has(self.env) || !self.env.exists(v, v.name == 'VLLM_HOST_IP')) && self.engines.all(e,
+                      !has(e.env) || !e.env.exists(v, v.name == 'VLLM_HOST_IP'))
                     message: in env here or under engines, VLLM_HOST_IP is set by the operator; remove it
-                  - rule: self.runtime != 'vllm' || !(has(self.env) && self.env.exists(v, v.name == 'VLLM_NIXL_SIDE_CHANNEL_HOST')
-                      || self.engines.exists(e, has(e.env) && e.env.exists(v, v.name == 'VLLM_NIXL_SIDE_CHANNEL_HOST')))
+                  - rule: self.runtime != 'vllm' || (!has(self.env) || !self.env.exists(v, v.name == 'VLLM_NIXL_SIDE_CHANNEL_HOST'))
+                      && self.engines.all(e, !has(e.env) || !e.env.exists(v, v.name == 'VLLM_NIXL_SIDE_CHANNEL_HOST'))
                     message: in env here or under engines, VLLM_NIXL_SIDE_CHANNEL_HOST is set by the operator; remove it
-                  - rule: self.runtime != 'llamacpp' || !(has(self.args) && self.args.exists(a, a == '--port' || a.startsWith('--port='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--port' || a.startsWith('--port='))))
-                    message: 'in args here or under engines, --port is set by the operator; to fix the number use ports: [{name:
-                      http, port: 8000}]'
-                  - rule: self.runtime != 'llamacpp' || !(has(self.args) && self.args.exists(a, a == '--host' || a.startsWith('--host='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--host' || a.startsWith('--host='))))
-                    message: in args here or under engines, --host is set by the operator; remove it
-                  - rule: self.runtime != 'llamacpp' || !(has(self.args) && self.args.exists(a, a == '--model' || a.startsWith('--model='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--model' || a.startsWith('--model='))))
-                    message: in args here or under engines, --model is set by the operator; use the model's path
-                  - rule: self.runtime != 'llamacpp' || !(has(self.args) && self.args.exists(a, a == '-m' || a.startsWith('-m='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '-m' || a.startsWith('-m='))))
+                  - rule: self.runtime != 'llamacpp' || (!has(self.args) || !self.args.exists(a, a == '-m' || a.startsWith('-m=')))
+                      && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == '-m' || a.startsWith('-m=')))
                     message: in args here or under engines, -m is set by the operator; use the model's path
-                  - rule: self.runtime != 'llamacpp' || !(has(self.args) && self.args.exists(a, a == '--alias' || a.startsWith('--alias='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '--alias' || a.startsWith('--alias='))))
+                  - rule: self.runtime != 'llamacpp' || (!has(self.args) || !self.args.exists(a, a == '--alias' || a.startsWith('--alias=')))
+                      && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == '--alias' || a.startsWith('--alias=')))
                     message: in args here or under engines, --alias is set by the operator; use servedName
-                  - rule: self.runtime != 'llamacpp' || !(has(self.args) && self.args.exists(a, a == '-a' || a.startsWith('-a='))
-                      || self.engines.exists(e, has(e.args) && e.args.exists(a, a == '-a' || a.startsWith('-a='))))
+                  - rule: self.runtime != 'llamacpp' || (!has(self.args) || !self.args.exists(a, a == '-a' || a.startsWith('-a=')))
+                      && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == '-a' || a.startsWith('-a=')))
                     message: in args here or under engines, -a is set by the operator; use servedName
-                  - rule: self.runtime != 'llamacpp' || !(has(self.env) && self.env.exists(v, v.name == 'LLAMA_ARG_PORT')
-                      || self.engines.exists(e, has(e.env) && e.env.exists(v, v.name == 'LLAMA_ARG_PORT')))
+                  - rule: self.runtime != 'llamacpp' || (!has(self.env) || !self.env.exists(v, v.name == 'LLAMA_ARG_PORT'))
+                      && self.engines.all(e, !has(e.env) || !e.env.exists(v, v.name == 'LLAMA_ARG_PORT'))
                     message: 'in env here or under engines, LLAMA_ARG_PORT is set by the operator; to fix the number use ports:
                       [{name: http, port: 8000}]'
-                  - rule: self.runtime != 'llamacpp' || !(has(self.env) && self.env.exists(v, v.name == 'LLAMA_ARG_HOST')
-                      || self.engines.exists(e, has(e.env) && e.env.exists(v, v.name == 'LLAMA_ARG_HOST')))
+                  - rule: self.runtime != 'llamacpp' || (!has(self.env) || !self.env.exists(v, v.name == 'LLAMA_ARG_HOST'))
+                      && self.engines.all(e, !has(e.env) || !e.env.exists(v, v.name == 'LLAMA_ARG_HOST'))
                     message: in env here or under engines, LLAMA_ARG_HOST is set by the operator; remove it
-                  - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''sglang'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--port''
-                      || a.startsWith(''--port='')))'
+                  - rule: '!has(self.router) || !((has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
+                      : ''sglang'') in [''sglang'', ''vllm'', ''miles'']) || !has(self.router.args) || !self.router.args.exists(a,
+                      a == ''--port'' || a.startsWith(''--port=''))'
                     message: '--port is set by the operator; to fix the number use ports: [{name: http, port: 8000}]'
                     fieldPath: .router.args
-                  - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''sglang'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--prometheus-port''
-                      || a.startsWith(''--prometheus-port='')))'
+                  - rule: '!has(self.router) || !((has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
+                      : ''sglang'') in [''sglang'', ''vllm'']) || !has(self.router.args) || !self.router.args.exists(a, a
+                      == ''--prometheus-port'' || a.startsWith(''--prometheus-port=''))'
                     message: '--prometheus-port is set by the operator; to fix the number use ports: [{name: metrics, port:
                       8000}]'
                     fieldPath: .router.args
-                  - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''sglang'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--host''
-                      || a.startsWith(''--host='')))'
+                  - rule: '!has(self.router) || !((has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
+                      : ''sglang'') in [''sglang'', ''vllm'']) || !has(self.router.args) || !self.router.args.exists(a, a
+                      == ''--host'' || a.startsWith(''--host=''))'
                     message: --host is set by the operator; remove it
                     fieldPath: .router.args
-                  - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''sglang'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--policy''
-                      || a.startsWith(''--policy='')))'
+                  - rule: '!has(self.router) || !((has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
+                      : ''sglang'') in [''sglang'', ''vllm'']) || !has(self.router.args) || !self.router.args.exists(a, a
+                      == ''--policy'' || a.startsWith(''--policy=''))'
                     message: --policy is set by the operator; use router.policy
                     fieldPath: .router.args
                   - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''sglang'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--pd-disaggregation''
-                      || a.startsWith(''--pd-disaggregation='')))'
+                      : ''sglang'') != ''sglang'' || !has(self.router.args) || !self.router.args.exists(a, a == ''--pd-disaggregation''
+                      || a.startsWith(''--pd-disaggregation=''))'
                     message: --pd-disaggregation is set by the operator; give the engines the roles prefill and decode
                     fieldPath: .router.args
-                  - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''sglang'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--worker-urls''
-                      || a.startsWith(''--worker-urls='')))'
+                  - rule: '!has(self.router) || !((has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
+                      : ''sglang'') in [''sglang'', ''vllm'']) || !has(self.router.args) || !self.router.args.exists(a, a
+                      == ''--worker-urls'' || a.startsWith(''--worker-urls=''))'
                     message: --worker-urls is set by the operator; engines are registered for you
                     fieldPath: .router.args
-                  - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''sglang'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--prefill''
-                      || a.startsWith(''--prefill='')))'
+                  - rule: '!has(self.router) || !((has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
+                      : ''sglang'') in [''sglang'', ''vllm'']) || !has(self.router.args) || !self.router.args.exists(a, a
+                      == ''--prefill'' || a.startsWith(''--prefill=''))'
                     message: --prefill is set by the operator; engines are registered for you
                     fieldPath: .router.args
-                  - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''sglang'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--decode''
-                      || a.startsWith(''--decode='')))'
+                  - rule: '!has(self.router) || !((has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
+                      : ''sglang'') in [''sglang'', ''vllm'']) || !has(self.router.args) || !self.router.args.exists(a, a
+                      == ''--decode'' || a.startsWith(''--decode=''))'
                     message: --decode is set by the operator; engines are registered for you
                     fieldPath: .router.args
-                  - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''sglang'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--service-discovery''
-                      || a.startsWith(''--service-discovery='')))'
+                  - rule: '!has(self.router) || !((has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
+                      : ''sglang'') in [''sglang'', ''vllm'']) || !has(self.router.args) || !self.router.args.exists(a, a
+                      == ''--service-discovery'' || a.startsWith(''--service-discovery=''))'
                     message: --service-discovery is set by the operator; engines are registered for you
                     fieldPath: .router.args
                   - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''sglang'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--control-plane-api-keys''
-                      || a.startsWith(''--control-plane-api-keys='')))'
+                      : ''sglang'') != ''sglang'' || !has(self.router.args) || !self.router.args.exists(a, a == ''--control-plane-api-keys''
+                      || a.startsWith(''--control-plane-api-keys=''))'
                     message: --control-plane-api-keys is set by the operator; the key is in the Secret <pool>-<model>-router-key
                     fieldPath: .router.args
                   - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''vllm'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--port'' ||
-                      a.startsWith(''--port='')))'
-                    message: '--port is set by the operator; to fix the number use ports: [{name: http, port: 8000}]'
-                    fieldPath: .router.args
-                  - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''vllm'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--prometheus-port''
-                      || a.startsWith(''--prometheus-port='')))'
-                    message: '--prometheus-port is set by the operator; to fix the number use ports: [{name: metrics, port:
-                      8000}]'
-                    fieldPath: .router.args
-                  - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''vllm'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--host'' ||
-                      a.startsWith(''--host='')))'
-                    message: --host is set by the operator; remove it
-                    fieldPath: .router.args
-                  - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''vllm'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--policy''
-                      || a.startsWith(''--policy='')))'
-                    message: --policy is set by the operator; use router.policy
-                    fieldPath: .router.args
-                  - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''vllm'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--vllm-pd-disaggregation''
-                      || a.startsWith(''--vllm-pd-disaggregation='')))'
+                      : ''sglang'') != ''vllm'' || !has(self.router.args) || !self.router.args.exists(a, a == ''--vllm-pd-disaggregation''
+                      || a.startsWith(''--vllm-pd-disaggregation=''))'
                     message: --vllm-pd-disaggregation is set by the operator; give the engines the roles prefill and decode
                     fieldPath: .router.args
                   - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''vllm'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--kv-connector''
-                      || a.startsWith(''--kv-connector='')))'
+                      : ''sglang'') != ''vllm'' || !has(self.router.args) || !self.router.args.exists(a, a == ''--kv-connector''
+                      || a.startsWith(''--kv-connector=''))'
                     message: --kv-connector is set by the operator; use kvTransfer
                     fieldPath: .router.args
                   - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''vllm'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--worker-urls''
-                      || a.startsWith(''--worker-urls='')))'
-                    message: --worker-urls is set by the operator; engines are registered for you
-                    fieldPath: .router.args
-                  - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''vllm'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--prefill''
-                      || a.startsWith(''--prefill='')))'
-                    message: --prefill is set by the operator; engines are registered for you
-                    fieldPath: .router.args
-                  - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''vllm'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--decode''
-                      || a.startsWith(''--decode='')))'
-                    message: --decode is set by the operator; engines are registered for you
-                    fieldPath: .router.args
-                  - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''vllm'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--service-discovery''
-                      || a.startsWith(''--service-discovery='')))'
-                    message: --service-discovery is set by the operator; engines are registered for you
-                    fieldPath: .router.args
-                  - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''vllm'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--vllm-discovery-address''
-                      || a.startsWith(''--vllm-discovery-address='')))'
+                      : ''sglang'') != ''vllm'' || !has(self.router.args) || !self.router.args.exists(a, a == ''--vllm-discovery-address''
+                      || a.startsWith(''--vllm-discovery-address=''))'
                     message: --vllm-discovery-address is set by the operator; engines are registered for you
                     fieldPath: .router.args
                   - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''miles'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--config-json''
-                      || a.startsWith(''--config-json='')))'
+                      : ''sglang'') != ''miles'' || !has(self.router.args) || !self.router.args.exists(a, a == ''--config-json''
+                      || a.startsWith(''--config-json=''))'
                     message: '--config-json is set by the operator; it holds the address; to fix the number use ports: [{name:
                       http, port: 8000}]'
-                    fieldPath: .router.args
-                  - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''miles'' || !(has(self.router.args) && self.router.args.exists(a, a == ''--port''
-                      || a.startsWith(''--port='')))'
-                    message: '--port is set by the operator; to fix the number use ports: [{name: http, port: 8000}]'
                     fieldPath: .router.args
                 maxItems: 16
                 type: array
@@ -1957,71 +1888,71 @@ spec:
                         type: integer
                     type: object
                     x-kubernetes-validations:
-                    - rule: '!(has(self.args) && self.args.exists(a, a == ''--port'' || a.startsWith(''--port='')))'
+                    - rule: '!has(self.args) || !self.args.exists(a, a == ''--port'' || a.startsWith(''--port=''))'
                       message: '--port is set by the operator; to fix the number use ports: [{name: gcs, port: 8000}]'
                       fieldPath: .args
-                    - rule: '!(has(self.args) && self.args.exists(a, a == ''--dashboard-port'' || a.startsWith(''--dashboard-port='')))'
+                    - rule: '!has(self.args) || !self.args.exists(a, a == ''--dashboard-port'' || a.startsWith(''--dashboard-port=''))'
                       message: '--dashboard-port is set by the operator; to fix the number use ports: [{name: dashboard, port:
                         8000}]'
                       fieldPath: .args
-                    - rule: '!(has(self.args) && self.args.exists(a, a == ''--ray-client-server-port'' || a.startsWith(''--ray-client-server-port='')))'
+                    - rule: '!has(self.args) || !self.args.exists(a, a == ''--ray-client-server-port'' || a.startsWith(''--ray-client-server-port=''))'
                       message: '--ray-client-server-port is set by the operator; to fix the number use ports: [{name: client,
                         port: 8000}]'
                       fieldPath: .args
-                    - rule: '!(has(self.args) && self.args.exists(a, a == ''--node-manager-port'' || a.startsWith(''--node-manager-port='')))'
+                    - rule: '!has(self.args) || !self.args.exists(a, a == ''--node-manager-port'' || a.startsWith(''--node-manager-port=''))'
                       message: '--node-manager-port is set by the operator; to fix the number use ports: [{name: node-manager,
                         port: 8000}]'
                       fieldPath: .args
-                    - rule: '!(has(self.args) && self.args.exists(a, a == ''--object-manager-port'' || a.startsWith(''--object-manager-port='')))'
+                    - rule: '!has(self.args) || !self.args.exists(a, a == ''--object-manager-port'' || a.startsWith(''--object-manager-port=''))'
                       message: '--object-manager-port is set by the operator; to fix the number use ports: [{name: object-manager,
                         port: 8000}]'
                       fieldPath: .args
-                    - rule: '!(has(self.args) && self.args.exists(a, a == ''--runtime-env-agent-port'' || a.startsWith(''--runtime-env-agent-port='')))'
+                    - rule: '!has(self.args) || !self.args.exists(a, a == ''--runtime-env-agent-port'' || a.startsWith(''--runtime-env-agent-port=''))'
                       message: '--runtime-env-agent-port is set by the operator; to fix the number use ports: [{name: runtime-env,
                         port: 8000}]'
                       fieldPath: .args
-                    - rule: '!(has(self.args) && self.args.exists(a, a == ''--dashboard-agent-grpc-port'' || a.startsWith(''--dashboard-agent-grpc-port='')))'
+                    - rule: '!has(self.args) || !self.args.exists(a, a == ''--dashboard-agent-grpc-port'' || a.startsWith(''--dashboard-agent-grpc-port=''))'
                       message: '--dashboard-agent-grpc-port is set by the operator; to fix the number use ports: [{name: agent-grpc,
                         port: 8000}]'
                       fieldPath: .args
-                    - rule: '!(has(self.args) && self.args.exists(a, a == ''--dashboard-agent-listen-port'' || a.startsWith(''--dashboard-agent-listen-port='')))'
+                    - rule: '!has(self.args) || !self.args.exists(a, a == ''--dashboard-agent-listen-port'' || a.startsWith(''--dashboard-agent-listen-port=''))'
                       message: '--dashboard-agent-listen-port is set by the operator; to fix the number use ports: [{name:
                         agent-http, port: 8000}]'
                       fieldPath: .args
-                    - rule: '!(has(self.args) && self.args.exists(a, a == ''--metrics-export-port'' || a.startsWith(''--metrics-export-port='')))'
+                    - rule: '!has(self.args) || !self.args.exists(a, a == ''--metrics-export-port'' || a.startsWith(''--metrics-export-port=''))'
                       message: '--metrics-export-port is set by the operator; to fix the number use ports: [{name: metrics,
                         port: 8000}]'
                       fieldPath: .args
-                    - rule: '!(has(self.args) && self.args.exists(a, a == ''--min-worker-port'' || a.startsWith(''--min-worker-port='')))'
+                    - rule: '!has(self.args) || !self.args.exists(a, a == ''--min-worker-port'' || a.startsWith(''--min-worker-port=''))'
                       message: --min-worker-port is set by the operator; use workerPorts
                       fieldPath: .args
-                    - rule: '!(has(self.args) && self.args.exists(a, a == ''--max-worker-port'' || a.startsWith(''--max-worker-port='')))'
+                    - rule: '!has(self.args) || !self.args.exists(a, a == ''--max-worker-port'' || a.startsWith(''--max-worker-port=''))'
                       message: --max-worker-port is set by the operator; use workerPorts
                       fieldPath: .args
-                    - rule: '!(has(self.args) && self.args.exists(a, a == ''--worker-port-list'' || a.startsWith(''--worker-port-list='')))'
+                    - rule: '!has(self.args) || !self.args.exists(a, a == ''--worker-port-list'' || a.startsWith(''--worker-port-list=''))'
                       message: --worker-port-list is set by the operator; use workerPorts
                       fieldPath: .args
-                    - rule: '!(has(self.args) && self.args.exists(a, a == ''--head'' || a.startsWith(''--head='')))'
+                    - rule: '!has(self.args) || !self.args.exists(a, a == ''--head'' || a.startsWith(''--head=''))'
                       message: --head is set by the operator; remove it
                       fieldPath: .args
-                    - rule: '!(has(self.args) && self.args.exists(a, a == ''--address'' || a.startsWith(''--address='')))'
+                    - rule: '!has(self.args) || !self.args.exists(a, a == ''--address'' || a.startsWith(''--address=''))'
                       message: --address is set by the operator; remove it
                       fieldPath: .args
-                    - rule: '!(has(self.args) && self.args.exists(a, a == ''--node-ip-address'' || a.startsWith(''--node-ip-address='')))'
+                    - rule: '!has(self.args) || !self.args.exists(a, a == ''--node-ip-address'' || a.startsWith(''--node-ip-address=''))'
                       message: --node-ip-address is set by the operator; remove it
                       fieldPath: .args
-                    - rule: '!(has(self.env) && self.env.exists(v, v.name == ''AUTOSCALER_METRIC_PORT''))'
+                    - rule: '!has(self.env) || !self.env.exists(v, v.name == ''AUTOSCALER_METRIC_PORT'')'
                       message: 'AUTOSCALER_METRIC_PORT is set by the operator; to fix the number use ports: [{name: scaler-metrics,
                         port: 8000}]'
                       fieldPath: .env
-                    - rule: '!(has(self.env) && self.env.exists(v, v.name == ''DASHBOARD_METRIC_PORT''))'
+                    - rule: '!has(self.env) || !self.env.exists(v, v.name == ''DASHBOARD_METRIC_PORT'')'
                       message: 'DASHBOARD_METRIC_PORT is set by the operator; to fix the number use ports: [{name: dash-metrics,
                         port: 8000}]'
                       fieldPath: .env
-                    - rule: '!(has(self.env) && self.env.exists(v, v.name == ''RAY_AUTH_TOKEN''))'
+                    - rule: '!has(self.env) || !self.env.exists(v, v.name == ''RAY_AUTH_TOKEN'')'
                       message: RAY_AUTH_TOKEN is set by the operator; use ray.auth.secret
                       fieldPath: .env
-                    - rule: '!(has(self.env) && self.env.exists(v, v.name == ''RAY_AUTH_MODE''))'
+                    - rule: '!has(self.env) || !self.env.exists(v, v.name == ''RAY_AUTH_MODE'')'
                       message: RAY_AUTH_MODE is set by the operator; use ray.auth.enabled
                       fieldPath: .env
                   workerGroups:
@@ -2274,71 +2205,71 @@ spec:
                       - name
                       type: object
                       x-kubernetes-validations:
-                      - rule: '!(has(self.args) && self.args.exists(a, a == ''--port'' || a.startsWith(''--port='')))'
+                      - rule: '!has(self.args) || !self.args.exists(a, a == ''--port'' || a.startsWith(''--port=''))'
                         message: '--port is set by the operator; to fix the number use ports: [{name: gcs, port: 8000}]'
                         fieldPath: .args
-                      - rule: '!(has(self.args) && self.args.exists(a, a == ''--dashboard-port'' || a.startsWith(''--dashboard-port='')))'
+                      - rule: '!has(self.args) || !self.args.exists(a, a == ''--dashboard-port'' || a.startsWith(''--dashboard-port=''))'
                         message: '--dashboard-port is set by the operator; to fix the number use ports: [{name: dashboard,
                           port: 8000}]'
                         fieldPath: .args
-                      - rule: '!(has(self.args) && self.args.exists(a, a == ''--ray-client-server-port'' || a.startsWith(''--ray-client-server-port='')))'
+                      - rule: '!has(self.args) || !self.args.exists(a, a == ''--ray-client-server-port'' || a.startsWith(''--ray-client-server-port=''))'
                         message: '--ray-client-server-port is set by the operator; to fix the number use ports: [{name: client,
                           port: 8000}]'
                         fieldPath: .args
-                      - rule: '!(has(self.args) && self.args.exists(a, a == ''--node-manager-port'' || a.startsWith(''--node-manager-port='')))'
+                      - rule: '!has(self.args) || !self.args.exists(a, a == ''--node-manager-port'' || a.startsWith(''--node-manager-port=''))'
                         message: '--node-manager-port is set by the operator; to fix the number use ports: [{name: node-manager,
                           port: 8000}]'
                         fieldPath: .args
-                      - rule: '!(has(self.args) && self.args.exists(a, a == ''--object-manager-port'' || a.startsWith(''--object-manager-port='')))'
+                      - rule: '!has(self.args) || !self.args.exists(a, a == ''--object-manager-port'' || a.startsWith(''--object-manager-port=''))'
                         message: '--object-manager-port is set by the operator; to fix the number use ports: [{name: object-manager,
                           port: 8000}]'
                         fieldPath: .args
-                      - rule: '!(has(self.args) && self.args.exists(a, a == ''--runtime-env-agent-port'' || a.startsWith(''--runtime-env-agent-port='')))'
+                      - rule: '!has(self.args) || !self.args.exists(a, a == ''--runtime-env-agent-port'' || a.startsWith(''--runtime-env-agent-port=''))'
                         message: '--runtime-env-agent-port is set by the operator; to fix the number use ports: [{name: runtime-env,
                           port: 8000}]'
                         fieldPath: .args
-                      - rule: '!(has(self.args) && self.args.exists(a, a == ''--dashboard-agent-grpc-port'' || a.startsWith(''--dashboard-agent-grpc-port='')))'
+                      - rule: '!has(self.args) || !self.args.exists(a, a == ''--dashboard-agent-grpc-port'' || a.startsWith(''--dashboard-agent-grpc-port=''))'
                         message: '--dashboard-agent-grpc-port is set by the operator; to fix the number use ports: [{name:
                           agent-grpc, port: 8000}]'
                         fieldPath: .args
-                      - rule: '!(has(self.args) && self.args.exists(a, a == ''--dashboard-agent-listen-port'' || a.startsWith(''--dashboard-agent-listen-port='')))'
+                      - rule: '!has(self.args) || !self.args.exists(a, a == ''--dashboard-agent-listen-port'' || a.startsWith(''--dashboard-agent-listen-port=''))'
                         message: '--dashboard-agent-listen-port is set by the operator; to fix the number use ports: [{name:
                           agent-http, port: 8000}]'
                         fieldPath: .args
-                      - rule: '!(has(self.args) && self.args.exists(a, a == ''--metrics-export-port'' || a.startsWith(''--metrics-export-port='')))'
+                      - rule: '!has(self.args) || !self.args.exists(a, a == ''--metrics-export-port'' || a.startsWith(''--metrics-export-port=''))'
                         message: '--metrics-export-port is set by the operator; to fix the number use ports: [{name: metrics,
                           port: 8000}]'
                         fieldPath: .args
-                      - rule: '!(has(self.args) && self.args.exists(a, a == ''--min-worker-port'' || a.startsWith(''--min-worker-port='')))'
+                      - rule: '!has(self.args) || !self.args.exists(a, a == ''--min-worker-port'' || a.startsWith(''--min-worker-port=''))'
                         message: --min-worker-port is set by the operator; use workerPorts
                         fieldPath: .args
-                      - rule: '!(has(self.args) && self.args.exists(a, a == ''--max-worker-port'' || a.startsWith(''--max-worker-port='')))'
+                      - rule: '!has(self.args) || !self.args.exists(a, a == ''--max-worker-port'' || a.startsWith(''--max-worker-port=''))'
                         message: --max-worker-port is set by the operator; use workerPorts
                         fieldPath: .args
-                      - rule: '!(has(self.args) && self.args.exists(a, a == ''--worker-port-list'' || a.startsWith(''--worker-port-list='')))'
+                      - rule: '!has(self.args) || !self.args.exists(a, a == ''--worker-port-list'' || a.startsWith(''--worker-port-list=''))'
                         message: --worker-port-list is set by the operator; use workerPorts
                         fieldPath: .args
-                      - rule: '!(has(self.args) && self.args.exists(a, a == ''--head'' || a.startsWith(''--head='')))'
+                      - rule: '!has(self.args) || !self.args.exists(a, a == ''--head'' || a.startsWith(''--head=''))'
                         message: --head is set by the operator; remove it
                         fieldPath: .args
-                      - rule: '!(has(self.args) && self.args.exists(a, a == ''--address'' || a.startsWith(''--address='')))'
+                      - rule: '!has(self.args) || !self.args.exists(a, a == ''--address'' || a.startsWith(''--address=''))'
                         message: --address is set by the operator; remove it
                         fieldPath: .args
-                      - rule: '!(has(self.args) && self.args.exists(a, a == ''--node-ip-address'' || a.startsWith(''--node-ip-address='')))'
+                      - rule: '!has(self.args) || !self.args.exists(a, a == ''--node-ip-address'' || a.startsWith(''--node-ip-address=''))'
                         message: --node-ip-address is set by the operator; remove it
                         fieldPath: .args
-                      - rule: '!(has(self.env) && self.env.exists(v, v.name == ''AUTOSCALER_METRIC_PORT''))'
+                      - rule: '!has(self.env) || !self.env.exists(v, v.name == ''AUTOSCALER_METRIC_PORT'')'
                         message: 'AUTOSCALER_METRIC_PORT is set by the operator; to fix the number use ports: [{name: scaler-metrics,
                           port: 8000}]'
                         fieldPath: .env
-                      - rule: '!(has(self.env) && self.env.exists(v, v.name == ''DASHBOARD_METRIC_PORT''))'
+                      - rule: '!has(self.env) || !self.env.exists(v, v.name == ''DASHBOARD_METRIC_PORT'')'
                         message: 'DASHBOARD_METRIC_PORT is set by the operator; to fix the number use ports: [{name: dash-metrics,
                           port: 8000}]'
                         fieldPath: .env
-                      - rule: '!(has(self.env) && self.env.exists(v, v.name == ''RAY_AUTH_TOKEN''))'
+                      - rule: '!has(self.env) || !self.env.exists(v, v.name == ''RAY_AUTH_TOKEN'')'
                         message: RAY_AUTH_TOKEN is set by the operator; use ray.auth.secret
                         fieldPath: .env
-                      - rule: '!(has(self.env) && self.env.exists(v, v.name == ''RAY_AUTH_MODE''))'
+                      - rule: '!has(self.env) || !self.env.exists(v, v.name == ''RAY_AUTH_MODE'')'
                         message: RAY_AUTH_MODE is set by the operator; use ray.auth.enabled
                         fieldPath: .env
                     maxItems: 32
@@ -2412,71 +2343,71 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-validations:
-                - rule: '!(has(self.args) && self.args.exists(a, a == ''--port'' || a.startsWith(''--port='')))'
+                - rule: '!has(self.args) || !self.args.exists(a, a == ''--port'' || a.startsWith(''--port=''))'
                   message: '--port is set by the operator; to fix the number use ports: [{name: gcs, port: 8000}]'
                   fieldPath: .args
-                - rule: '!(has(self.args) && self.args.exists(a, a == ''--dashboard-port'' || a.startsWith(''--dashboard-port='')))'
+                - rule: '!has(self.args) || !self.args.exists(a, a == ''--dashboard-port'' || a.startsWith(''--dashboard-port=''))'
                   message: '--dashboard-port is set by the operator; to fix the number use ports: [{name: dashboard, port:
                     8000}]'
                   fieldPath: .args
-                - rule: '!(has(self.args) && self.args.exists(a, a == ''--ray-client-server-port'' || a.startsWith(''--ray-client-server-port='')))'
+                - rule: '!has(self.args) || !self.args.exists(a, a == ''--ray-client-server-port'' || a.startsWith(''--ray-client-server-port=''))'
                   message: '--ray-client-server-port is set by the operator; to fix the number use ports: [{name: client,
                     port: 8000}]'
                   fieldPath: .args
-                - rule: '!(has(self.args) && self.args.exists(a, a == ''--node-manager-port'' || a.startsWith(''--node-manager-port='')))'
+                - rule: '!has(self.args) || !self.args.exists(a, a == ''--node-manager-port'' || a.startsWith(''--node-manager-port=''))'
                   message: '--node-manager-port is set by the operator; to fix the number use ports: [{name: node-manager,
                     port: 8000}]'
                   fieldPath: .args
-                - rule: '!(has(self.args) && self.args.exists(a, a == ''--object-manager-port'' || a.startsWith(''--object-manager-port='')))'
+                - rule: '!has(self.args) || !self.args.exists(a, a == ''--object-manager-port'' || a.startsWith(''--object-manager-port=''))'
                   message: '--object-manager-port is set by the operator; to fix the number use ports: [{name: object-manager,
                     port: 8000}]'
                   fieldPath: .args
-                - rule: '!(has(self.args) && self.args.exists(a, a == ''--runtime-env-agent-port'' || a.startsWith(''--runtime-env-agent-port='')))'
+                - rule: '!has(self.args) || !self.args.exists(a, a == ''--runtime-env-agent-port'' || a.startsWith(''--runtime-env-agent-port=''))'
                   message: '--runtime-env-agent-port is set by the operator; to fix the number use ports: [{name: runtime-env,
                     port: 8000}]'
                   fieldPath: .args
-                - rule: '!(has(self.args) && self.args.exists(a, a == ''--dashboard-agent-grpc-port'' || a.startsWith(''--dashboard-agent-grpc-port='')))'
+                - rule: '!has(self.args) || !self.args.exists(a, a == ''--dashboard-agent-grpc-port'' || a.startsWith(''--dashboard-agent-grpc-port=''))'
                   message: '--dashboard-agent-grpc-port is set by the operator; to fix the number use ports: [{name: agent-grpc,
                     port: 8000}]'
                   fieldPath: .args
-                - rule: '!(has(self.args) && self.args.exists(a, a == ''--dashboard-agent-listen-port'' || a.startsWith(''--dashboard-agent-listen-port='')))'
+                - rule: '!has(self.args) || !self.args.exists(a, a == ''--dashboard-agent-listen-port'' || a.startsWith(''--dashboard-agent-listen-port=''))'
                   message: '--dashboard-agent-listen-port is set by the operator; to fix the number use ports: [{name: agent-http,
                     port: 8000}]'
                   fieldPath: .args
-                - rule: '!(has(self.args) && self.args.exists(a, a == ''--metrics-export-port'' || a.startsWith(''--metrics-export-port='')))'
+                - rule: '!has(self.args) || !self.args.exists(a, a == ''--metrics-export-port'' || a.startsWith(''--metrics-export-port=''))'
                   message: '--metrics-export-port is set by the operator; to fix the number use ports: [{name: metrics, port:
                     8000}]'
                   fieldPath: .args
-                - rule: '!(has(self.args) && self.args.exists(a, a == ''--min-worker-port'' || a.startsWith(''--min-worker-port='')))'
+                - rule: '!has(self.args) || !self.args.exists(a, a == ''--min-worker-port'' || a.startsWith(''--min-worker-port=''))'
                   message: --min-worker-port is set by the operator; use workerPorts
                   fieldPath: .args
-                - rule: '!(has(self.args) && self.args.exists(a, a == ''--max-worker-port'' || a.startsWith(''--max-worker-port='')))'
+                - rule: '!has(self.args) || !self.args.exists(a, a == ''--max-worker-port'' || a.startsWith(''--max-worker-port=''))'
                   message: --max-worker-port is set by the operator; use workerPorts
                   fieldPath: .args
-                - rule: '!(has(self.args) && self.args.exists(a, a == ''--worker-port-list'' || a.startsWith(''--worker-port-list='')))'
+                - rule: '!has(self.args) || !self.args.exists(a, a == ''--worker-port-list'' || a.startsWith(''--worker-port-list=''))'
                   message: --worker-port-list is set by the operator; use workerPorts
                   fieldPath: .args
-                - rule: '!(has(self.args) && self.args.exists(a, a == ''--head'' || a.startsWith(''--head='')))'
+                - rule: '!has(self.args) || !self.args.exists(a, a == ''--head'' || a.startsWith(''--head=''))'
                   message: --head is set by the operator; remove it
                   fieldPath: .args
-                - rule: '!(has(self.args) && self.args.exists(a, a == ''--address'' || a.startsWith(''--address='')))'
+                - rule: '!has(self.args) || !self.args.exists(a, a == ''--address'' || a.startsWith(''--address=''))'
                   message: --address is set by the operator; remove it
                   fieldPath: .args
-                - rule: '!(has(self.args) && self.args.exists(a, a == ''--node-ip-address'' || a.startsWith(''--node-ip-address='')))'
+                - rule: '!has(self.args) || !self.args.exists(a, a == ''--node-ip-address'' || a.startsWith(''--node-ip-address=''))'
                   message: --node-ip-address is set by the operator; remove it
                   fieldPath: .args
-                - rule: '!(has(self.env) && self.env.exists(v, v.name == ''AUTOSCALER_METRIC_PORT''))'
+                - rule: '!has(self.env) || !self.env.exists(v, v.name == ''AUTOSCALER_METRIC_PORT'')'
                   message: 'AUTOSCALER_METRIC_PORT is set by the operator; to fix the number use ports: [{name: scaler-metrics,
                     port: 8000}]'
                   fieldPath: .env
-                - rule: '!(has(self.env) && self.env.exists(v, v.name == ''DASHBOARD_METRIC_PORT''))'
+                - rule: '!has(self.env) || !self.env.exists(v, v.name == ''DASHBOARD_METRIC_PORT'')'
                   message: 'DASHBOARD_METRIC_PORT is set by the operator; to fix the number use ports: [{name: dash-metrics,
                     port: 8000}]'
                   fieldPath: .env
-                - rule: '!(has(self.env) && self.env.exists(v, v.name == ''RAY_AUTH_TOKEN''))'
+                - rule: '!has(self.env) || !self.env.exists(v, v.name == ''RAY_AUTH_TOKEN'')'
                   message: RAY_AUTH_TOKEN is set by the operator; use ray.auth.secret
                   fieldPath: .env
-                - rule: '!(has(self.env) && self.env.exists(v, v.name == ''RAY_AUTH_MODE''))'
+                - rule: '!has(self.env) || !self.env.exists(v, v.name == ''RAY_AUTH_MODE'')'
                   message: RAY_AUTH_MODE is set by the operator; use ray.auth.enabled
                   fieldPath: .env
               workers:

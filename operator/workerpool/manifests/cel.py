@@ -1,6 +1,7 @@
 """The checks that the API server can make at `kubectl apply`. The operator repeats them all, and makes more."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 from workerpool.api.model import NO_ROUTER
 from workerpool.api.schema import Json
@@ -26,7 +27,7 @@ def rules(model: str) -> list[Json]:
         case "Model":
             return [*_layouts(), *_policies(), *_engine_flags(), *_router_flags()]
         case "Ray" | "RayNode" | "RayWorkerGroup":
-            return [_rule(f"!({test})", message, field) for test, message, field in _managed(ray.MANAGED, "self")]
+            return list(_ray_flags())
         case "EndpointSpec":
             return list(_exposure())
         case "Autoscale":
@@ -90,28 +91,63 @@ def _lacks_policy(kind: str, policy: str) -> str:
     return f"{another_policy} || {_router_kind()} != '{kind}'"
 
 
-def _managed(managed: Managed, of: str) -> Iterator[tuple[str, str, str]]:
-    """For each flag and variable: a test that finds it in the object `of`, what to say, and the field."""
+@dataclass(frozen=True)
+class ManagedSetting:
+    """A flag or a variable that the operator sets, and that a spec must therefore leave out."""
+
+    field: str  # `args` or `env`
+    name: str
+    advice: str
+
+    @property
+    def message(self) -> str:
+        return f"{self.name} is set by the operator; {self.advice}"
+
+    def absent_from(self, holder: str) -> str:
+        """It has no `&&`, which takes twelve bytes in the annotation that `kubectl apply` keeps of the CRD."""
+        listed = f"{holder}.{self.field}"
+        if self.field == "env":
+            return f"!has({listed}) || !{listed}.exists(v, v.name == '{self.name}')"
+        return f"!has({listed}) || !{listed}.exists(a, a == '{self.name}' || a.startsWith('{self.name}='))"
+
+
+def _settings(managed: Managed) -> Iterator[ManagedSetting]:
     for flag, advice in managed.flags.items():
-        test = f"has({of}.args) && {of}.args.exists(a, a == '{flag}' || a.startsWith('{flag}='))"
-        yield test, f"{flag} is set by the operator; {advice}", ".args"
+        yield ManagedSetting("args", flag, advice)
     for name, advice in managed.env.items():
-        yield (
-            f"has({of}.env) && {of}.env.exists(v, v.name == '{name}')",
-            f"{name} is set by the operator; {advice}",
-            ".env",
-        )
+        yield ManagedSetting("env", name, advice)
+
+
+def _by_setting(managed_by: Mapping[str, Managed]) -> dict[ManagedSetting, list[str]]:
+    """The runtimes or routers that manage each setting. They share its rule, which keeps the CRD small."""
+    found: dict[ManagedSetting, list[str]] = {}
+    for name, managed in managed_by.items():
+        for setting in _settings(managed):
+            found.setdefault(setting, []).append(name)
+    return found
+
+
+def _is_none_of(value: str, names: list[str]) -> str:
+    if len(names) == 1:
+        return f"{value} != '{names[0]}'"
+    return f"!({value} in {names})"
+
+
+def _ray_flags() -> Iterator[Json]:
+    for setting in _settings(ray.MANAGED):
+        yield _rule(setting.absent_from("self"), setting.message, f".{setting.field}")
 
 
 def _engine_flags() -> Iterator[Json]:
-    for name, runtime in RUNTIMES.items():
-        both = zip(_managed(runtime.managed, "self"), _managed(runtime.managed, "e"), strict=True)
-        for (in_model, message, field), (in_engine, _, _) in both:
-            rule = f"self.runtime != '{name}' || !({in_model} || self.engines.exists(e, {in_engine}))"
-            yield _rule(rule, f"in {field[1:]} here or under engines, {message}")
+    managed = {name: runtime.managed for name, runtime in RUNTIMES.items()}
+    for setting, runtimes in _by_setting(managed).items():
+        absent = f"({setting.absent_from('self')}) && self.engines.all(e, {setting.absent_from('e')})"
+        rule = f"{_is_none_of('self.runtime', runtimes)} || {absent}"
+        yield _rule(rule, f"in {setting.field} here or under engines, {setting.message}")
 
 
 def _router_flags() -> Iterator[Json]:
-    for name, router in ROUTERS.items():
-        for test, message, field in _managed(router.managed, "self.router"):
-            yield _rule(f"!has(self.router) || {_router_kind()} != '{name}' || !({test})", message, f".router{field}")
+    managed = {name: router.managed for name, router in ROUTERS.items()}
+    for setting, kinds in _by_setting(managed).items():
+        rule = f"!has(self.router) || {_is_none_of(_router_kind(), kinds)} || {setting.absent_from('self.router')}"
+        yield _rule(rule, setting.message, f".router.{setting.field}")
