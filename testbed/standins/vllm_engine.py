@@ -205,9 +205,13 @@ def main() -> None:
         follower.work()
         return
     http = web.listen(args.port, args.host)
-    held += [web.listen(args.data_parallel_rpc_port)] if args.data_parallel_size > 1 else []
-    held += [web.listen(args.master_port)] if args.nnodes > 1 else []
-    leader = cell.Leader(held[-1], args.nnodes, shape) if args.nnodes > 1 else None
+    if args.data_parallel_size > 1:
+        held.append(web.listen(args.data_parallel_rpc_port))
+    leader = None
+    if args.nnodes > 1:
+        held.append(web.listen(args.master_port))
+        leader = cell.Leader(held[-1], args.nnodes, shape)
+
     engine.load_weights()
     server = Server(args, leader.ranks if leader else [0])
     if args.kv_transfer_config.get("kv_connector") == "MooncakeConnector" and server.role != "decode":

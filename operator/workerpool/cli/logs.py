@@ -92,7 +92,9 @@ class Logs:
 
     async def print_so_far(self, sources: Sequence[LogSource]) -> bool:
         """Returns whether every log could be read."""
-        wanted, lines, turn = self._wanted, list[LogLine](), asyncio.Semaphore(CONCURRENT_CALLS)
+        wanted = self._wanted
+        lines: list[LogLine] = []
+        turn = asyncio.Semaphore(CONCURRENT_CALLS)
         query = {
             "previous": "true" if wanted.previous else "",
             "tailLines": "" if wanted.tail is None else str(wanted.tail),
@@ -102,15 +104,14 @@ class Logs:
         async def read(source: LogSource) -> bool:
             try:
                 async with turn:
-                    its = [line async for line in self._read(source, **query)]
+                    own = [line async for line in self._read(source, **query)]
             except ApiError as error:
                 if not error.object_missing:
                     warn(f"cannot read the log of {source}: {error}")
                 return error.object_missing
-            lines.extend(its)
-            if (
-                wanted.follow and not its and (wanted.tail is not None or wanted.since)
-            ):  # What was left out must stay so.
+            lines.extend(own)
+            is_limited = wanted.tail is not None or wanted.since
+            if wanted.follow and is_limited and not own:  # What was left out must stay so.
                 self._printed_until[source] = self._began
             return True
 
@@ -121,18 +122,29 @@ class Logs:
 
     def print_last_failures(self, live: LivePool) -> bool:
         """A pod that is replaced takes its log along, but the status keeps the end. Returns whether it had any."""
-        printed, found = {source.pod for source in self._printed_until}, False
-        for group in live.status.groups if self._wanted.container in (None, names.MAIN_CONTAINER) else ():
-            if not (failure := group.last_failure) or failure.worker in printed:
+        if self._wanted.container not in (None, names.MAIN_CONTAINER):
+            return False
+
+        printed = {source.pod for source in self._printed_until}
+        found = False
+        for group in live.status.groups:
+            failure = group.last_failure
+            if not failure or failure.worker in printed:
                 continue
             cell = failure.worker.rpartition("-")[0].rpartition("-")[2]
             labels = {names.MODEL: live.model_of.get(group.name), names.GROUP_NAME: group.name, names.CELL: cell}
             _, has_log, log_end = failure.message.partition(":\n")
-            if has_log and self._selects({"name": failure.worker, "labels": labels}):
-                warn(f"pod {failure.worker} failed at {failure.time} and was replaced; the status kept its last lines")
-                lines, source, found = log_end.split("\n"), LogSource(failure.worker, names.MAIN_CONTAINER), True
-                for text in lines if self._wanted.tail is None else lines[max(0, len(lines) - self._wanted.tail) :]:
-                    self._print(LogLine(0, failure.time, source, text))
+            if not has_log or not self._selects({"name": failure.worker, "labels": labels}):
+                continue
+
+            warn(f"pod {failure.worker} failed at {failure.time} and was replaced; the status kept its last lines")
+            lines = log_end.split("\n")
+            if self._wanted.tail is not None:
+                lines = lines[max(0, len(lines) - self._wanted.tail) :]
+            source = LogSource(failure.worker, names.MAIN_CONTAINER)
+            for text in lines:
+                self._print(LogLine(0, failure.time, source, text))
+            found = True
         return found
 
     async def follow(self) -> None:

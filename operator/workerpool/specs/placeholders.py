@@ -57,32 +57,41 @@ def pool_values(pool: Pool, spec: PoolSpec, groups: Iterable[GroupSpec]) -> dict
     """The placeholders that are the same for every worker and known before any runs."""
     values = {f"models.{model.name}.url": names.model_url(pool, model.name) for model in spec.models}
     for group in groups:
-        if single := [port.name for port in group.ports if port.count == 1]:
+        single = [port.name for port in group.ports if port.count == 1]
+        if single:
             values[f"groups.{group.name}.host"] = names.host(pool, names.owned(pool, group.name))
-            values |= {f"groups.{group.name}.ports.{port}": str(names.service_port(port)) for port in single}
-    return values | ({"ray.address": ray.address(pool)} if spec.ray else {})
+        for port in single:
+            values[f"groups.{group.name}.ports.{port}"] = str(names.service_port(port))
+    if spec.ray:
+        values["ray.address"] = ray.address(pool)
+    return values
 
 
 def group_texts(group: GroupSpec) -> Iterator[tuple[str, str]]:
     """Every text of a group in which placeholders work, with its path."""
     settings = group.settings
-    yield from ((f"{settings.path}.command[{i}]", text) for i, text in enumerate(settings.group.command))
+    for i, text in enumerate(settings.group.command):
+        yield f"{settings.path}.command[{i}]", text
     for path, container in settings.container_layers:
-        yield from ((f"{path}.args[{i}]", text) for i, text in enumerate(container.args))
+        for i, text in enumerate(container.args):
+            yield f"{path}.args[{i}]", text
+
     in_effect = {variable.name: variable.value for variable in settings.env}
     for path, layer in settings.layers:
         for i, variable in enumerate(layer.env):
             if variable.value and variable.value == in_effect[variable.name]:
                 yield f"{path}.env[{i}].value", variable.value
         for kind, entries in layer.pod_template.metadata.given().items():
-            yield from ((f"{path}.podTemplate.metadata.{kind}[{key}]", text) for key, text in entries.items())
+            for key, text in entries.items():
+                yield f"{path}.podTemplate.metadata.{kind}[{key}]", text
 
 
 def job_texts(job: Job) -> Iterator[tuple[str, str]]:
     yield "spec.ray.job.entrypoint", job.entrypoint
     variables = job.runtime_env.get("env_vars")
-    for name, text in variables.items() if isinstance(variables, dict) else ():
-        yield f"spec.ray.job.runtimeEnv.env_vars.{name}", str(text)
+    if isinstance(variables, dict):
+        for name, text in variables.items():
+            yield f"spec.ray.job.runtimeEnv.env_vars.{name}", str(text)
 
 
 def used_in(texts: Iterable[tuple[str, str]]) -> frozenset[str]:

@@ -70,21 +70,33 @@ def _misplaced_words(group: GroupSpec) -> Iterator[str]:
 
 def _shell_problems(group: GroupSpec) -> Iterator[str]:
     """Generated flags follow the command, and a shell passes them on only if its script says so."""
-    command, launch = group.settings.group.command, group.sample_launch
-    at = next((i for i, word in enumerate(command) if SCRIPT_FOLLOWS.fullmatch(word)), 0)
-    if not launch.flags or not any(SHELL.fullmatch(word) for word in command[:at]):
+    command = group.settings.group.command
+    launch = group.sample_launch
+    script_flag = next((i for i, word in enumerate(command) if SCRIPT_FOLLOWS.fullmatch(word)), 0)
+    runs_a_shell = any(SHELL.fullmatch(word) for word in command[:script_flag])
+    if not launch.flags or not runs_a_shell:
         return
-    script = command[at + 1] if command[at + 1 :] else None
-    if script is None:
-        cause = "the shell would take the first generated argument for its script"
-    elif command[at + 2 :] == [] and re.search(rf'{re.escape(launch.launcher[-1])} +"?\$\{{?@', script):
-        cause = 'the shell would take the first generated argument for its own name, and leave it out of "$@"'
-    elif not READS_ARGUMENTS.search(script) and _cannot_know_its_port(group):
-        cause = "the script drops the generated arguments, so the program would not listen on its port"
-    else:
-        return
-    working = json.dumps([*command[: at + 1], f'exec {" ".join(launch.launcher)} "$@"', "--"])
-    yield f"{group.settings.path}.command: {cause}; remove command and put your flags in args, or write {working}"
+
+    shell = command[: script_flag + 1]
+    cause = _how_arguments_are_lost(group, command[script_flag + 1 :])
+    if cause:
+        working = json.dumps([*shell, f'exec {" ".join(launch.launcher)} "$@"', "--"])
+        yield f"{group.settings.path}.command: {cause}; remove command and put your flags in args, or write {working}"
+
+
+def _how_arguments_are_lost(group: GroupSpec, after_flag: list[str]) -> str | None:
+    """`after_flag` is what follows the shell's `-c`: the script, and then the name that the shell gives itself."""
+    if not after_flag:
+        return "the shell would take the first generated argument for its script"
+
+    script, *rest = after_flag
+    if not rest:
+        program = re.escape(group.sample_launch.launcher[-1])
+        if re.search(rf'{program} +"?\$\{{?@', script):
+            return 'the shell would take the first generated argument for its own name, and leave it out of "$@"'
+    if not READS_ARGUMENTS.search(script) and _cannot_know_its_port(group):
+        return "the script drops the generated arguments, so the program would not listen on its port"
+    return None
 
 
 def _cannot_know_its_port(group: GroupSpec) -> bool:
