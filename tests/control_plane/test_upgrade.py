@@ -105,12 +105,14 @@ def new_endpoint(sim, pool):
 def what_must_hold(sim, pool):
     status = pool.until(lambda body: pool.describes_pods(body["status"]), "described by its status", PATIENCE)
     selector = f"workerpool.dev/pool={pool.name}"
+    # A model without a release gets its entry only in some pass after it has first served.
+    canaries = [entry for entry in status.get("canaries", ()) if entry["state"] != "Stable"]
     return {
         "pods": pool.uids(),
         "ports": {entry["worker"]: entry["ports"] for entry in status["allocations"]},
         "job": {key: status.get("job", {}).get(key) for key in ("runId", "state", "attempt", "submissionId")},
         "weights": {entry["path"]: entry["revision"] for entry in status.get("weights", ())},
-        "canaries": {entry["model"]: (entry["state"], entry.get("startTime")) for entry in status.get("canaries", ())},
+        "canaries": {entry["model"]: (entry["state"], entry["startTime"]) for entry in canaries},
         "services": {body["metadata"]["name"]: body["metadata"]["uid"] for body in sim.list("services", selector)},
         "secrets": {body["metadata"]["name"]: body["data"] for body in sim.list("secrets", selector)},
         "routed": {name: sim.pod_server(name).engines() for name in pool.pods(component="router")},
@@ -171,7 +173,7 @@ class AtRest:
 
 
 class RollingOut:
-    """Each group's second cell has been replaced, and its first is draining or has yet to."""
+    """Each group's second cell has been replaced, and its first is draining."""
 
     def __init__(self, sim, release, name, *roles):
         self.sim = sim
@@ -196,12 +198,12 @@ class RollingOut:
         replaced = self.engines(cell=1).values()
         assert len(replaced) == len(self.busy)
         assert all(is_edited(pod) and is_true(pod) for pod in replaced)
+        assert not any(is_serving(pod) for pod in self.engines(cell=0).values())
 
-        serving = [pod for pod in self.engines().values() if is_serving(pod)]
         routed = set()
         for router in self.pool.pods(component="router"):
             routed |= self.sim.pod_server(router).engines()
-        return len(routed) == len(serving) < 2 * len(self.busy)
+        return len(routed) == len(replaced)
 
     def go_on(self):
         for name in self.busy:
@@ -238,6 +240,7 @@ class Comparing:
 
     def wait_for_the_middle(self):
         self.pool.until(lambda body: body["status"]["canaries"][0]["state"] == "Comparing", "comparing", PATIENCE)
+        wait_for(lambda: len(self.pool.pods(model="m", component="engine")) == 1, "a cell to make room", PATIENCE)
         [router] = self.pool.pods(model="m-canary", component="router")
         wait_for(self.sim.pod_server(router).engines, "the canary's router to have its engine", PATIENCE)
 
