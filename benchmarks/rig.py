@@ -23,9 +23,9 @@ from testbed.cluster.simulated.cluster import SimulatedCluster
 from testbed.drivers.pools import workers
 from testbed.waiting import wait_for
 from workerpool.api.pool import Pool, parse_spec
+from workerpool.plan.checks import worker_specs
 from workerpool.plan.preview import preview
 from workerpool.ports import ranges
-from workerpool.specs.pool import worker_specs
 
 Figures = dict[str, float]
 IMAGE = "example/workerpool:1"

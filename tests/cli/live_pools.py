@@ -6,9 +6,9 @@ from workerpool.api import names
 from workerpool.api.pool import Pool, parse_spec
 from workerpool.api.status import PoolStatus, timestamp
 from workerpool.cli.cluster import LivePool
-from workerpool.plan.effective import as_planned
+from workerpool.plan.checks import worker_specs
+from workerpool.plan.desired import foresee
 from workerpool.plan.preview import preview
-from workerpool.specs.pool import worker_specs
 
 POOL = Pool("p", "ns", "pool-uid")
 NOW = 2e9
@@ -29,7 +29,7 @@ def blueprint(spec):
 
 class Settled:
     def __init__(self, spec, **status):
-        planned = as_planned(blueprint(spec), PoolStatus.model_validate(status))
+        planned = foresee(blueprint(spec), {}, PoolStatus.model_validate(status)).blueprint
         made = preview(planned, [range(20000, 30000)], "operator:1")
         self.pods = {
             pod["metadata"]["name"]: _running(pod)

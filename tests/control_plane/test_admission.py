@@ -7,7 +7,7 @@ import pytest
 from testbed.drivers.pools import workers
 from workerpool.api.pool import Pool, parse_spec
 from workerpool.api.schema import SpecError
-from workerpool.specs.pool import worker_specs
+from workerpool.plan.checks import worker_specs
 
 PAIR = [{"name": "p", "role": "prefill"}, {"name": "d", "role": "decode"}]
 

@@ -15,8 +15,8 @@ from testbed.cluster.daemon import Daemon
 from testbed.waiting import wait_for
 from tests.specs.launches import PAIR, POOL, cell
 from workerpool.api.pool import parse_spec
+from workerpool.plan.checks import worker_specs
 from workerpool.specs.group import Upstream
-from workerpool.specs.pool import worker_specs
 from workerpool.specs.routers import ROUTERS
 
 KINDS = ("sglang", "vllm")

@@ -13,8 +13,8 @@ from testbed.artifacts import real_engines
 from testbed.paths import CHECKOUT
 from tests.specs.launches import POOL, blueprint, cell
 from workerpool.api.pool import parse_spec
+from workerpool.plan.checks import worker_specs
 from workerpool.specs import weights
-from workerpool.specs.pool import worker_specs
 from workerpool.specs.runtimes import RUNTIMES, sglang
 
 ENVIRONMENTS = {"sglang": real_engines.sglang, "vllm": real_engines.vllm}

@@ -1,8 +1,8 @@
 import pytest
 
 from workerpool.api.pool import Pool, parse_spec
+from workerpool.plan.checks import worker_specs
 from workerpool.plan.preview import preview
-from workerpool.specs.pool import worker_specs
 
 
 def render(kind="Pod", preflight=None, **spec):

@@ -4,7 +4,7 @@ import pytest
 
 from workerpool.api.pool import Pool, parse_spec
 from workerpool.manifests import weights
-from workerpool.specs.pool import worker_specs
+from workerpool.plan.checks import worker_specs
 
 DOWNLOADER = weights.Downloader("operator:1", max_bytes=5)
 

@@ -8,6 +8,7 @@ import pytest
 
 from tests.plan.test_canary_comparison import results
 from tests.plan.world import World
+from workerpool.api import names
 from workerpool.api.endpoint_table import Comparison
 from workerpool.plan.canary.requests import ReadComparison
 from workerpool.plan.core.requests import SyncEndpoint
@@ -61,8 +62,8 @@ class CanaryWorld(World):
         """The toy world runs no Deployment, so the endpoint is taken to be ready."""
         ready = {"observedGeneration": 1, "replicas": 2, "updatedReplicas": 2, "readyReplicas": 2}
         objects = [replace(found, status=ready) if found.kind == "Deployment" else found for found in seen.objects]
-        marks = {"promoted": self.promoted, "aborted": self.aborted}
-        return super()._plan(wanted, replace(seen, pool_generation=self.generation, objects=objects, **marks))
+        marks = {names.PROMOTE: ",".join(self.promoted), names.ABORT: ",".join(self.aborted)}
+        return super()._plan(wanted, replace(seen, pool_generation=self.generation, objects=objects, annotations=marks))
 
     def mark(self, **marks):
         vars(self).update(marks)

@@ -4,8 +4,8 @@ import pytest
 
 from tests.plan.world import World
 from workerpool.api.status import timestamp
+from workerpool.plan.core.lifecycle.failing_nodes import AVOIDED_SECONDS
 from workerpool.plan.core.observed.snapshot import Unknown
-from workerpool.plan.core.placement.failing_nodes import AVOIDED_SECONDS
 from workerpool.plan.hangs.requests import ProbeEngine, ProbeResult, WatchProgress
 from workerpool.plan.hangs.step import RESTART_SECONDS
 

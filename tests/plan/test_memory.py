@@ -6,8 +6,8 @@ import pytest
 
 from tests.plan.test_lifecycle import model, running
 from workerpool.api.pool import Pool, parse_spec
+from workerpool.plan.checks import worker_specs
 from workerpool.plan.core.spec import read_spec
-from workerpool.specs.pool import worker_specs
 
 VALID = {"replicas": 2, "workers": [{"name": "w", "image": "i", "scaling": "Pool"}]}
 INVALID = {"workers": [{"name": "w", "image": "i", "command": ["$(groups.gone.url)"]}]}

@@ -7,6 +7,8 @@ import pytest
 from tests.plan.test_canaries import GOOD, SETTINGS, CanaryWorld
 from workerpool.api import names
 from workerpool.api.downloads import Download, Source
+from workerpool.manifests.attempt import PodOptions
+from workerpool.manifests.weights import Downloader
 from workerpool.plan.adapters.requests import AdapterState, SyncAdapters
 from workerpool.plan.autoscaling.requests import MeasureDemand, Recommendation
 from workerpool.plan.core.observed.snapshot import Problem
@@ -32,7 +34,7 @@ class UnattendedWorld(CanaryWorld):
     def restart(self):
         super().restart()
         cluster = self.shared.cluster
-        self.shared.cluster = replace(cluster, downloader=replace(cluster.downloader, image="operator:1"))
+        self.shared.cluster = replace(cluster, pod_options=PodOptions(Downloader("operator:1")))
 
     def run_nodes(self):
         super().run_nodes()

@@ -12,6 +12,7 @@ from workerpool.api.status import PoolStatus, timestamp
 from workerpool.controller.cache import Cache
 from workerpool.controller.context import OperatorContext, Options
 from workerpool.kube.store import identify
+from workerpool.plan.checks import worker_specs
 from workerpool.plan.core.actions import (
     Apply,
     Create,
@@ -28,7 +29,6 @@ from workerpool.plan.core.requests import AwaitIdle, DryRunPod, ListNodes, Route
 from workerpool.plan.core.routing.routers import can_serve
 from workerpool.plan.core.spec import read_spec
 from workerpool.plan.pool import plan_pool
-from workerpool.specs.pool import worker_specs
 
 GPU = "nvidia.com/gpu"
 

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.specs.launches import POOL, blueprint, cell, refusal
+from workerpool.plan.checks import worker_specs
 from workerpool.specs import versions
 from workerpool.specs.group import SecretRef
-from workerpool.specs.pool import worker_specs
 
 SGLANG, VLLM = "docker.io/lmsysorg/sglang:v1.0.1", "docker.io/vllm/vllm-openai:v0.32.0"
 GATEWAY, VLLM_ROUTER = "docker.io/lmsysorg/sgl-model-gateway:v0.3.2", "docker.io/vllm/vllm-router:v0.1.17"

@@ -2,7 +2,7 @@ import pytest
 
 from workerpool.api.pool import Pool, parse_spec
 from workerpool.api.schema import SpecError
-from workerpool.specs.pool import worker_specs
+from workerpool.plan.checks import worker_specs
 
 KEYED = {"keysSecret": "keys", "host": "llm.example.com"}
 

@@ -6,8 +6,8 @@ from tests.specs.launches import POOL, cell, patience
 from workerpool.api.pool import parse_spec
 from workerpool.api.schema import SpecError
 from workerpool.manifests.service import endpoints, services
+from workerpool.plan.checks import worker_specs
 from workerpool.specs import placeholders
-from workerpool.specs.pool import worker_specs
 
 HEAD_SERVICE = "chat-ray-head.ns.svc"
 

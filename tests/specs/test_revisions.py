@@ -11,7 +11,7 @@ import pytest
 from testbed.paths import CHECKOUT
 from workerpool.api.pool import Pool, parse_spec
 from workerpool.cli import documents
-from workerpool.specs.pool import worker_specs
+from workerpool.plan.checks import worker_specs
 from workerpool.specs.revisions import as_running
 
 

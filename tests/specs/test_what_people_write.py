@@ -6,7 +6,7 @@ import pytest
 
 from tests.specs.launches import PAIR, POOL, blueprint, cell, refusal
 from workerpool.api.pool import parse_spec
-from workerpool.specs.pool import worker_specs
+from workerpool.plan.checks import worker_specs
 
 
 def template(*others, **main):

@@ -74,7 +74,7 @@ def host(pool: Pool, *labels: str) -> str:
 
 
 def canary(model: str) -> str:
-    """The name under which a model's canary runs, as if it were one more model."""
+    """The `model` label of the pods in a model's canary track, with which the names of its groups begin too."""
     return f"{model}-canary"
 
 

@@ -8,6 +8,7 @@ from workerpool.api.endpoint import DnsName
 from workerpool.api.schema import MAX_WORKERS, Count, Schema, Seconds
 
 Percentage = Annotated[str, Field(max_length=7, pattern=r"^[0-9]{1,3}(\.[0-9]{1,2})?%$")]
+MIN_OVER_MAX = "is more than max; lower it"  # Both the CRD and the operator check an `autoscale` for this.
 
 
 def fraction(percentage: str) -> float:

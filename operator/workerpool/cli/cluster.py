@@ -15,9 +15,9 @@ from workerpool.cli.output import fail, warn
 from workerpool.controller.cache import resource
 from workerpool.controller.status_reader import read_status
 from workerpool.kube.client import Api, ApiError, connect
+from workerpool.plan.checks import effective_spec
 from workerpool.plan.core.observed import parse
 from workerpool.plan.core.observed.cells import Cells, by_group
-from workerpool.plan.core.spec import effective_spec
 from workerpool.specs.blueprint import Blueprint
 
 T = TypeVar("T")

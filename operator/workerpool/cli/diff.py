@@ -7,10 +7,11 @@ from workerpool.cli import history
 from workerpool.cli.cluster import LivePool, read_pool
 from workerpool.cli.output import print_json, say, warn
 from workerpool.kube.client import Api, ApiError
+from workerpool.plan.checks import worker_specs
+from workerpool.plan.core.change import Change
 from workerpool.plan.core.history import Revision
-from workerpool.plan.diff import Change, changes
+from workerpool.plan.diff import changes
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.pool import worker_specs
 
 
 async def show(api: Api, blueprints: Sequence[Blueprint], as_json: bool) -> None:

@@ -11,9 +11,10 @@ from workerpool.api.pool import Pool, parse_spec
 from workerpool.api.schema import API_VERSION, KIND, Json, SpecError, refuse
 from workerpool.cli import dialect
 from workerpool.cli.output import fail
+from workerpool.plan.checks import worker_specs
 from workerpool.specs import size
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.pool import check_size, worker_specs
+from workerpool.specs.pool import check_size
 
 T = TypeVar("T")
 MAX_BYTES = 8 << 20

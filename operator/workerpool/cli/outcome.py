@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 from workerpool.api import names
 from workerpool.api.status import Condition, GroupStatus, JobStatus, seconds
 from workerpool.cli.cluster import LivePool
+from workerpool.plan.core.lifecycle import failing_nodes
 from workerpool.plan.core.observed.cells import Cell, every
-from workerpool.plan.core.placement import failing_nodes
 
 STEADY_SECONDS = 5  # A container without a probe is ready for a moment before each crash.
 RECOVERY_SECONDS = 20  # how long an edit is given to clear a stall that is older than the edit

@@ -8,8 +8,9 @@ from workerpool.cli import diff, targets
 from workerpool.cli.cluster import LivePool
 from workerpool.cli.output import fail, print_json, say
 from workerpool.kube.client import Api, ApiError
+from workerpool.plan.core.change import Change
 from workerpool.plan.core.observed.cells import Cell, every
-from workerpool.plan.diff import Change, interruptions
+from workerpool.plan.diff import interruptions
 
 FIELD_MANAGER = "workerpool-restart"
 

@@ -8,8 +8,8 @@ from workerpool.cli import diff, history, spec_changes, spec_writer
 from workerpool.cli.cluster import LivePool
 from workerpool.cli.output import fail, print_json, say, warn
 from workerpool.kube.client import Api
+from workerpool.plan.checks import worker_specs
 from workerpool.plan.core.history import Revision
-from workerpool.specs.pool import worker_specs
 
 
 async def undo(api: Api, live: LivePool, number: int | None, dry_run: bool, as_json: bool) -> None:

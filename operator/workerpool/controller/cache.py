@@ -27,8 +27,7 @@ class Resource:
     spec: Json
     status: Json
     created: float
-    promoted: frozenset[str] = frozenset()  # the releases in the annotation of that name
-    aborted: frozenset[str] = frozenset()
+    annotations: dict[str, str]  # those with the operator's prefix
 
 
 def resource(body: Json) -> Resource:
@@ -42,14 +41,12 @@ def resource(body: Json) -> Resource:
         spec=body.get("spec", {}),
         status=body.get("status", {}),
         created=seconds(meta["creationTimestamp"]),
-        promoted=_listed_in(meta, names.PROMOTE),
-        aborted=_listed_in(meta, names.ABORT),
+        annotations=_own_annotations(meta),
     )
 
 
-def _listed_in(meta: Json, annotation: str) -> frozenset[str]:
-    text = meta.get("annotations", {}).get(annotation, "")
-    return frozenset(text.replace(",", " ").split())
+def _own_annotations(meta: Json) -> dict[str, str]:
+    return {key: value for key, value in meta.get("annotations", {}).items() if key.startswith(names.PREFIX)}
 
 
 class Cache:

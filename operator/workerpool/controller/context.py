@@ -14,6 +14,7 @@ from workerpool.controller.port_holders import PortHolders
 from workerpool.controller.status_writer import ProgressBudget
 from workerpool.kube.client import Api
 from workerpool.kube.limiter import Limiter
+from workerpool.manifests.attempt import PodOptions
 from workerpool.manifests.weights import DEFAULT_DIRECTORY, Downloader
 from workerpool.plan.core.observed.snapshot import Cluster, Worker
 
@@ -42,7 +43,7 @@ class OperatorContext:
         images = options.image, options.endpoint_image or options.image
         downloader = Downloader(images[1] or "", options.weights_directory, options.weights_max_bytes)
         self.cluster = Cluster(
-            options.port_ranges, self.ports.ledger, self._workers, self._quarantine, *images, downloader
+            options.port_ranges, self.ports.ledger, self._workers, self._quarantine, *images, PodOptions(downloader)
         )
         self.progress_budget = ProgressBudget()
         self.planning = asyncio.Lock()

@@ -15,6 +15,7 @@ from workerpool.plan.core.actions import (
     AdoptPod,
     Create,
     Delete,
+    NamedPod,
     RestoreIdentity,
     RestoreMetadata,
     SetDraining,
@@ -61,7 +62,7 @@ class PodWriter:
                 self.context.cache.pods.note(body)
             else:
                 self.context.cache.pods.forget((self.pool.namespace, worker.name), worker.uid)
-            if worker.draining_since and worker.index == 0 and not worker.deleted_since:
+            if isinstance(worker, Worker) and worker.draining_since and worker.index == 0 and not worker.deleted_since:
                 metrics.DRAIN_SECONDS.observe(time.time() - worker.draining_since)
             self.objects.log("deleted", "Pod", worker.name, why=action.why)
 
@@ -102,7 +103,7 @@ class PodWriter:
             await self._patch(action.worker, {"resourceVersion": meta["resourceVersion"], "ownerReferences": owners})
             self.objects.log("adopted", "Pod", action.worker.name)
 
-    async def _patch(self, worker: Worker, changes: Json) -> None:
+    async def _patch(self, worker: NamedPod, changes: Json) -> None:
         """A patch that would change the UID is refused, which keeps it off a newer pod of the same name."""
         patch = {"metadata": {"uid": worker.uid, **changes}}
         self.context.cache.pods.note(

@@ -17,8 +17,9 @@ from workerpool.controller.status_writer import StatusWriter
 from workerpool.controller.telemetry import metrics
 from workerpool.kube.backoff import Backoff
 from workerpool.kube.client import ApiError
+from workerpool.plan.checks import effective_spec
 from workerpool.plan.core.observed.snapshot import Snapshot
-from workerpool.plan.core.spec import EffectiveSpec, effective_spec
+from workerpool.plan.core.spec import EffectiveSpec
 from workerpool.plan.pool import plan_pool
 
 SMALL_PASS_SECONDS = 0.005  # A large pool pays for the rest of a pass itself, and so does not slow the others' start.
@@ -57,13 +58,13 @@ class Reconciler:
         self.wake()
 
     def update(self, resource: Resource) -> None:
-        overruled = (resource.promoted, resource.aborted) != (self._resource.promoted, self._resource.aborted)
+        annotated = resource.annotations != self._resource.annotations
         edited = resource.generation != self._resource.generation
         self._resource = resource
         if edited:
             self._spec = None
             self._executor.spec_changed()
-        if self._status.observe(resource) or edited or overruled:
+        if self._status.observe(resource) or edited or annotated:
             self.wake()
 
     def stop(self) -> None:
@@ -98,8 +99,7 @@ class Reconciler:
             reports=self._requests.reports,
             failing_calls=[*self._executor.problems, *self._requests.problems],
             created=self._resource.created,
-            promoted=self._resource.promoted,
-            aborted=self._resource.aborted,
+            annotations=self._resource.annotations,
         )
         plan = plan_pool(self._spec, snapshot)
         context.set_status(uid, plan.status)

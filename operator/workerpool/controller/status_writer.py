@@ -14,7 +14,7 @@ from workerpool.controller.status_reader import read_status
 from workerpool.controller.telemetry import metrics
 from workerpool.kube.backoff import Backoff
 from workerpool.kube.client import ONLY_METADATA, Api, ApiError
-from workerpool.plan.core.memory import recall
+from workerpool.plan.state import awaited, urgent
 
 PAUSE_SECONDS = 1
 GATHER_SECONDS = 0.1  # Changes come in bursts.
@@ -121,16 +121,11 @@ class StatusWriter:
         finally:
             self._writing = False
         budget.due = max(budget.due, began + (time.monotonic() - began) / PROGRESS_SHARE)
-        if _awaited(status) != _awaited(self.stored):
+        if awaited(status) != awaited(self.stored):
             self._wake()
         self.stored = status
         self._version = int(answer["metadata"]["resourceVersion"])
         self._damaged = False
-
-
-def _awaited(status: PoolStatus) -> object:
-    """What some step acts on only once the API server has it."""
-    return status.job, [entry.revision for entry in status.weights or ()], [c.state for c in status.canaries or ()]
 
 
 def _is_progress(old: PoolStatus, new: PoolStatus) -> bool:
@@ -140,4 +135,4 @@ def _is_progress(old: PoolStatus, new: PoolStatus) -> bool:
         return [(c.status, c.reason, c.observed_generation) for c in status.conditions]
 
     under_way = bool(new.condition("Reconciling")) and (not old.conditions or verdicts(old) == verdicts(new))
-    return under_way and recall(old) == recall(new)
+    return under_way and urgent(old) == urgent(new)

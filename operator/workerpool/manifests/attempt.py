@@ -14,6 +14,13 @@ from workerpool.specs.group import GroupSpec, Upstream
 
 
 @dataclass(frozen=True)
+class PodOptions:
+    """What the operator's flags say about the pods of every pool. The core of the plan only passes it on."""
+
+    downloader: Downloader = field(default_factory=Downloader)
+
+
+@dataclass(frozen=True)
 class Attempt:
     cell: int
     id: str
@@ -25,7 +32,7 @@ class Attempt:
     domain: str | None = None
     avoided_nodes: Sequence[str] = ()  # where its group has failed
     preferred_nodes: Sequence[str] = ()  # where its weights are
-    downloader: Downloader = field(default_factory=Downloader)
+    options: PodOptions = field(default_factory=PodOptions)
 
 
 def leader_host(pool: Pool, group: GroupSpec, cell_id: str) -> str:

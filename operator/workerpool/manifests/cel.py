@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from workerpool.api.model import NO_ROUTER
 from workerpool.api.schema import Json
-from workerpool.specs import endpoint, ray, serving
+from workerpool.api.serving import MIN_OVER_MAX
+from workerpool.specs import endpoint, ray
 from workerpool.specs.group import Managed
 from workerpool.specs.routers import ROUTERS
 from workerpool.specs.runtimes import RUNTIMES
@@ -31,7 +32,7 @@ def rules(model: str) -> list[Json]:
         case "EndpointSpec":
             return list(_exposure())
         case "Autoscale":
-            return [_rule("!has(self.min) || self.min <= self.max", serving.MIN_OVER_MAX, ".min")]
+            return [_rule("!has(self.min) || self.min <= self.max", MIN_OVER_MAX, ".min")]
         case "Port":
             rule = "has(self.port) || !has(self.offsetByCell) || !self.offsetByCell"
             return [_rule(rule, "there is no pinned number to offset; set port too", ".offsetByCell")]

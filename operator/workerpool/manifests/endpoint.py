@@ -59,11 +59,7 @@ def selector(pool: Pool) -> dict[str, str]:
 
 def table(blueprint: Blueprint, endpoint: EndpointSpec, version: int) -> Table:
     pool = blueprint.pool
-    routes = {
-        model.served_name or model.name: _route(model, blueprint)
-        for model in blueprint.spec.models
-        if model.name not in blueprint.canaries
-    }
+    routes = {model.served_name or model.name: _route(model, blueprint) for model in blueprint.spec.models}
     return Table(
         namespace=pool.namespace,
         pool=pool.name,

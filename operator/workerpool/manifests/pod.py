@@ -44,7 +44,7 @@ def pod(blueprint: Blueprint, group: GroupSpec, attempt: Attempt, index: int, pr
     manifest: Json = {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
     manifest = template.merge(manifest, gang.pod_patch(group, attempt.id))
     if group.weights:
-        cache = weights.pod_patch(blueprint, group, attempt.downloader, block.ports[names.WEIGHTS])
+        cache = weights.pod_patch(blueprint, group, attempt.options.downloader, block.ports[names.WEIGHTS])
         manifest = template.merge(manifest, cache)
     if settings.templates:
         manifest = _with_templates(manifest, group, values)

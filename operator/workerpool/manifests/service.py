@@ -16,7 +16,8 @@ SERVING_LEADERS = {names.WORKER: "0", names.SERVING: "true"}
 
 def services(blueprint: Blueprint) -> Iterator[Json]:
     pool = blueprint.pool
-    for model in blueprint.spec.models:
+    for track in blueprint.tracks:
+        model = track.model
         component = "router" if has_router(model) else "engine"
         selector = {names.POOL: pool.name, names.MODEL: model.name, names.COMPONENT: component}
         yield _in_front(pool, model.name, selector, ["http"])
@@ -37,7 +38,7 @@ def headless(pool: Pool, name: str, selector: dict[str, str]) -> Json:
 
 def endpoints(blueprint: Blueprint) -> list[Endpoint]:
     pool = blueprint.pool
-    models = (model.name for model in blueprint.spec.models if model.name not in blueprint.canaries)
+    models = (model.name for model in blueprint.spec.models)
     served = [*models, *_sessions(blueprint)]
     urls = {name: names.model_url(pool, name) for name in served}
     if blueprint.spec.ray:

@@ -1,154 +1,229 @@
 """One pass over one pool, from top to bottom.
 
-Each step is given values and returns values. What it wants done, it yields as outputs (see result.py), and nothing is
-done until the whole plan has been returned to the controller.
+Each step is given values and returns values. What it wants done is in its result (see core/result.py), and nothing is
+done until the whole plan has been returned to the controller. This is where the features meet the core.
 """
 
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
-from workerpool.api import names
-from workerpool.plan import sizing
+from workerpool.plan import state
+from workerpool.plan.adapters.routes import with_adapters
 from workerpool.plan.adapters.step import review_adapters, sync_adapters
-from workerpool.plan.autoscaling.failed_starts import review_starts
-from workerpool.plan.canary.releases import plan_releases
-from workerpool.plan.core import objects
-from workerpool.plan.core.history import keep_history, recall_history
+from workerpool.plan.autoscaling.condition import scaling_condition
+from workerpool.plan.canary.routes import with_canaries
+from workerpool.plan.canary.state import stable_specs
+from workerpool.plan.causes import why_outdated
+from workerpool.plan.core.desired import Desired
+from workerpool.plan.core.history import Revision, keep_history, recall_history
 from workerpool.plan.core.lifecycle import blocks, create, drain, ownership, pod_edits, recovery, retries
 from workerpool.plan.core.memory import Memory, recall
-from workerpool.plan.core.observed.cells import by_group, every
+from workerpool.plan.core.objects import keep_objects
+from workerpool.plan.core.observed.cells import CellKey, Cells, by_group, every
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot
 from workerpool.plan.core.placement import unschedulable
-from workerpool.plan.core.result import Output, Plan, collect
-from workerpool.plan.core.rollout import generations
+from workerpool.plan.core.result import Plan, Result, collect, remember
+from workerpool.plan.core.revisions import note_served
+from workerpool.plan.core.rollout import dry_run, generations
 from workerpool.plan.core.rollout.pool import roll_pool
 from workerpool.plan.core.routing import gate
 from workerpool.plan.core.routing.endpoint import plan_endpoint
-from workerpool.plan.core.routing.routers import observe_routing, sync_routers
+from workerpool.plan.core.routing.routers import Routing, observe_routing, sync_routers
+from workerpool.plan.core.routing.table import model_routes
 from workerpool.plan.core.spec import EffectiveSpec
 from workerpool.plan.core.status import build, conditions
 from workerpool.plan.core.status.events import follow_changes
 from workerpool.plan.core.status.progress import measure_progress
-from workerpool.plan.effective import with_weights
-from workerpool.plan.hangs.step import check_hangs
+from workerpool.plan.desired import decide
+from workerpool.plan.hangs.step import FAILURE_KINDS, check_hangs
 from workerpool.plan.job import step as job
-from workerpool.plan.job.stale_weights import find_stale_weights, hold_successors
-from workerpool.plan.revision_records import restore_status, update_records
-from workerpool.plan.weights import downloads
+from workerpool.plan.job.engine_list import engine_list
+from workerpool.plan.job.stale_weights import StaleWeights, find_stale_weights, hold_successors
+from workerpool.plan.state import FeatureState
+from workerpool.plan.weights import state as weights
 from workerpool.plan.weights.download_pods import keep_download_pods
-from workerpool.specs import revisions
+from workerpool.plan.weights.result import Downloads
+from workerpool.plan.weights.step import follow_weights, prefetch_for_rollouts
+from workerpool.specs.blueprint import Blueprint
+
+
+@dataclass(frozen=True)
+class Recovered:
+    """The pool once the cells that have failed are given up."""
+
+    cells: Cells
+    memory: Memory
+    hung: Mapping[CellKey, str]  # the engines to keep out of routing
+    result: Result
+
+
+@dataclass(frozen=True)
+class Rolled:
+    """The pool once it is known which cells are created, moved and removed."""
+
+    cells: Cells
+    memory: Memory
+    retired: frozenset[CellKey]
+    routing: Routing
+    downloads: Downloads
+    result: Result
 
 
 def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
-    snapshot = restore_status(snapshot)
-    history, memory = recall_history(spec, recall(snapshot.status), snapshot)
-    invalid = [Problem("InvalidSpec", str(spec.error))] if spec.error else []
+    snapshot = state.restore_status(snapshot)
+    history, recalled = recall_history(spec, recall(snapshot.status), snapshot)
+    result = Result()
+    if spec.error:
+        result.problems.append(Problem("InvalidSpec", str(spec.error), outranks=True))
 
     # Which pods are the pool's workers? Orphans are adopted, and labels that someone has changed are put back.
-    workers, claims = ownership.claim_pods(spec.blueprint, memory, snapshot)
-    download_pods = [pod for pod in snapshot.workers if pod.component == names.WEIGHTS and not pod.readable]
-    snapshot = replace(snapshot, workers=workers, download_pods=download_pods)
+    workers, claims = ownership.claim_pods(spec.blueprint, recalled, snapshot)
+    result.add(Result.of(claims))
+    snapshot = replace(snapshot, workers=workers, other_pods=[pod for pod in snapshot.workers if not pod.readable])
+    observed = by_group(workers)
     if not spec.blueprint:
-        return _without_a_spec(spec.suspend, [*invalid, *claims], memory, snapshot)
-    cells = by_group(workers)
+        return _without_a_spec(spec.suspend, observed, result, recalled, snapshot)
 
-    # What should run? A model's new revision waits beside the old one for as long as its canary is being tried.
-    releases = plan_releases(with_weights(spec.blueprint, snapshot.stored), history, cells, memory, snapshot)
-    # A spec that only writes a default out, or leaves one out, is still the spec of the pods that run.
-    blueprint = revisions.as_running(releases.blueprint, ((pod.group, pod.revision, pod.generation) for pod in workers))
+    # Which groups should exist, at which revision and with which cells?
+    decision = decide(spec.blueprint, history, observed, recalled, snapshot)
+    result.add(decision.result)
+    desired = decision.desired
+    blueprint = desired.blueprint
 
-    # A model that may sleep remembers a start that failed, and after a failed edit it runs as it last served.
-    review = review_starts(blueprint, history, cells, memory, snapshot)
-    memory = replace(memory, failed_starts=review.failed)
-
-    # How many cells should each group have?
-    desired = sizing.size_groups(review.blueprint, review.starts, cells, memory, snapshot)
-
-    # Which cells have failed or hang? They are given up, to be deleted below and created again in a later pass.
-    memory = retries.expire(memory, desired, cells, snapshot.now)
-    cells = retries.mark_given_up(cells, memory)
-    hung, hang_checks = check_hangs(desired, cells, memory, snapshot)
-    failed = [*recovery.give_up_failed_cells(desired, cells, memory, snapshot), *hang_checks]
-    memory = memory.updated(failed)
-    cells = retries.mark_given_up(cells, memory)
-    failing = list(recovery.report_failures(desired, cells, memory, snapshot.now))
+    # Which cells have failed or hang?
+    recovered = _give_up_failed_cells(desired, observed, recalled, snapshot)
 
     # Which ready engines must get no requests?
-    adapters, stale = (
-        review_adapters(desired, cells, memory, snapshot),
-        find_stale_weights(desired, cells, memory, snapshot),
-    )
-    cells, withheld = gate.withhold(cells, {**adapters.withheld, **stale.withheld, **hung})
-    memory = replace(memory, adapters=tuple(adapters.statuses))
+    adapters = review_adapters(desired, recovered.cells, snapshot)
+    stale = find_stale_weights(desired, recovered.cells, snapshot)
+    gated, gate_actions = gate.withhold(recovered.cells, {**adapters.withheld, **stale.withheld, **recovered.hung})
 
-    # Which engines does each router hold, and which cells are missing or no longer wanted?
-    routing = observe_routing(cells, snapshot)
-    memory = blocks.reserve(memory, desired.blueprint, cells)
-    rollout = roll_pool(desired, cells, routing, memory, snapshot)
-    spare = desired.can_spare(cells)
-    missing, held = hold_successors(stale, rollout.missing, routing)
-    created = list(create.create_cells(missing, desired.blueprint, cells, memory, snapshot, may_wait=spare))
-
-    # Would a cell that the scheduler cannot place fit with another block, or in another topology domain?
-    moved = list(unschedulable.place(desired, cells, rollout.retired, created, memory, snapshot))
-    memory = memory.updated(moved)
-    cells = retries.mark_given_up(cells, memory)
+    # Which cells are created, moved and removed?
+    rolled = _roll(desired, gated, stale, recovered.memory, snapshot)
+    cells = rolled.cells
+    memory = rolled.memory
 
     # What should the endpoint be, and can it answer?
-    endpoint = plan_endpoint(desired, releases.routes, memory, snapshot)
+    routes = with_adapters(model_routes(blueprint), blueprint, adapters.statuses)
+    routes = with_canaries(routes, decision.releases.routes, blueprint, adapters.statuses)
+    endpoint = plan_endpoint(desired, routes, memory, snapshot)
+
+    # How do downloads go? Several steps ask for pods that download, and learn what paths resolve to.
+    followed = follow_weights(blueprint, desired.groups.values(), cells, snapshot)
+    downloads = Downloads()
+    for found in (*decision.releases.downloads, followed, Downloads(statuses=adapters.resolved), rolled.downloads):
+        downloads.add(found)
 
     # How far is the pool from its spec? The Ray job starts only when it is complete.
-    progress = measure_progress(desired, cells, rollout.retired, routing, memory)
-    job_status, job_outputs = job.advance(desired.blueprint, cells, progress.settled, stale, memory, snapshot)
-    autoscaling = {name: each.status for name, each in desired.autoscaled.items()}
-    memory = replace(memory, autoscaling=autoscaling, canaries=releases.statuses)
-    changes, events = follow_changes(progress, cells, history, memory, snapshot)
-
-    outputs: list[Output] = [
-        *invalid,
-        *claims,
-        *releases.outputs,
-        *review.outputs,
-        *desired.outputs,
-        *pod_edits.repair_pods(desired.blueprint, cells, snapshot),
-        *endpoint.outputs,
-        *objects.keep_objects(desired.blueprint, cells, endpoint, snapshot),
-        *downloads.follow_weights(desired.blueprint, desired.groups.values(), cells, memory, snapshot),
-        *failed,
-        *failing,
-        *withheld,
-        *adapters.outputs,
-        *sync_adapters(desired, cells, memory, endpoint.table_is_served, snapshot),
-        *stale.outputs,
-        *held,
-        *sync_routers(routing),
-        *rollout.outputs,
-        *created,
-        *moved,
-        *drain.remove_cells(desired, cells, rollout.retired, routing, memory, snapshot),
-        *job_outputs,
-        *events,
-        *retries.deadlines(memory, desired, cells),
-        *snapshot.failing_calls,
-    ]
-    outputs += list(keep_download_pods(outputs, desired, snapshot))
-    memory = replace(
-        memory.updated(outputs),
-        job=job_status,
-        changes=changes,
-        weights=downloads.to_remember(outputs, history, memory),
-        generations=generations.to_remember(desired.blueprint, memory, snapshot),
-        scheduling_problem=unschedulable.to_remember(moved),
+    progress = measure_progress(desired, cells, rolled.retired, rolled.routing, memory)
+    job_step = job.advance(blueprint, cells, progress.settled, stale, memory, snapshot)
+    changes, events = follow_changes(
+        progress, cells, partial(why_outdated, history, blueprint, snapshot.stored), memory
     )
-    outputs += keep_history(update_records(history, spec.blueprint, cells, memory, snapshot), spec, snapshot)
-    verdicts, memory = conditions.derive(progress, endpoint, outputs, memory, snapshot)
-    return collect(outputs, build.full_status(desired, cells, endpoint.status, verdicts, memory, snapshot), snapshot)
+
+    # The conditions name the first problem and the first few waits, so this order is one of precedence.
+    result.add(Result.of(pod_edits.repair_pods(blueprint, cells, snapshot)))
+    result.add(Result.of(endpoint.outputs))
+    result.add(Result.of(keep_objects(blueprint, cells, endpoint, engine_list(blueprint, cells), snapshot)))
+    result.add(followed.result)
+    result.add(recovered.result)
+    result.actions += gate_actions
+    result.add(Result.of(adapters.outputs))
+    result.add(Result.of(sync_adapters(desired, cells, adapters.statuses, endpoint.table_is_served, snapshot)))
+    result.add(Result.of(stale.outputs))
+    result.add(rolled.result)
+    result.add(Result.of(job_step.outputs))
+    result.add(events)
+    result.problems += snapshot.failing_calls
+    result.add(Result.of(keep_download_pods(downloads.pods, desired, snapshot)))
+
+    # What must be remembered on the pool's revisions?
+    features = FeatureState(
+        canaries=decision.releases.statuses,
+        autoscaling=decision.scaling.state,
+        adapters=adapters.statuses,
+        job=job_step.status,
+        weights=weights.updated(snapshot.status, downloads.statuses, history),
+    )
+    result.add(_keep_revisions(history, spec, spec.blueprint, features, cells, memory, snapshot))
+
+    # What does the status say?
+    scaling = scaling_condition(decision.scaling.sized, cells, progress)
+    verdicts, judged = conditions.derive(progress, endpoint, result, scaling, memory, snapshot)
+    to_store = replace(judged, changes=changes, generations=generations.to_remember(blueprint, memory, snapshot))
+    status = build.full_status(desired, cells, endpoint.status, verdicts, to_store, snapshot)
+    return collect(result, state.with_state(status, features), snapshot)
 
 
-def _without_a_spec(suspend: bool, outputs: list[Output], memory: Memory, snapshot: Snapshot) -> Plan:
-    """With no valid spec nothing can be created. The routers still follow the engines, and the pool can be stopped."""
-    cells = by_group(snapshot.workers)
+def _give_up_failed_cells(desired: Desired, cells: Cells, recalled: Memory, snapshot: Snapshot) -> Recovered:
+    """A cell that is given up is deleted in this pass, and created again in a later one."""
+    before = retries.expire(recalled, desired, cells, snapshot.now)
+    cells = retries.mark_given_up(cells, before)
+
+    result = Result.of(recovery.give_up_failed_cells(desired, cells, before, snapshot))
+    hung, hang_checks = check_hangs(desired, cells, before, snapshot)
+    result.add(Result.of(hang_checks))
+
+    after = remember(before, result)
+    cells = retries.mark_given_up(cells, after)
+    result.add(Result.of(recovery.report_failures(desired, cells, after, snapshot.now)))
+    return Recovered(cells, after, hung, result)
+
+
+def _roll(desired: Desired, cells: Cells, stale: StaleWeights, memory: Memory, snapshot: Snapshot) -> Rolled:
+    before = blocks.reserve(memory, desired.blueprint, cells)
     routing = observe_routing(cells, snapshot)
-    removals = drain.remove_cells(None, cells, {cell.key for cell in every(cells)}, routing, memory, snapshot)
-    outputs = [*outputs, *sync_routers(routing), *(removals if suspend else ())]
-    verdicts, memory = conditions.derive_without_a_spec(cells, outputs, blocks.reserve_all(memory, snapshot), snapshot)
-    return collect(outputs, build.partial_status(cells, verdicts, memory, snapshot), snapshot)
+
+    # No cell is given up for a revision until the API server would take its pods and the nodes have its weights.
+    unproven, dry_runs = dry_run.check_new_revisions(desired, cells, snapshot)
+    downloads = prefetch_for_rollouts(desired, cells, snapshot)
+
+    # Which cells are missing or no longer wanted?
+    rollout = roll_pool(desired, cells, routing, unproven | downloads.held, before, snapshot)
+    missing, waiting = hold_successors(stale, rollout.missing, routing)
+    created = Result.of(create.create_cells(missing, desired, cells, before, snapshot))
+
+    # Would a cell that the scheduler cannot place fit with another block, or in another topology domain?
+    moved = Result.of(unschedulable.place(desired, cells, rollout.retired, created, before, snapshot))
+    after = replace(remember(before, moved), scheduling_problem=unschedulable.to_remember(moved))
+    cells = retries.mark_given_up(cells, after)
+    removed = drain.remove_cells(desired, cells, rollout.retired, routing, desired.failure_kinds, after, snapshot)
+
+    result = Result(waiting=waiting)
+    result.add(Result.of(sync_routers(routing)))
+    result.add(Result.of(dry_runs))
+    result.add(downloads.result)
+    result.add(Result.of(rollout.outputs))
+    result.add(created)
+    result.add(moved)
+    result.add(Result.of(removed))
+    result.add(Result.of(retries.deadlines(after, desired, cells)))
+    return Rolled(cells, after, rollout.retired, routing, downloads, result)
+
+
+def _keep_revisions(
+    history: Sequence[Revision],
+    spec: EffectiveSpec,
+    written: Blueprint,
+    features: FeatureState,
+    cells: Cells,
+    memory: Memory,
+    snapshot: Snapshot,
+) -> Result:
+    runs_from = stable_specs(features.canaries)
+    resolve = partial(weights.with_weights, status=snapshot.stored)
+    noted = note_served(history, written, runs_from, resolve, cells, memory)
+    recorded = state.with_records(noted, features, snapshot.stored)
+    return Result.of(keep_history(recorded, spec, snapshot, runs_from.values()))
+
+
+def _without_a_spec(suspend: bool, cells: Cells, result: Result, memory: Memory, snapshot: Snapshot) -> Plan:
+    """With no valid spec nothing can be created. The routers still follow the engines, and the pool can be stopped."""
+    routing = observe_routing(cells, snapshot)
+    result.add(Result.of(sync_routers(routing)))
+    if suspend:
+        retired = {cell.key for cell in every(cells)}
+        result.add(Result.of(drain.remove_cells(None, cells, retired, routing, FAILURE_KINDS, memory, snapshot)))
+    verdicts, to_store = conditions.derive_without_a_spec(cells, result, blocks.reserve_all(memory, snapshot), snapshot)
+    return collect(result, build.partial_status(cells, verdicts, to_store, snapshot), snapshot)

@@ -1,13 +1,25 @@
 """A whole pool, as worker specs."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from workerpool.api.model import Model
 from workerpool.api.pool import Pool, PoolSpec
 from workerpool.api.ray import Job
 from workerpool.specs import images, placeholders
-from workerpool.specs.group import GroupSpec
+from workerpool.specs.group import GroupSpec, TrackName
+
+Check = Callable[["Blueprint"], Iterable[str]]  # It yields `path: cause; fix` for each mistake.
+
+
+@dataclass(frozen=True)
+class Track:
+    """One version of a model that runs, with engines, routers and a Service of its own."""
+
+    name: TrackName
+    of: str  # the model's name in the spec
+    model: Model  # what its groups are made from, under the name that their pods carry
 
 
 @dataclass(frozen=True)
@@ -16,7 +28,20 @@ class Blueprint:
     spec: PoolSpec
     groups: Mapping[str, GroupSpec]
     image_mirror: str = ""  # the registry from which default images are pulled, if not their own
-    canaries: Collection[str] = ()  # the models of `spec` that the plan has added, each as another model's canary
+    check: Check | None = None  # what it has passed beyond this package's checks, as an earlier spec must too
+    added_tracks: Sequence[Track] = ()  # those that the plan runs beside the stable ones
+
+    @cached_property
+    def tracks(self) -> Sequence[Track]:
+        """The stable track of each model, and then the others."""
+        stable = [Track("stable", model.name, model) for model in self.spec.models]
+        return [*stable, *self.added_tracks]
+
+    def track(self, model: str, name: TrackName) -> Track | None:
+        for track in self.tracks:
+            if track.of == model and track.name == name:
+                return track
+        return None
 
     @property
     def job(self) -> Job | None:

@@ -19,6 +19,7 @@ from workerpool.specs.policy import POLICIES, Policy
 from workerpool.specs.settings import Settings
 
 Component = Literal["router", "engine", "ray-head", "ray-worker", "worker"]
+TrackName = Literal["stable", "canary"]
 
 # Every address, not the pod's own, or `kubectl port-forward` could not connect.
 ANY_ADDRESS = "0.0.0.0"
@@ -156,7 +157,8 @@ class GroupSpec:
     cell_size: int = 1
     gpus: int = 0
     default_image: str = ""  # if set, the group runs it instead of an image from the spec
-    model: str = ""
+    model: str = ""  # the `model` label of its pods, which differs between the tracks of one model
+    track: TrackName = "stable"
     served_name: str | None = None
     role: Role = "regular"
     generation: str = ""  # engines and routers of different generations never meet
@@ -166,7 +168,7 @@ class GroupSpec:
     weights: CachedWeights | None = None
     autoscale: Autoscale | None = None
     chosen_indexes: tuple[int, ...] | None = None  # the autoscaler's, which may have gaps
-    has_canary: bool = False
+    surges_alone: bool = False  # whether a lone cell gets a surge cell unasked
     restarts_in_place: bool = True  # whether the kubelet may restart a cell of one worker, without the operator
 
     @property
@@ -177,6 +179,14 @@ class GroupSpec:
     @property
     def most_cells(self) -> int:
         return self.autoscale.max if self.autoscale else self.cells
+
+    @property
+    def provisional(self) -> bool:
+        """Whether its revision is still to change, because something that it is made from is being looked up."""
+        return self.weights is not None and self.weights.unresolved
+
+    def sized_like(self, other: "GroupSpec") -> "GroupSpec":
+        return replace(self, cells=other.cells, autoscale=other.autoscale)
 
     def with_indexes(self, indexes: Iterable[int]) -> "GroupSpec":
         chosen = tuple(sorted(set(indexes)))
@@ -250,7 +260,7 @@ class GroupSpec:
     def max_surge(self) -> int:
         given = self.settings.group.rollout.max_surge
         # A lone engine's canary has shown that there is room for a second.
-        surges = self.component == "router" or (self.has_canary and self.cells == 1)
+        surges = self.component == "router" or (self.surges_alone and self.cells == 1)
         return int(surges and not self.fixed_ports) if given is None else given
 
     @property

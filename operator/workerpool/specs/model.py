@@ -40,6 +40,14 @@ def builders(pool: Pool, spec: PoolSpec, model: Model, path: str) -> Iterator[Ca
         yield partial(_session, pool, model, server, Settings(f"{path}.sessionServer", server, layers))
 
 
+def with_live_fields(earlier: Model, today: Model) -> Model:
+    """An earlier version of a model, with today's values in the fields that restart nothing."""
+    live: dict[str, object] = {"canary": today.canary, "hang_seconds": today.hang_seconds}
+    if earlier.lora and today.lora:
+        live["adapters"] = today.adapters
+    return earlier.model_copy(update=live)
+
+
 def router_source(spec: PoolSpec, model: Model) -> str:
     """A spec, as JSON, that has only what this model's routers are made from."""
     engines = [{"name": role, "role": role} for role in ("prefill", "decode")]
@@ -108,7 +116,7 @@ def _engine(
         program=program,
         cells=min(max(engine.replicas, bounds.min), bounds.max) if bounds else engine.replicas,
         autoscale=bounds,
-        has_canary=model.canary is not None,
+        surges_alone=model.canary is not None,
         restarts_in_place=not guarded,
         cell_size=engine.nodes,
         gpus=engine.gpus,

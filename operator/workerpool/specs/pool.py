@@ -8,8 +8,8 @@ from itertools import islice
 from workerpool.api.group import WorkerGroup
 from workerpool.api.pool import Pool, PoolSpec
 from workerpool.api.schema import SpecError, refuse
-from workerpool.specs import checks, endpoint, inputs, limits, model, ray, registries, serving, size
-from workerpool.specs.blueprint import Blueprint
+from workerpool.specs import checks, endpoint, inputs, limits, model, ray, registries, size
+from workerpool.specs.blueprint import Blueprint, Check
 from workerpool.specs.group import GroupSpec, Program
 from workerpool.specs.settings import Settings
 
@@ -17,18 +17,23 @@ from workerpool.specs.settings import Settings
 MAX_MISTAKEN_REFERENCES = 20
 
 
-def worker_specs(pool: Pool, spec: PoolSpec, image_mirror: str = "") -> Blueprint:
-    """Raises one SpecError with everything that is wrong."""
+def build_blueprint(pool: Pool, spec: PoolSpec, image_mirror: str = "", check: Check | None = None) -> Blueprint:
+    """Raises one SpecError with everything that is wrong. plan/checks.py calls this with the features' checks."""
     groups, problems = _groups(pool, spec)
-    blueprint = Blueprint(pool, spec, {group.name: group for group in groups}, image_mirror)
+    blueprint = Blueprint(pool, spec, {group.name: group for group in groups}, image_mirror, check)
     if not problems:  # with a group missing, references to it would look like mistakes
-        problems += [*islice(checks.references(blueprint), MAX_MISTAKEN_REFERENCES), *serving.problems(blueprint)]
-    refuse([*problems, *checks.shapes(spec, groups), *limits.problems(pool, groups), *endpoint.problems(blueprint)])
+        problems += islice(checks.references(blueprint), MAX_MISTAKEN_REFERENCES)
+        if check:
+            problems += check(blueprint)
+    problems += checks.shapes(spec, groups)
+    problems += limits.problems(pool, groups)
+    problems += endpoint.problems(blueprint)
+    refuse(problems)
     return blueprint
 
 
 def check_size(pool: Pool, spec: PoolSpec, running: PoolSpec | None = None) -> size.Size:
-    """Call it before `worker_specs` for a spec that is new. One from a pool's history has been accepted already."""
+    """Call it before `build_blueprint` for a spec that is new. One from a pool's history has been accepted already."""
     groups, _ = _groups(pool, spec)
     accepted = size.of(_groups(pool, running)[0]) if running else size.Size()
     if problem := size.problem(groups, accepted):

@@ -12,14 +12,16 @@ from workerpool.api import downloads, names
 from workerpool.api.model import Model
 from workerpool.api.status import AdapterStatus, WeightsStatus
 from workerpool.plan.adapters.requests import AdapterState, SyncAdapters, WantedAdapter
+from workerpool.plan.adapters.state import recall
 from workerpool.plan.core.actions import RecordEvent
-from workerpool.plan.core.memory import Memory
+from workerpool.plan.core.desired import Desired
 from workerpool.plan.core.observed.cells import Cell, CellKey, Cells, every
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot
 from workerpool.plan.core.result import Output, Pending
-from workerpool.plan.core.routing.gate import ADAPTERS_MISSING
-from workerpool.plan.sizing import Desired
+from workerpool.plan.weights.state import resolved
 from workerpool.specs import weights
+
+ADAPTERS_MISSING = "AdaptersMissing"
 
 
 @dataclass(frozen=True)
@@ -38,15 +40,16 @@ class Version:
 class AdapterPlan:
     statuses: list[AdapterStatus] = field(default_factory=list)
     withheld: dict[CellKey, str] = field(default_factory=dict)
+    resolved: list[WeightsStatus] = field(default_factory=list)  # what the engines have looked their paths up as
     outputs: list[Output] = field(default_factory=list)
 
 
-def review_adapters(desired: Desired, cells: Cells, memory: Memory, snapshot: Snapshot) -> AdapterPlan:
+def review_adapters(desired: Desired, cells: Cells, snapshot: Snapshot) -> AdapterPlan:
     plan, edited = AdapterPlan(), snapshot.status.observed_generation != snapshot.pool_generation
-    for model in (model for model in desired.blueprint.spec.models if model.lora):
+    for model in _with_lora(desired):
         engines = _engines(model, cells)
         states = {cell: snapshot.report(_request(cell, snapshot)) for cell in engines if cell.leader.record.adapters}
-        last = {status.name: status for status in memory.adapters if status.model == model.name}
+        last = {status.name: status for status in recall(snapshot.status) if status.model == model.name}
         versions = _in_the_spec(model)
         published = {status.loaded_as for name, status in last.items() if status.loaded_as and name in versions}
         wanted = {version.loaded_as for version in versions.values()}
@@ -65,17 +68,18 @@ def review_adapters(desired: Desired, cells: Cells, memory: Memory, snapshot: Sn
         for version in versions.values():
             before = last.get(version.name) or AdapterStatus(model=model.name, name=version.name)
             plan.statuses.append(status := _status(version, before, serving, states, edited))
+            plan.resolved += _resolved(version, states)
             plan.outputs += _report(version, before, status, bool(engines), states)
     return plan
 
 
 def sync_adapters(
-    desired: Desired, cells: Cells, memory: Memory, table_is_served: bool, snapshot: Snapshot
+    desired: Desired, cells: Cells, statuses: Sequence[AdapterStatus], table_is_served: bool, snapshot: Snapshot
 ) -> Iterator[Output]:
-    """`table_is_served` means that no replica of the endpoint has a table from before the adapters in `memory`."""
-    stored = {(entry.path, entry.refresh_id): entry.revision for entry in snapshot.stored.weights or ()}
-    for model in (model for model in desired.blueprint.spec.models if model.lora):
-        published = (Version(s.name, s.path, s.refresh_id) for s in memory.adapters if s.model == model.name and s.path)
+    """`table_is_served` means that no replica of the endpoint has a table from before these `statuses`."""
+    stored = resolved(snapshot.stored)
+    for model in _with_lora(desired):
+        published = (Version(s.name, s.path, s.refresh_id) for s in statuses if s.model == model.name and s.path)
         wanted = tuple(
             WantedAdapter(v.loaded_as, v.path, weights.pinned_commit(v.path) or stored.get((v.path, v.refresh_id), ""))
             for v in dict.fromkeys([*published, *_in_the_spec(model).values()])
@@ -88,6 +92,10 @@ def sync_adapters(
                 yield SyncAdapters(
                     cell.leader.incarnation, token, api, tuple(cell.workers), cell.ready, wanted, table_is_served
                 )
+
+
+def _with_lora(desired: Desired) -> list[Model]:
+    return [track.model for track in desired.blueprint.tracks if track.model.lora]
 
 
 def _request(cell: Cell, snapshot: Snapshot) -> SyncAdapters:
@@ -159,8 +167,6 @@ def _report(
     states: Mapping[Cell, AdapterState | None],
 ) -> Iterator[Output]:
     subject, answers = f"the adapter {status.name} of {status.model}", [state for state in states.values() if state]
-    if revision := next((state.resolved[version.path] for state in answers if version.path in state.resolved), None):
-        yield WeightsStatus(path=version.path, refresh_id=version.refresh_id, revision=revision)
     if status.state == "Failed":
         reasons = (state.errors[version.loaded_as].reason for state in answers if version.loaded_as in state.errors)
         yield Problem(next(reasons, "AdapterFailed"), f"{subject} is not loaded: {status.message}")
@@ -172,12 +178,9 @@ def _report(
         yield RecordEvent("AdapterLoaded", f"{subject} is served from {version.path}", warning=False)
 
 
-def names_to_send(model: Model, desired: Desired, statuses: Sequence[AdapterStatus]) -> dict[str, str | None]:
-    """For each adapter that is served or on its way: what the engines are sent as `model`, or None if it must wait."""
-    apis = [group.program.engine_api for group in desired.blueprint.engines(model.name)]
-    form, base = next((api.adapter_model for api in apis if api), ""), model.served_name or model.name
-    return {
-        status.name: status.loaded_as and form.format(base=base, adapter=status.loaded_as)
-        for status in statuses
-        if status.model == model.name and (status.path or status.state != "Failed")
-    }
+def _resolved(version: Version, states: Mapping[Cell, AdapterState | None]) -> list[WeightsStatus]:
+    """What the first engine that has looked the path up has found."""
+    revisions = [state.resolved[version.path] for state in states.values() if state and version.path in state.resolved]
+    if not revisions or not revisions[0]:
+        return []
+    return [WeightsStatus(path=version.path, refresh_id=version.refresh_id, revision=revisions[0])]

@@ -13,14 +13,14 @@ from workerpool.api.status import FailedStart
 from workerpool.plan.autoscaling import start_problems
 from workerpool.plan.autoscaling.requests import MeasureDemand
 from workerpool.plan.autoscaling.sizes import Starts
-from workerpool.plan.canary.groups import at_stable, can_run_beside, release_of
+from workerpool.plan.autoscaling.state import recall
 from workerpool.plan.core.history import Revision, has_served, last_served
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cells, staying
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot
 from workerpool.plan.core.result import Deadline, Output
-from workerpool.plan.effective import with_weights
-from workerpool.plan.sizing import why_stopped
+from workerpool.plan.core.revisions import at_earlier_revision, can_run_beside, release_of
+from workerpool.plan.weights.state import with_weights
 from workerpool.specs import revisions
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec
@@ -38,8 +38,6 @@ def review_starts(
     blueprint: Blueprint, history: Sequence[Revision], cells: Cells, memory: Memory, snapshot: Snapshot
 ) -> Review:
     review = Review(blueprint)
-    if why_stopped(blueprint, snapshot):
-        return review
     for model in blueprint.spec.models:
         if any(group.autoscale for group in blueprint.engines(model.name)):
             _Model(review, blueprint, model, cells, memory, snapshot).advance(history)
@@ -63,7 +61,7 @@ class _Model:
 
     def advance(self, history: Sequence[Revision]) -> None:
         name = self.model.name
-        failed = self.memory.failed_starts.get(name)
+        failed = recall(self.snapshot.status).failed_starts.get(name)
         if failed and failed.release != release_of(self.written, name):
             failed = None
         worked = self._what_worked(history)
@@ -126,8 +124,8 @@ class _Model:
 
     def _go_back(self, failed: FailedStart, worked: Blueprint) -> FailedStart:
         name = self.model.name
-        blueprint = at_stable(self.review.blueprint, worked, self.model)
-        plain = {group.name: replace(group, has_canary=False) for group in blueprint.engines(name)}
+        blueprint = at_earlier_revision(self.review.blueprint, worked, self.model)
+        plain = {group.name: replace(group, surges_alone=False) for group in blueprint.engines(name)}
         blueprint = replace(blueprint, groups={**blueprint.groups, **plain})
         pods = ((pod.group, pod.revision, pod.generation) for pod in self.snapshot.workers if pod.model == name)
         self.review.blueprint = blueprint = revisions.as_running(blueprint, pods)
@@ -160,7 +158,7 @@ class _Model:
 
     def _sized(self, blueprint: Blueprint) -> list[GroupSpec]:
         """The model's autoscaled groups, with the cells that the last pass gave them."""
-        sizes = self.memory.autoscaling
+        sizes = recall(self.snapshot.status).sizes
         engines = blueprint.engines(self.model.name)
         return [group.with_indexes(sizes[group.name].cells) for group in engines if group.name in sizes]
 

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from workerpool.api import names
 from workerpool.api.model import Model
 from workerpool.api.status import AutoscalingStatus, timestamp
 from workerpool.plan.autoscaling import policy
 from workerpool.plan.autoscaling.requests import GroupToSize, MeasureDemand, Recommendation
+from workerpool.plan.autoscaling.state import recall
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, Cells, every, staying
 from workerpool.plan.core.observed.snapshot import Snapshot
@@ -44,7 +44,7 @@ def size_model(
     engines = blueprint.engines(model.name)
     groups = [group for group in engines if group.autoscale]
     advice = snapshot.report(MeasureDemand(model.name)) or {}
-    present = {group.name: _present(group, cells, memory, group.name in advice) for group in groups}
+    present = {group.name: _present(group, cells, snapshot, group.name in advice) for group in groups}
     wanted = {group.name: _wanted(group, present[group.name], advice.get(group.name)) for group in groups}
 
     kept_awake = _why_kept_awake(model, groups, blueprint, starts, memory)
@@ -72,7 +72,7 @@ def _wanted(group: GroupSpec, present: Sequence[int], advice: Recommendation | N
 def _why_kept_awake(
     model: Model, groups: Sequence[GroupSpec], blueprint: Blueprint, starts: Starts, memory: Memory
 ) -> str:
-    if names.canary(model.name) in blueprint.canaries:
+    if blueprint.track(model.name, "canary"):
         return "its canary is compared with it"
     if model.name in starts.retrying:
         return "the edit that did not start is tried again"
@@ -92,9 +92,9 @@ def _clamped(group: GroupSpec, cells: int) -> int:
     return min(max(cells, group.autoscale.min), group.autoscale.max)
 
 
-def _present(group: GroupSpec, cells: Cells, memory: Memory, advised: bool) -> list[int]:
+def _present(group: GroupSpec, cells: Cells, snapshot: Snapshot, advised: bool) -> list[int]:
     """Until demand is known, a running cell is kept even if the operator was stopped before it stored that cell."""
-    last = memory.autoscaling.get(group.name)
+    last = recall(snapshot.status).sizes.get(group.name)
     running = [cell.leader.cell for cell in staying(cells, group.name) if not cell.draining_since]
     if not last:
         return running or list(group.indexes)
@@ -117,7 +117,7 @@ def _size(
     placed = sum(index in its and not its[index].unplaced for index in present)
     size = min(wanted, max(placed + 1, group.autoscale.min)) if no_room else wanted
 
-    last = memory.autoscaling.get(group.name)
+    last = recall(snapshot.status).sizes.get(group.name)
     if size > len(present):
         indexes = _grown(group, present, size, cells.get(group.name, {}))
     else:

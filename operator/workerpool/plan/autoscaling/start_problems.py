@@ -5,15 +5,16 @@ from dataclasses import replace
 
 from workerpool.plan.autoscaling.sizes import LONGEST_COLD_START_SECONDS
 from workerpool.plan.core.actions import cell_key
+from workerpool.plan.core.desired import Desired
 from workerpool.plan.core.lifecycle import recovery
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, Cells, staying
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot
-from workerpool.plan.core.result import Deadline, Output, Waiting, problems_in
+from workerpool.plan.core.result import Deadline, problems_in
 from workerpool.plan.core.rollout import dry_run
-from workerpool.plan.sizing import Desired
-from workerpool.plan.weights import downloads
+from workerpool.plan.hangs.step import FAILURE_KINDS
 from workerpool.plan.weights.download_pods import keep_download_pods
+from workerpool.plan.weights.step import follow_weights, prefetch
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec
 
@@ -27,20 +28,20 @@ def find_problems(
     if sum(cell.serving for cell in current) >= group.cells:
         return
 
-    alone = Desired(blueprint, {group.name: group})
+    alone = Desired(blueprint, failure_kinds=FAILURE_KINDS, only=group)
     its_cells = {group.name: {cell.leader.cell: cell for cell in current}}
     its_retries = {key: retry for key, retry in memory.retries.items() if retry.group == group.name}
-    weights = list(downloads.follow_weights(blueprint, [group], its_cells, memory, snapshot))
-    outputs: list[Output] = [
-        *recovery.report_failures(alone, its_cells, replace(memory, retries=its_retries), snapshot.now),
-        *weights,
-        *downloads.prefetch(blueprint, group, outdated, snapshot)[1],
-        *dry_run.check_new_revisions(alone, cells, snapshot)[1],
-    ]
-    yield from problems_in(outputs)
-    yield from problems_in(keep_download_pods(outputs, alone, snapshot))
+    followed = follow_weights(blueprint, [group], its_cells, snapshot)
+    fetched = prefetch(blueprint, group, outdated, snapshot)
+    yield from problems_in(
+        recovery.report_failures(alone, its_cells, replace(memory, retries=its_retries), snapshot.now)
+    )
+    yield from followed.result.problems
+    yield from fetched.result.problems
+    yield from problems_in(dry_run.check_new_revisions(alone, cells, snapshot)[1])
+    yield from problems_in(keep_download_pods([*followed.pods, *fetched.pods], alone, snapshot))
     yield from _refusals(group, snapshot)
-    is_downloading = any(isinstance(output, Waiting) for output in weights)
+    is_downloading = bool(followed.result.waiting)
     # Only a cell that has yet to serve can be late, and until one does, its group is recorded as changing.
     if group.name in memory.changes and not is_downloading:
         yield from _overdue(current, snapshot.now)

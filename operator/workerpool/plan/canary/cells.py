@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from workerpool.api import names
-from workerpool.api.status import seconds
+from workerpool.api.status import AdapterStatus, PoolStatus, seconds
+from workerpool.plan.autoscaling import state as autoscaling
+from workerpool.plan.canary.groups import canary_name
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, Cells, every, staying
 from workerpool.plan.core.result import Deadline
@@ -46,13 +48,11 @@ class CanaryCells:
     def has_a_problem(self) -> bool:
         return any(worker.problem for cell in self.own for worker in cell.workers)
 
-    def faults(self, memory: Memory, since: float, now: float) -> Iterator[str]:
+    def faults(self, adapters: Sequence[AdapterStatus], memory: Memory, since: float, now: float) -> Iterator[str]:
         # Requests for an adapter that the canary lacks all stay on the old revision, so no comparison would show it.
-        in_use = {
-            (names.canary(adapter.model), adapter.name) for adapter in memory.adapters if adapter.state == "Ready"
-        }
+        in_use = {(names.canary(adapter.model), adapter.name) for adapter in adapters if adapter.state == "Ready"}
         models = {cell.leader.model for cell in self.own if cell.serving and cell.leader.policy.is_engine}
-        for adapter in memory.adapters:
+        for adapter in adapters:
             if adapter.state == "Failed" and adapter.model in models and (adapter.model, adapter.name) in in_use:
                 yield f"it cannot load the adapter {adapter.name}: {adapter.message}"
         for cell in self.own:
@@ -90,13 +90,13 @@ def find_cells(model: str, tried: Blueprint, cells: Cells) -> CanaryCells:
     return CanaryCells(groups, own, outdated, cells_of(model, cells))
 
 
-def fitting_cells(model: str, sizes: Mapping[str, int], cells: Cells, memory: Memory) -> dict[str, int]:
+def fitting_cells(model: str, sizes: Mapping[str, int], cells: Cells, status: PoolStatus) -> dict[str, int]:
     """For each autoscaled group whose canary fits no node, how many cells of the two there is room for."""
     found = {}
     for name, size in sizes.items():
-        tried = staying(cells, names.canary(model) + name.removeprefix(model))
+        tried = staying(cells, canary_name(model, name))
         waiting = [worker.unplaced.since for cell in tried for worker in cell.workers if worker.unplaced]
-        if waiting and (last := memory.autoscaling.get(name)):
+        if waiting and (last := autoscaling.recall(status).sizes.get(name)):
             has_shrunk = last.last_scale_time and seconds(last.last_scale_time) >= min(waiting)
             placed = sum(not cell.unplaced and cell.leader.cell in last.cells for cell in staying(cells, name))
             found[name] = placed + size if has_shrunk else placed

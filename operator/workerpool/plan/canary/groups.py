@@ -1,4 +1,4 @@
-"""A model while its canary runs: its own groups come from the stable spec, and the canary is one more model."""
+"""A model while its canary runs: its stable track comes from an earlier spec, and its canary track from today's."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,36 +9,20 @@ from workerpool.api.group import Rollout
 from workerpool.api.model import Model
 from workerpool.api.serving import fraction
 from workerpool.specs import model as model_specs
-from workerpool.specs.blueprint import Blueprint
+from workerpool.specs.blueprint import Blueprint, Track
 from workerpool.specs.group import GroupSpec
-from workerpool.specs.serving import canary_router_args
+from workerpool.specs.routers import has_router, router_of
 
 
-def release_of(blueprint: Blueprint, model: str) -> str:
-    """What the model's engines are made from. Their number, their routers and their adapters are no part of it."""
-    return names.digest({group.name: group.revision_inputs for group in blueprint.engines(model)}, 8)
+def canary_name(model: str, stable: str) -> str:
+    """What the canary track calls the model itself, or one of its groups."""
+    return names.canary(model) + stable.removeprefix(model)
 
 
-def can_run_beside(stable: Blueprint, current: Blueprint, model: str) -> bool:
-    """Whether the stable spec has the model, and its groups name nothing that has left the pool since."""
-    used = {name for group in stable.groups.values() if group.model == model for name in stable.uses[group.name]}
-    shared = (name for name in used if name.startswith(("models.", "groups.", "ray.")))
-    return bool(stable.engines(model)) and all(name in current.values for name in shared)
-
-
-def at_stable(current: Blueprint, stable: Blueprint, model: Model) -> Blueprint:
-    """The pool with this model as it was, but with today's sizes and with all else that restarts nothing."""
-    was = next(each for each in stable.spec.models if each.name == model.name)
-    live: dict[str, object] = {"canary": model.canary, "hang_seconds": model.hang_seconds}
-    live |= {"adapters": model.adapters} if was.lora and model.lora else {}
-    own = {name: group for name, group in stable.groups.items() if group.model == model.name}
-    # The order stays, since the first group decides the selector that an HPA uses.
-    groups = {name: group for name, group in current.groups.items() if group.model != model.name or name in own}
-    for name, group in own.items():
-        if (today := groups.get(name, group)).model == model.name:
-            groups[name] = replace(group, cells=today.cells, autoscale=today.autoscale, has_canary=True)
-    models = [was.model_copy(update=live) if each is model else each for each in current.spec.models]
-    return replace(current, spec=current.spec.model_copy(update={"models": models}), groups=groups)
+def canary_router_args(model: Model) -> list[str]:
+    """A router that tried again would hide its engines' errors. The endpoint asks the stable revision instead."""
+    added = router_of(model).without_retries if has_router(model) else ()
+    return [*model.router.args, *(flag for flag in added if flag not in model.router.args)]
 
 
 def canary_sizes(model: Model, engines: Sequence[GroupSpec]) -> dict[str, int]:
@@ -73,7 +57,7 @@ def making_room(
 
 
 def with_canary(blueprint: Blueprint, current: Blueprint, model: Model, sizes: Mapping[str, int]) -> Blueprint:
-    """Adds the model as `current` has it, under the canary's name. Its cells are replaced all at once."""
+    """Adds a canary track, of the model as `current` has it. Its cells are replaced all at once."""
     engines = [
         engine.model_copy(
             update={
@@ -92,11 +76,9 @@ def with_canary(blueprint: Blueprint, current: Blueprint, model: Model, sizes: M
     router = model.router.model_copy(update={"depends_on": [], "args": canary_router_args(model)})
     canary = model.model_copy(update=own | {"router": router, "canary": None, "session_server": None})
     path = f"spec.models[{[each.name for each in current.spec.models].index(model.name)}]"
-    groups = {
-        group.name: group
-        for group in (make() for make in model_specs.builders(current.pool, current.spec, canary, path))
-    }
-    spec = blueprint.spec.model_copy(update={"models": [*blueprint.spec.models, canary]})
-    return replace(
-        blueprint, spec=spec, groups={**blueprint.groups, **groups}, canaries=(*blueprint.canaries, canary.name)
-    )
+    groups = dict(blueprint.groups)
+    for build in model_specs.builders(current.pool, current.spec, canary, path):
+        group = build()
+        groups[group.name] = replace(group, track="canary")
+    tracks = (*blueprint.added_tracks, Track("canary", model.name, canary))
+    return replace(blueprint, groups=groups, added_tracks=tracks)

@@ -7,9 +7,9 @@ from workerpool.plan.canary.cells import PASSING_SECONDS, cells_of, serving_role
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, Cells, staying
 from workerpool.plan.core.observed.snapshot import Snapshot
-from workerpool.plan.core.result import Deadline, problems_in
+from workerpool.plan.core.result import Deadline
 from workerpool.plan.core.routing.routers import can_serve
-from workerpool.plan.weights import downloads
+from workerpool.plan.weights.step import follow_weights
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec
 
@@ -90,7 +90,5 @@ class StableCells:
             if worker.problem.reason != "OutOfMemory" or worker.restarts >= REPEATED_FAILURES:
                 return f"pod {worker.name} {worker.problem.message}"
         alone = {group.name: {cell.leader.cell: cell}}
-        failed_downloads = problems_in(
-            downloads.follow_weights(self.blueprint, [group], alone, self.memory, self.snapshot)
-        )
+        failed_downloads = follow_weights(self.blueprint, [group], alone, self.snapshot).result.problems
         return failed_downloads[0].message if failed_downloads else None

@@ -2,11 +2,22 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from workerpool.api.schema import Json
 from workerpool.plan.core.observed.identity import Identity
 from workerpool.plan.core.observed.snapshot import MetadataKey, Owned, Worker
 from workerpool.specs.group import SecretRef
+
+
+class NamedPod(Protocol):
+    """All that it takes to delete or to patch a pod, whether or not it is a worker."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def uid(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -28,7 +39,7 @@ class Create:
 
 @dataclass(frozen=True)
 class Delete:
-    workers: Sequence[Worker]  # in order
+    workers: Sequence[NamedPod]  # in order
     why: str
     grace: int | None = None
 
@@ -61,7 +72,7 @@ class RestoreIdentity:
 class RestoreMetadata:
     """Gives a pod back labels and annotations that come from its template or from its gang scheduler's description."""
 
-    worker: Worker
+    worker: NamedPod
     values: Mapping[MetadataKey, str | None]  # None removes one
 
 

@@ -1,6 +1,6 @@
-"""The specs that a pool has had, which `workerpool undo` and a canary's old revision go back to.
+"""The specs that a pool has had, which `workerpool undo` and a model that runs at an earlier revision go back to.
 
-Each is kept in a ControllerRevision, with the record that revision_records.py gives it. Most pools are never edited, so
+Each is kept in a ControllerRevision, with a record that outlives the status. Most pools are never edited, so
 the first is written only at the first edit, or when it has something to record.
 """
 
@@ -22,8 +22,8 @@ from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.snapshot import Owned, Snapshot
 from workerpool.plan.core.result import Output, after_refusal
 from workerpool.plan.core.spec import EffectiveSpec, without_size
-from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.pool import worker_specs
+from workerpool.specs.blueprint import Blueprint, Check
+from workerpool.specs.pool import build_blueprint
 
 KEPT = 10
 
@@ -56,7 +56,7 @@ class Revision:
 
     def blueprint(self, like: Blueprint) -> Blueprint | None:
         """What it would make today, or None if this release refuses it."""
-        return _blueprint(like.pool, self.source, like.spec.replicas, like.image_mirror)
+        return _blueprint(like.pool, self.source, like.spec.replicas, like.image_mirror, like.check)
 
 
 def kept_revisions(objects: Iterable[Owned], status: PoolStatus, spec: Json) -> list[Revision]:
@@ -90,11 +90,13 @@ def recall_history(spec: EffectiveSpec, memory: Memory, snapshot: Snapshot) -> t
     return history, replace(memory, previous_spec=previous, last_valid_spec=spec.source)
 
 
-def keep_history(history: Sequence[Revision], spec: EffectiveSpec, snapshot: Snapshot) -> Iterator[Output]:
-    """Stores the revisions that are kept, and only then deletes the others."""
+def keep_history(
+    history: Sequence[Revision], spec: EffectiveSpec, snapshot: Snapshot, in_use: Iterable[str] = ()
+) -> Iterator[Output]:
+    """Stores the revisions that are kept, and only then deletes the others. `in_use` are digests of some to keep."""
     if not _is_worth_storing(history, spec):
         return
-    kept = _kept(history)
+    kept = _kept(history, set(in_use))
     wanted = {manifests.name(snapshot.pool, revision.number, revision.digest): revision for revision in kept}
     existing = {found.name: found for found in _ours(snapshot.objects)}
     for name, revision in wanted.items():
@@ -110,12 +112,12 @@ def _is_worth_storing(history: Sequence[Revision], spec: EffectiveSpec) -> bool:
     first = history[0]
     if len(history) > 1 or first.stored or not spec.source:
         return True
-    return bool(first.record.canaries or first.record.weights or first.record.adapters or first.record.job)
+    # A pool with one spec has no use for these two.
+    return bool(first.record.model_dump(exclude={"created", "served"}, exclude_defaults=True))
 
 
-def _kept(history: Sequence[Revision]) -> list[Revision]:
+def _kept(history: Sequence[Revision], in_use: set[str]) -> list[Revision]:
     """The latest, and however old they are, those that a model runs from or last served from."""
-    in_use = {canary.stable_spec for canary in history[-1].record.canaries}
     for model in history[-1].spec.get("models", ()):
         if served := last_served(history, model["name"]):
             in_use.add(served.digest)
@@ -193,7 +195,7 @@ def _digest(source: str) -> str:
 
 
 @functools.lru_cache(256)
-def _blueprint(pool: Pool, source: str, replicas: int, image_mirror: str) -> Blueprint | None:
+def _blueprint(pool: Pool, source: str, replicas: int, image_mirror: str, check: Check | None) -> Blueprint | None:
     with suppress(SpecError, ValueError, TypeError):
-        return worker_specs(pool, parse_spec(json.loads(source) | {"replicas": replicas}), image_mirror)
+        return build_blueprint(pool, parse_spec(json.loads(source) | {"replicas": replicas}), image_mirror, check)
     return None

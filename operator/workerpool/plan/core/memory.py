@@ -1,28 +1,22 @@
-"""All that one pass hands on to the next beyond the pods themselves. It is stored in the pool's status.
+"""What the core hands on from one pass to the next beyond the pods themselves. It is stored in the pool's status.
 
 The steps read this and never the conditions, which are only a report for people and for other controllers.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
 
 from workerpool.api.status import (
-    AdapterStatus,
     Allocation,
-    AutoscalingStatus,
     AvoidedNode,
-    CanaryStatus,
-    FailedStart,
     Failure,
     Generation,
-    JobStatus,
     PoolStatus,
     Quarantine,
     Reservation,
     Retry,
     SchedulingProblem,
-    WeightsStatus,
 )
 from workerpool.plan.core.observed.cells import CellKey
 
@@ -44,15 +38,9 @@ class Memory:
     reservations: Mapping[str, Reservation] = field(default_factory=dict)  # by pod name
     quarantine: Sequence[Quarantine] = ()
     generations: Sequence[Generation] = ()
-    job: JobStatus | None = None
     was_complete: bool = False
     served: frozenset[str] = frozenset()
     previous_spec: str | None = None
-    resolved: Mapping[tuple[str, str], str] = field(default_factory=dict)  # revisions, by path and `refreshId`
-    adapters: Sequence[AdapterStatus] = ()
-    autoscaling: Mapping[str, AutoscalingStatus] = field(default_factory=dict)  # by group
-    failed_starts: Mapping[str, FailedStart] = field(default_factory=dict)  # by model
-    canaries: Mapping[str, CanaryStatus] = field(default_factory=dict)  # by model
     avoided_nodes: Sequence[AvoidedNode] = ()
     # These follow from the pods and the spec, or only describe, so their writing may wait a few seconds.
     allocations: Sequence[Allocation] = field(default=(), compare=False)  # the pods of the last pass
@@ -60,27 +48,11 @@ class Memory:
     started: frozenset[str] = field(default=frozenset(), compare=False)
     failures: Mapping[str, Failure] = field(default_factory=dict, compare=False)  # the latest of each group
     scheduling_problem: SchedulingProblem | None = field(default=None, compare=False)
-    weights: Sequence[WeightsStatus] = field(default=(), compare=False)  # `resolved`, with nodes and progress
     sizes: Mapping[str, int] = field(default_factory=dict, compare=False)  # each group's in the last pass
     changes: Mapping[str, Literal["Scaling", "RollingOut"]] = field(default_factory=dict, compare=False)
 
     def has_served(self, model: str) -> bool:
         return served_model(model) in self.served
-
-    def updated(self, outputs: Iterable[object]) -> Self:
-        """The memory with the entries among a step's outputs added to it."""
-        if not (entries := [output for output in outputs if isinstance(output, Entry)]):
-            return self
-        ports = (*self.quarantine, *(entry for entry in entries if isinstance(entry, Quarantine)))
-        nodes = (*self.avoided_nodes, *(entry for entry in entries if isinstance(entry, AvoidedNode)))
-        return replace(
-            self,
-            avoided_nodes=tuple({(entry.group, entry.node): entry for entry in nodes}.values()),
-            retries={**self.retries, **{(e.group, e.cell): e for e in entries if isinstance(e, Retry)}},
-            reservations={**self.reservations, **{e.worker: e for e in entries if isinstance(e, Reservation)}},
-            quarantine=tuple({(entry.node, entry.port): entry for entry in ports}.values()),
-            failures={**self.failures, **{e.group: e.failure for e in entries if isinstance(e, GroupFailure)}},
-        )
 
 
 def served_model(name: str) -> str:
@@ -96,7 +68,6 @@ def recall(status: PoolStatus) -> Memory:
         reservations={reservation.worker: reservation for reservation in status.reservations},
         quarantine=tuple(status.quarantine),
         generations=tuple(status.generations),
-        job=status.job,
         was_complete=bool(status.was_complete),
         served=frozenset(status.served or ()),
         allocations=status.allocations,
@@ -105,12 +76,6 @@ def recall(status: PoolStatus) -> Memory:
         failures={group.name: group.last_failure for group in status.groups if group.last_failure},
         scheduling_problem=status.scheduling_problem,
         previous_spec=status.previous_spec,
-        resolved={(entry.path, entry.refresh_id): entry.revision for entry in status.weights or ()},
-        weights=tuple(status.weights or ()),
-        adapters=tuple(status.adapters or ()),
-        autoscaling={entry.group: entry for entry in status.autoscaling or ()},
-        failed_starts={entry.model: entry for entry in status.failed_starts or ()},
-        canaries={entry.model: entry for entry in status.canaries or ()},
         avoided_nodes=tuple(status.avoided_nodes or ()),
         sizes={group.name: group.desired_replicas for group in status.groups},
         changes={group.name: group.change for group in status.groups if group.change},
@@ -124,17 +89,11 @@ def status_fields(memory: Memory) -> dict[str, object]:
         "reservations": list(memory.reservations.values()),
         "quarantine": list(memory.quarantine),
         "generations": list(memory.generations),
-        "job": memory.job,
         "was_complete": memory.was_complete or None,
         "served": sorted(memory.served),
         "scheduling_problem": memory.scheduling_problem,
         "last_valid_spec": memory.last_valid_spec,
         "previous_spec": memory.previous_spec,
-        "weights": list(memory.weights) or None,
-        "adapters": list(memory.adapters) or None,
-        "autoscaling": list(memory.autoscaling.values()) or None,
-        "failed_starts": list(memory.failed_starts.values()) or None,
-        "canaries": list(memory.canaries.values()) or None,
         "avoided_nodes": list(memory.avoided_nodes) or None,
     }
 

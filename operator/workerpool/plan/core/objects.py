@@ -1,6 +1,6 @@
 """The pool's objects other than pods. Each is created if it is missing, and repaired if someone has changed it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from workerpool.api.schema import Json
 from workerpool.manifests import disruption, history, service
@@ -12,7 +12,6 @@ from workerpool.plan.core.observed.cells import Cells, staying
 from workerpool.plan.core.observed.snapshot import Owned, Snapshot
 from workerpool.plan.core.result import Deadline, Output, after_refusal
 from workerpool.plan.core.routing.endpoint import EndpointPlan
-from workerpool.plan.job.engine_list import engine_list
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.gangs import GANG_KINDS
 from workerpool.specs.group import SecretRef
@@ -22,12 +21,13 @@ from workerpool.specs.group import SecretRef
 BUDGET_DELAY_SECONDS = 60
 
 
-def keep_objects(blueprint: Blueprint, cells: Cells, endpoint: EndpointPlan, snapshot: Snapshot) -> Iterator[Output]:
-    """Keeps the Services, the disruption budgets, and the objects of the cells and the endpoint. Deletes the others."""
+def keep_objects(
+    blueprint: Blueprint, cells: Cells, endpoint: EndpointPlan, extra: Iterable[Json], snapshot: Snapshot
+) -> Iterator[Output]:
+    """Keeps the Services, the budgets, the objects of the cells and the endpoint, and `extra`. Deletes the rest."""
     left_alone = (*endpoint.frozen_kinds, history.KIND)
     existing = {(found.kind, found.name): found for found in snapshot.objects if found.kind not in left_alone}
-    manifests = [*service.services(blueprint), *_of_cells(blueprint, cells, snapshot), *endpoint.objects]
-    manifests += engine_list(blueprint, cells)
+    manifests = [*service.services(blueprint), *_of_cells(blueprint, cells, snapshot), *endpoint.objects, *extra]
     for group in blueprint.groups.values():
         budget, its = disruption.budget(blueprint.pool, group), cells.get(group.name, {}).values()
         if (budget["kind"], budget["metadata"]["name"]) in existing or sum(c.ready for c in its) >= group.cells:

@@ -1,16 +1,15 @@
-"""What the steps of a pass yield, and the plan that is collected from it."""
+"""What the steps of a pass return, and the plan that is collected from it."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from workerpool.api.status import PoolStatus, Unreachable, WeightsStatus
+from workerpool.api.status import AvoidedNode, PoolStatus, Quarantine, Reservation, Retry, Unreachable
 from workerpool.plan.core.actions import Action, RecordEvent
-from workerpool.plan.core.memory import Entry
+from workerpool.plan.core.memory import Entry, GroupFailure, Memory
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot
 from workerpool.plan.core.requests import Request
-from workerpool.specs.group import GroupSpec
 
 MAX_UNREACHABLE = 20
 
@@ -37,19 +36,118 @@ class Pending:
     message: str
 
 
-@dataclass(frozen=True)
-class DownloadPod:
-    """A pod that should resolve a group's weights or, on a node, fetch them. weights/download_pods.py keeps it."""
-
-    group: GroupSpec
-    node: str | None = None
+# What a step that is a generator yields. `Result.of` sorts these into a result.
+Output = Action | Request[Any] | Deadline | Problem | Waiting | Pending | Unreachable | Entry
 
 
-# An action is a write, a request is a call in the background, a problem makes the pool `Stalled`, an unreachable pod
-# is listed in the status, and an entry is added to the pool's memory.
-Output = (
-    Action | Request[Any] | Deadline | Problem | Waiting | Pending | DownloadPod | Unreachable | WeightsStatus | Entry
-)
+@dataclass
+class Result:
+    """What a step wants done, reported and remembered. Where only some of a list can be shown, the first are."""
+
+    actions: list[Action] = field(default_factory=list)  # writes
+    requests: list[Request[Any]] = field(default_factory=list)  # calls in the background
+    problems: list[Problem] = field(default_factory=list)  # Any of them makes the pool `Stalled`.
+    pending: list[Pending] = field(default_factory=list)
+    waiting: list[Waiting] = field(default_factory=list)
+    unreachable: list[Unreachable] = field(default_factory=list)
+    # `remember` adds these to the pool's memory.
+    retries: list[Retry] = field(default_factory=list)
+    reservations: list[Reservation] = field(default_factory=list)
+    quarantine: list[Quarantine] = field(default_factory=list)
+    failures: list[GroupFailure] = field(default_factory=list)
+    avoided_nodes: list[AvoidedNode] = field(default_factory=list)
+    # When a step may decide otherwise although nothing else has changed. One that is past is ignored.
+    deadlines: list[float] = field(default_factory=list)
+
+    def add(self, other: "Result") -> None:
+        self.actions += other.actions
+        self.requests += other.requests
+        self.problems += other.problems
+        self.pending += other.pending
+        self.waiting += other.waiting
+        self.unreachable += other.unreachable
+        self.retries += other.retries
+        self.reservations += other.reservations
+        self.quarantine += other.quarantine
+        self.failures += other.failures
+        self.avoided_nodes += other.avoided_nodes
+        self.deadlines += other.deadlines
+
+    def wake_at(self, now: float) -> float:
+        """The earliest deadline that is still to come."""
+        return min((deadline for deadline in self.deadlines if deadline > now), default=math.inf)
+
+    @classmethod
+    def of(cls, outputs: Iterable[Output]) -> "Result":
+        result = cls()
+        for output in outputs:
+            match output:
+                case Deadline():
+                    result.deadlines.append(output.at)
+                case Request():
+                    result.requests.append(output)
+                case Problem():
+                    result.problems.append(output)
+                case Pending():
+                    result.pending.append(output)
+                case Waiting():
+                    result.waiting.append(output)
+                case Unreachable():
+                    result.unreachable.append(output)
+                case Retry():
+                    result.retries.append(output)
+                case Reservation():
+                    result.reservations.append(output)
+                case Quarantine():
+                    result.quarantine.append(output)
+                case GroupFailure():
+                    result.failures.append(output)
+                case AvoidedNode():
+                    result.avoided_nodes.append(output)
+                case _:
+                    result.actions.append(output)
+        return result
+
+    def __iter__(self) -> Iterator[Output]:
+        """Lets a step that is a generator pass a result on."""
+        yield from self.actions
+        yield from self.requests
+        yield from self.problems
+        yield from self.pending
+        yield from self.waiting
+        yield from self.unreachable
+        yield from self.retries
+        yield from self.reservations
+        yield from self.quarantine
+        yield from self.failures
+        yield from self.avoided_nodes
+        yield from map(Deadline, self.deadlines)
+
+
+def remember(memory: Memory, result: Result) -> Memory:
+    """The memory with a result's entries, each of which replaces an earlier one about the same thing."""
+    retries = dict(memory.retries)
+    for retry in result.retries:
+        retries[retry.group, retry.cell] = retry
+
+    reservations = dict(memory.reservations)
+    for reservation in result.reservations:
+        reservations[reservation.worker] = reservation
+
+    failures = dict(memory.failures)
+    for failed in result.failures:
+        failures[failed.group] = failed.failure
+
+    ports = {(entry.node, entry.port): entry for entry in (*memory.quarantine, *result.quarantine)}
+    nodes = {(entry.group, entry.node): entry for entry in (*memory.avoided_nodes, *result.avoided_nodes)}
+    return replace(
+        memory,
+        retries=retries,
+        reservations=reservations,
+        failures=failures,
+        quarantine=tuple(ports.values()),
+        avoided_nodes=tuple(nodes.values()),
+    )
 
 
 @dataclass(frozen=True)
@@ -60,14 +158,12 @@ class Plan:
     status: PoolStatus
 
 
-def collect(outputs: Sequence[Output], status: PoolStatus, snapshot: Snapshot) -> Plan:
-    deadlines = (output.at for output in outputs if isinstance(output, Deadline) and output.at > snapshot.now)
-    unreachable = [output for output in outputs if isinstance(output, Unreachable)][:MAX_UNREACHABLE]
+def collect(result: Result, status: PoolStatus, snapshot: Snapshot) -> Plan:
     return Plan(
-        actions=[*(output for output in outputs if isinstance(output, Action)), *_new_stall(status, snapshot)],
-        requests=frozenset(output for output in outputs if isinstance(output, Request)),
-        wake_at=min(deadlines, default=math.inf),
-        status=status.model_copy(update={"unreachable": unreachable or None}),
+        actions=[*result.actions, *_new_stall(status, snapshot)],
+        requests=frozenset(result.requests),
+        wake_at=result.wake_at(snapshot.now),
+        status=status.model_copy(update={"unreachable": result.unreachable[:MAX_UNREACHABLE] or None}),
     )
 
 

@@ -5,11 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from workerpool.api.pool import Pool, PoolSpec, parse_spec
 from workerpool.api.schema import Json, SpecError
-from workerpool.api.status import PoolStatus
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.pool import check_size, worker_specs
 
 MAX_STORED_BYTES = 64 << 10  # A larger spec is not copied into the status, which has a limit of its own.
 
@@ -27,26 +24,6 @@ def without_size(spec: Json) -> str:
     """Scaling or suspending a pool makes no new revision of it."""
     kept = {key: value for key, value in spec.items() if key not in ("replicas", "suspend")}
     return json.dumps(kept, separators=(",", ":"), sort_keys=True)
-
-
-def effective_spec(pool: Pool, spec: Json, status: PoolStatus, image_mirror: str = "") -> EffectiveSpec:
-    def build(source: Json) -> Blueprint:
-        parsed = parse_spec(source)
-        check_size(pool, parsed, _accepted(source, status))
-        return worker_specs(pool, parsed, image_mirror)
-
-    return read_spec(spec, status.last_valid_spec, build)
-
-
-def _accepted(spec: Json, status: PoolStatus) -> PoolSpec | None:
-    """The spec that the pool has been run by, whose size it may keep."""
-    if status.last_valid_spec:
-        with suppress(SpecError, ValueError):
-            return parse_spec(json.loads(status.last_valid_spec))
-    # A spec that is too long for the status is known to have been accepted only by its pods.
-    if status.allocations and len(json.dumps(spec)) > MAX_STORED_BYTES:
-        return parse_spec(spec)
-    return None
 
 
 def read_spec(spec: Json, last_valid: str | None, build: Callable[[Json], Blueprint]) -> EffectiveSpec:

@@ -9,16 +9,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from workerpool.api.model import Model
 from workerpool.api.status import seconds
 from workerpool.plan.core.actions import RecordEvent
+from workerpool.plan.core.desired import Desired, FailureKind
 from workerpool.plan.core.lifecycle import recovery
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, CellKey, Cells
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot
 from workerpool.plan.core.result import Deadline, Output
-from workerpool.plan.core.routing.gate import HUNG
 from workerpool.plan.hangs.requests import ProbeEngine, ProbeResult, WatchProgress
-from workerpool.plan.sizing import Desired
+from workerpool.plan.job import state as job
 from workerpool.specs.group import GroupSpec
 
+HUNG = "Hung"
+FAILURE_KINDS = {HUNG: FailureKind(forgiven_seconds=900, steady_seconds=600)}  # A hang takes minutes to show.
 RESTART_SECONDS = 30  # When many engines stall together, a model restarts `maxUnavailable` cells this often.
 LOG_CHARACTERS = 700  # An event holds 1,024.
 
@@ -30,10 +32,11 @@ def check_hangs(
 ) -> tuple[Mapping[CellKey, str], Sequence[Output]]:
     """Returns the engines to keep out of routing, and what to ask and to restart."""
     withheld, outputs = dict[CellKey, str](), list[Output]()
-    for model in desired.blueprint.spec.models:
+    for track in desired.blueprint.tracks:
+        model = track.model
         checked = list[Checked]()
         for group in desired.engines(model.name) if model.hang_seconds else ():
-            outputs += _check_group(model, group, cells, checked, memory, snapshot)
+            outputs += _check_group(model, group, cells, checked, snapshot)
         ours = model.router.registration == "Operator"
         withheld |= {cell.key: HUNG for _, cell, result in checked if ours and (not result or result.hung)}
         outputs += _restart(model, checked, desired, memory, snapshot)
@@ -41,14 +44,14 @@ def check_hangs(
 
 
 def _check_group(
-    model: Model, group: GroupSpec, cells: Cells, checked: list[Checked], memory: Memory, snapshot: Snapshot
+    model: Model, group: GroupSpec, cells: Cells, checked: list[Checked], snapshot: Snapshot
 ) -> Iterator[Output]:
     """Adds to `checked` the engines that are being asked for a token."""
     ready = [cell for cell in cells.get(group.name, {}).values() if cell.ready and not cell.draining_since]
     if not ready or not (api := group.program.engine_api):
         return
     yield (watch := WatchProgress(group.name, api, model.hang_seconds, tuple(cell.leader for cell in ready)))
-    stalled, under_job = snapshot.report(watch) or {}, bool(memory.job and memory.job.state == "Running")
+    stalled, under_job = snapshot.report(watch) or {}, job.is_running(snapshot.status)
     for cell in (cell for cell in ready if cell.withheld == HUNG or cell.leader.incarnation in stalled):
         if paused := stalled.get(cell.leader.incarnation, False):
             continue

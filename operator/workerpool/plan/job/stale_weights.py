@@ -12,17 +12,16 @@ from workerpool.api import names
 from workerpool.api.model import Model
 from workerpool.api.status import JobEngines
 from workerpool.plan.core.actions import RecordEvent
+from workerpool.plan.core.desired import Desired
 from workerpool.plan.core.lifecycle.create import MissingCell
-from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, CellKey, Cells, find, staying
 from workerpool.plan.core.observed.snapshot import Snapshot
 from workerpool.plan.core.result import Output, Pending, Waiting
-from workerpool.plan.core.routing.gate import STALE_WEIGHTS
 from workerpool.plan.core.routing.routers import Routing
 from workerpool.plan.job.requests import ReadWeightVersions
-from workerpool.plan.sizing import Desired
 from workerpool.specs.group import GroupSpec
 
+STALE_WEIGHTS = "StaleWeights"
 UNDER_WAY = ("Submitting", "Running")
 
 Versions = Mapping[str, str | None]  # by incarnation, for those that answered; None for the initial weights
@@ -54,8 +53,8 @@ class StaleWeights:
         return list(groups.values()) or None
 
 
-def find_stale_weights(desired: Desired, cells: Cells, memory: Memory, snapshot: Snapshot) -> StaleWeights:
-    job, status = desired.blueprint.job, memory.job
+def find_stale_weights(desired: Desired, cells: Cells, snapshot: Snapshot) -> StaleWeights:
+    job, status = desired.blueprint.job, snapshot.status.job
     if not job:
         return StaleWeights()
     if not status or status.state not in UNDER_WAY:  # The next attempt begins with these.
@@ -64,7 +63,8 @@ def find_stale_weights(desired: Desired, cells: Cells, memory: Memory, snapshot:
 
     found = StaleWeights(trained=list(status.trained or ()))
     entries = dict(_stored(status.engines or ()))
-    for model in desired.blueprint.spec.models:
+    for track in desired.blueprint.tracks:
+        model = track.model
         requests = [_request(group, cells) for group in _updatable(model.name, desired)]
         reports = [snapshot.report(request) for request in requests]
         versions = {incarnation: version for report in reports for incarnation, version in (report or {}).items()}

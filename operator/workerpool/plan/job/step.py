@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from workerpool.api import names
 from workerpool.api.ray import Job
-from workerpool.api.status import JobStatus, seconds, timestamp
+from workerpool.api.status import JobStatus, PoolStatus, seconds, timestamp
 from workerpool.plan.core.actions import RecordEvent
+from workerpool.plan.core.desired import Stop
 from workerpool.plan.core.lifecycle.create import engine_addresses
 from workerpool.plan.core.lifecycle.retries import backoff
 from workerpool.plan.core.memory import Memory
@@ -46,11 +47,21 @@ class Head:
         return FollowJob(self.pod.url("dashboard") or "", self.token, status.submission_id or "", stop, submission)
 
 
+def why_shut_down(blueprint: Blueprint, stored: PoolStatus) -> Stop | None:
+    """Only the result that the API server holds counts: were it lost with the pods, the job would run again."""
+    job = blueprint.job
+    if not job or not job.shutdown_after_finish:
+        return None
+    if stored.job and stored.job.finished and stored.job.run_id == job.run_id:
+        return Stop("JobFinished", "its job has finished", "the job has finished")
+    return None
+
+
 def advance(
     blueprint: Blueprint, cells: Cells, settled: bool, stale: StaleWeights, memory: Memory, snapshot: Snapshot
 ) -> Step:
     """`settled` means that every group is ready and no rollout is under way."""
-    job, status, head = blueprint.job, memory.job, _head(blueprint, cells)
+    job, status, head = blueprint.job, snapshot.status.job, _head(blueprint, cells)
     if not job:
         # Were a job that has left the spec forgotten while it ran, the next job would run beside it.
         return (head and status and _stopping(head, status, snapshot)) or Step(None)

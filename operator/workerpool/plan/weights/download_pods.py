@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator
 from workerpool.api import names
 from workerpool.manifests import weights as manifests
 from workerpool.plan.core.actions import Create, Delete, RestoreMetadata
-from workerpool.plan.core.observed.snapshot import Problem, Snapshot, Worker
+from workerpool.plan.core.desired import Desired
+from workerpool.plan.core.observed.snapshot import Problem, Snapshot
 from workerpool.plan.core.placement.unschedulable import GRACE_SECONDS
-from workerpool.plan.core.result import Deadline, DownloadPod, Output, Waiting, after_refusal
-from workerpool.plan.sizing import Desired
+from workerpool.plan.core.result import Deadline, Output, Waiting, after_refusal
+from workerpool.plan.weights.observed import DownloadPod, download_pods
+from workerpool.plan.weights.result import WantedPod
 from workerpool.specs import weights
 from workerpool.specs.group import GroupSpec
 
@@ -16,18 +18,19 @@ BATCH = f"{names.WEIGHTS}.pods"  # It stands for a group's name in their creatio
 RETRY_SECONDS = 30
 
 
-def keep_download_pods(outputs: Iterable[Output], desired: Desired, snapshot: Snapshot) -> Iterator[Output]:
-    blueprint, downloader = desired.blueprint, snapshot.cluster.downloader
+def keep_download_pods(asked: Iterable[WantedPod], desired: Desired, snapshot: Snapshot) -> Iterator[Output]:
+    blueprint, downloader = desired.blueprint, snapshot.cluster.pod_options.downloader
     if not downloader.image and (group := next((g for g in desired.groups.values() if g.weights), None)):
         cause = "downloads run from the operator's image, which it was not told; start it with --endpoint-image"
         yield Problem("NoEndpointImage", f"{group.settings.path}: {cause}")
         return
-    asked = (output for output in outputs if isinstance(output, DownloadPod) and not desired.stopped)
+    if desired.stopped:
+        asked = ()
     wanted = {manifests.download_pod_name(blueprint, each.group, downloader, each.node): each for each in asked}
-    for pod in snapshot.download_pods:
+    for pod in download_pods(snapshot):
         if each := wanted.pop(pod.name, None):
             yield from _check(pod, each, blueprint.spec.scheduling_deadline_seconds, snapshot.now)
-        elif not pod.deleted_since:
+        elif not pod.deleted:
             yield Delete([pod], "its download is over")
     if wanted:
         yield from after_refusal(BATCH, snapshot)
@@ -38,8 +41,8 @@ def keep_download_pods(outputs: Iterable[Output], desired: Desired, snapshot: Sn
         yield create
 
 
-def _check(pod: Worker, wanted: DownloadPod, deadline: int, now: float) -> Iterator[Output]:
-    if pod.deleted_since:
+def _check(pod: DownloadPod, wanted: WantedPod, deadline: int, now: float) -> Iterator[Output]:
+    if pod.deleted:
         return
     if pod.gated:
         yield from _join_queue(pod, wanted.group)
@@ -57,14 +60,14 @@ def _check(pod: Worker, wanted: DownloadPod, deadline: int, now: float) -> Itera
         yield from _replace(pod, now)
 
 
-def _join_queue(pod: Worker, group: GroupSpec) -> Iterator[Output]:
+def _join_queue(pod: DownloadPod, group: GroupSpec) -> Iterator[Output]:
     """Kueue never admits a pod that names no queue. One that it has not gated stays out, and so needs no quota."""
     labels = {("labels", key): queue for key, queue in manifests.queue_labels(group).items()}
-    if labels.keys() - pod.other_metadata.keys():
+    if any(key not in pod.metadata_keys for key in labels):
         yield RestoreMetadata(pod, labels)
 
 
-def _replace(pod: Worker, now: float) -> Iterator[Output]:
+def _replace(pod: DownloadPod, now: float) -> Iterator[Output]:
     due = pod.created + RETRY_SECONDS
     if now >= due:
         yield Delete([pod], "it stopped before it had resolved its path")

@@ -9,6 +9,7 @@ from workerpool.api.status import Allocation, Quarantine, Reservation, seconds
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, Cells, find
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot
+from workerpool.plan.core.result import Result, remember
 from workerpool.ports import layout, ranges
 from workerpool.ports.ledger import NEVER, Ledger
 from workerpool.specs.blueprint import Blueprint
@@ -39,11 +40,12 @@ def reserve(memory: Memory, blueprint: Blueprint, cells: Cells) -> Memory:
 def reserve_all(memory: Memory, snapshot: Snapshot) -> Memory:
     """Keeps the block of every pod that has gone, since only a valid spec can tell which of them were stable."""
     present = {worker.name for worker in snapshot.workers}
-    return memory.updated(
-        Reservation(worker=gone.worker, start=gone.start, count=gone.count)
-        for gone in memory.allocations
-        if gone.start and gone.worker not in present
-    )
+    result = Result()
+    for allocation in memory.allocations:
+        if allocation.start and allocation.worker not in present:
+            block = Reservation(worker=allocation.worker, start=allocation.start, count=allocation.count)
+            result.reservations.append(block)
+    return remember(memory, result)
 
 
 def quarantine_of_all_pools(memory: Memory, snapshot: Snapshot) -> list[Quarantine]:

@@ -1,6 +1,6 @@
 """Creating the cells that a rollout finds missing: when each may be tried, and what its pods are told."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from workerpool.api import names
@@ -9,13 +9,13 @@ from workerpool.api.status import seconds
 from workerpool.manifests.attempt import Attempt, companions
 from workerpool.manifests.pod import pod
 from workerpool.plan.core.actions import Create, cell_key
+from workerpool.plan.core.desired import Desired
+from workerpool.plan.core.lifecycle import failing_nodes
 from workerpool.plan.core.lifecycle.blocks import BlockChooser
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cells, find, staying
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot
-from workerpool.plan.core.placement import failing_nodes
 from workerpool.plan.core.result import Output, after_refusal
-from workerpool.plan.weights import downloads
 from workerpool.ports import layout
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec, SecretRef, Upstream
@@ -34,14 +34,14 @@ class MissingCell:
 
 def create_cells(
     missing: Iterable[MissingCell],
-    blueprint: Blueprint,
+    desired: Desired,
     cells: Cells,
     memory: Memory,
     snapshot: Snapshot,
     limit: float = WORKERS_PER_PASS,
-    may_wait: Collection[str] = (),
 ) -> Iterator[Output]:
-    """The groups in `may_wait` can do without these cells, so a full quota is no problem of theirs."""
+    blueprint = desired.blueprint
+    may_wait = desired.can_spare(cells)  # These groups can do without, so a full quota is no problem of theirs.
     chooser, tried_after_refusal = BlockChooser(memory, snapshot), set[str]()
     for wanted in missing:
         if limit <= 0:
@@ -77,8 +77,8 @@ def create_cells(
             quarantine=chooser.quarantine,
             domain=retry.domain if retry else None,
             avoided_nodes=failing_nodes.avoided_by(group.name, wanted.index, memory),
-            preferred_nodes=downloads.preferred_nodes(group, memory),
-            downloader=snapshot.cluster.downloader,
+            preferred_nodes=desired.preferred_nodes.get(group.name, ()),
+            options=snapshot.cluster.pod_options,
         )
         creation = _creation(blueprint, group, attempt, cells, snapshot)
         limit -= len(creation.pods)
@@ -116,9 +116,7 @@ def sample_pod(
     """A pod as the group would make it today, which is only looked at. It is told no other pod's address."""
     blocks = [layout.block(group.ports, cell, member, start) for member in range(index + 1)]
     engines = {name: [""] for name in blueprint.uses[group.name] if name.endswith(".addrs")}
-    attempt = Attempt(
-        cell, cell_id, blocks, group.generation, addresses=engines, downloader=snapshot.cluster.downloader
-    )
+    attempt = Attempt(cell, cell_id, blocks, group.generation, addresses=engines, options=snapshot.cluster.pod_options)
     return pod(blueprint, group, attempt, index, snapshot.cluster.preflight_image)
 
 

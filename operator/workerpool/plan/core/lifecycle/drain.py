@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from workerpool.api.status import seconds
 from workerpool.plan.core.actions import Delete, SetDraining
+from workerpool.plan.core.desired import Desired, FailureKinds
 from workerpool.plan.core.lifecycle import retries
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, CellKey, Cells, every
@@ -12,9 +13,7 @@ from workerpool.plan.core.observed.snapshot import Snapshot
 from workerpool.plan.core.requests import AwaitIdle, CheckNode, ReleaseGang
 from workerpool.plan.core.result import Deadline, Output
 from workerpool.plan.core.routing import unreachable
-from workerpool.plan.core.routing.gate import HUNG
 from workerpool.plan.core.routing.routers import Routing
-from workerpool.plan.sizing import Desired
 from workerpool.specs.gangs import blocking_kinds
 from workerpool.specs.group import PRE_STOP_SECONDS, GroupSpec
 
@@ -29,6 +28,7 @@ def remove_cells(
     cells: Cells,
     retired: Collection[CellKey],
     routing: Routing,
+    failure_kinds: FailureKinds,
     memory: Memory,
     snapshot: Snapshot,
 ) -> Iterator[Output]:
@@ -36,7 +36,7 @@ def remove_cells(
     wanted, specified = (desired.groups, desired.blueprint.groups) if desired else ({}, {})
     for cell in every(cells):
         if cell.leaving:
-            yield from _finish(cell, cell.leader.group in wanted, memory, snapshot)
+            yield from _finish(cell, cell.leader.group in wanted, failure_kinds, memory, snapshot)
         elif cell.key in retired:
             yield from _drain(cell, specified.get(cell.leader.group), routing, snapshot)
         elif marked := [worker for worker in cell.workers if worker.draining_since or worker.mislabelled]:
@@ -71,13 +71,15 @@ def _drain(cell: Cell, group: GroupSpec | None, routing: Routing, snapshot: Snap
             yield from _delete(cell, "drained")
 
 
-def _finish(cell: Cell, wanted: bool, memory: Memory, snapshot: Snapshot) -> Iterator[Output]:
+def _finish(
+    cell: Cell, wanted: bool, failure_kinds: FailureKinds, memory: Memory, snapshot: Snapshot
+) -> Iterator[Output]:
     """Deletes the rest of a cell that has begun to go, and whatever would keep its pods from going."""
     retry = retries.given_up(cell, memory)
     # The pod that failed stays until the next attempt, so that its logs can be read.
     keep_logs = bool(retry and retry.failures and wanted and snapshot.now < seconds(retry.not_before))
     ended = any(worker.ended and not worker.deleted_since for worker in cell.workers)
-    cannot_serve = ended or not cell.whole or cell.withheld == HUNG
+    cannot_serve = ended or not cell.whole or cell.withheld in failure_kinds
     yield from _delete(cell, "its cell is going", SHORT_GRACE_SECONDS if cannot_serve else None, keep_logs)
     for worker in cell.workers:
         if worker.deleted_since and worker.node and not worker.stopped:

@@ -5,14 +5,13 @@ from functools import cache
 
 from workerpool.api.status import Failure, Quarantine, seconds, timestamp
 from workerpool.plan.core.actions import RecordEvent, cell_key
-from workerpool.plan.core.lifecycle import retries
+from workerpool.plan.core.desired import Desired
+from workerpool.plan.core.lifecycle import failing_nodes, retries
+from workerpool.plan.core.lifecycle.failing_nodes import STEADY_SECONDS, Evidence
 from workerpool.plan.core.memory import GroupFailure, Memory
 from workerpool.plan.core.observed.cells import Cell, Cells, every, find
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot, Worker
-from workerpool.plan.core.placement import failing_nodes
-from workerpool.plan.core.placement.failing_nodes import STEADY_SECONDS, Evidence
 from workerpool.plan.core.result import Deadline, Output
-from workerpool.plan.sizing import Desired
 from workerpool.ports import ranges
 from workerpool.specs import versions
 from workerpool.specs.group import GroupSpec
@@ -29,7 +28,7 @@ def give_up_failed_cells(desired: Desired, cells: Cells, memory: Memory, snapsho
     def evidence(group: str) -> Evidence:
         return failing_nodes.evidence(desired.groups[group], cells, memory)
 
-    yield from failing_nodes.review(desired.groups.values(), cells, memory, snapshot.now)
+    yield from failing_nodes.review(desired, cells, memory, snapshot.now)
     members = {(a.cell_id, a.worker): a.uid for a in memory.allocations if a.cell_id and a.uid}
     for cell in every(cells):
         replaced = _replaced_member(cell, members) if cell.leader.record.cell_size > 1 else None
@@ -108,7 +107,7 @@ def report_failures(desired: Desired, cells: Cells, memory: Memory, now: float) 
             continue
         out_of_memory = failure.reason == "OutOfMemory"
         if retry.failures >= (1 if out_of_memory else 2):
-            reason = failure.reason if failure.reason in ("OutOfMemory", "Hung") else "CrashLoop"
+            reason = failure.reason if out_of_memory or failure.reason in desired.failure_kinds else "CrashLoop"
             problem = _explained(desired.groups.get(retry.group), failure.worker, Problem(reason, failure.message))
             yield from _until_steady(problem, latest.ready_since if latest and latest.ready else None, now)
 

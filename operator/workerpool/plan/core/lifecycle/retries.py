@@ -9,15 +9,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from workerpool.api.status import Reservation, Retry, seconds, timestamp
+from workerpool.plan.core.desired import Desired, FailureKinds
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, Cells, find
 from workerpool.plan.core.result import Deadline, Output
-from workerpool.plan.core.routing.gate import HUNG
-from workerpool.plan.sizing import Desired
 from workerpool.specs.group import GroupSpec
 
 FORGIVEN_SECONDS = 120  # a cell that has been ready for this long starts its count of failures again
-FORGIVEN_HANG_SECONDS = 900  # a hang takes minutes to show
 SURPLUS_SECONDS = 60
 FREE_MOVES = 5
 
@@ -82,7 +80,11 @@ def expire(memory: Memory, desired: Desired, cells: Cells, now: float) -> Memory
         if cell and cell.leader.cell_id == retry.cell_id:
             edited = group and cell.leader.revision != group.revision  # An edit may be the cure, so it does not wait.
             kept[key] = retry.model_copy(update={"not_before": timestamp(0)}) if edited else retry
-        elif group and group.revision == retry.revision and now < _expiry(retry, cell, group, memory):
+        elif (
+            group
+            and group.revision == retry.revision
+            and now < _expiry(retry, cell, group, desired.failure_kinds, memory)
+        ):
             kept[key] = retry
     quarantine = tuple(entry for entry in memory.quarantine if now < seconds(entry.until))
     nodes = (entry for entry in memory.avoided_nodes if now < seconds(entry.until) and entry.group in desired.groups)
@@ -95,7 +97,7 @@ def deadlines(memory: Memory, desired: Desired, cells: Cells) -> Iterator[Deadli
     for key, retry in memory.retries.items():
         yield from (Deadline(seconds(retry.not_before)), Deadline(_next_move(retry)))
         if group := desired.groups.get(retry.group):
-            yield Deadline(_expiry(retry, find(cells, *key), group, memory))
+            yield Deadline(_expiry(retry, find(cells, *key), group, desired.failure_kinds, memory))
     yield from (Deadline(seconds(entry.until)) for entry in memory.quarantine)
     yield from (Deadline(seconds(entry.until)) for entry in memory.avoided_nodes)
 
@@ -118,10 +120,12 @@ def _next_move(retry: Retry) -> float:
     return seconds(retry.not_before) + backoff(retry.moves - FREE_MOVES + 2)
 
 
-def _expiry(retry: Retry, successor: Cell | None, group: GroupSpec, memory: Memory) -> float:
+def _expiry(retry: Retry, successor: Cell | None, group: GroupSpec, kinds: FailureKinds, memory: Memory) -> float:
     if successor:
-        hung = group.name in memory.failures and memory.failures[group.name].reason == HUNG
-        wait = FORGIVEN_HANG_SECONDS if hung else FORGIVEN_SECONDS
+        failure = memory.failures.get(group.name)
+        wait = FORGIVEN_SECONDS
+        if failure and failure.reason in kinds:
+            wait = kinds[failure.reason].forgiven_seconds
         forgiven = (successor.ready_since or 0) + wait if retry.failures else 0
         return forgiven if successor.ready else math.inf
     if retry.cell in group.indexes:

@@ -22,7 +22,7 @@ class Cell:
     whole: bool  # every member exists, and all belong to one attempt
     leaving: bool  # some member is being deleted, or the attempt has been given up
     ready_since: float | None  # since when every member that exists has been ready
-    withheld: str | None = None  # why it is kept out of routing although it may be ready; see serving/gate.py
+    withheld: str | None = None  # why it is kept out of routing although it may be ready; see routing/gate.py
 
     @property
     def key(self) -> CellKey:

@@ -13,6 +13,7 @@ from workerpool.api.quantity import amount
 from workerpool.api.record import Record
 from workerpool.api.schema import KIND, Json
 from workerpool.api.status import Allocation, seconds
+from workerpool.manifests import pod_security
 from workerpool.plan.core.observed import drift, identity, pod_failures
 from workerpool.plan.core.observed.identity import Identity
 from workerpool.plan.core.observed.snapshot import Amounts, Node, Owned, Problem, Unplaced, Worker
@@ -178,11 +179,7 @@ def refusal(code: int, message: str) -> Problem | None:
     if code == 403 and re.search("(exceeded|failed|insufficient) quota", message):
         return Problem("QuotaExceeded", f"{message}; raise the ResourceQuota or ask for less")
     if code == 403 and "violates PodSecurity" in message:
-        fields = (
-            "network: Pod and weights.claim, which pass" if "weights-cache" in message else "network: Pod, which passes"
-        )
-        advice = f"set {fields} the baseline level, or label the namespace privileged"
-        return Problem("PodSecurity", f"{message}; {advice}")
+        return Problem("PodSecurity", f"{message}; {pod_security.advice(message)}")
     if code in (400, 403, 404, 413, 422) or "failed calling webhook" in message:
         return Problem("Refused", f"{message}; correct the spec, or whatever refuses it")
     return None

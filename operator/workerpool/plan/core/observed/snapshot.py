@@ -1,6 +1,6 @@
 """What a pass is shown: pods, nodes and owned objects, reduced to what the plan uses."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -8,7 +8,7 @@ from workerpool.api.pool import Pool
 from workerpool.api.record import Record
 from workerpool.api.schema import Json
 from workerpool.api.status import Allocation, PoolStatus, Quarantine
-from workerpool.manifests.weights import Downloader
+from workerpool.manifests.attempt import PodOptions
 from workerpool.plan.core.observed.identity import Identity
 from workerpool.ports.ledger import Ledger
 from workerpool.specs.policy import POLICIES, Policy
@@ -20,7 +20,7 @@ Report = TypeVar("Report")
 
 @dataclass(frozen=True)
 class Request(Generic[Report]):
-    """A call that is made in the background, and whose report a later pass reads. requests.py lists them."""
+    """A call that is made in the background, and whose report a later pass reads. Each requests.py lists some."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Problem:
 
     reason: str
     message: str
+    outranks: bool = False  # `Stalled` turns to it even while the problem that it has been naming lasts
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,7 +165,7 @@ class Cluster:
     quarantine: Callable[[str], Sequence[Quarantine]]  # of every pool but the one with this UID
     preflight_image: str | None = None
     endpoint_image: str | None = None
-    downloader: Downloader = field(default_factory=Downloader)
+    pod_options: PodOptions = field(default_factory=PodOptions)
 
 
 @dataclass(frozen=True)
@@ -181,9 +182,8 @@ class Snapshot:
     reports: Mapping[Any, Any] = field(default_factory=dict)  # by request
     failing_calls: Sequence[Problem] = ()  # deletions, drains and requests that keep failing
     created: float = 0  # when the pool was created
-    promoted: Collection[str] = ()  # the releases in the pool's annotation of that name
-    aborted: Collection[str] = ()
-    download_pods: Sequence[Worker] = ()  # its pods that only resolve or fetch weights, which `workers` then lacks
+    annotations: Mapping[str, str] = field(default_factory=dict)  # the pool's, of those with the operator's prefix
+    other_pods: Sequence[Worker] = ()  # its pods that belong to no cell, which `workers` then lacks
 
     def report(self, request: Request[Report]) -> Report | None:
         """The latest report of a request that an earlier pass made. None means unknown, and never "no" or "empty"."""

@@ -7,18 +7,18 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from workerpool.api.status import Quarantine, Retry, SchedulingProblem, seconds
 from workerpool.manifests.pod import avoided
-from workerpool.plan.core.actions import Create, RecordEvent
-from workerpool.plan.core.lifecycle import retries
+from workerpool.plan.core.actions import RecordEvent
+from workerpool.plan.core.desired import Desired
+from workerpool.plan.core.lifecycle import failing_nodes, retries
 from workerpool.plan.core.lifecycle.blocks import quarantine_of_all_pools
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, CellKey, Cells, every
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot, Worker
-from workerpool.plan.core.placement import failing_nodes, gangs
+from workerpool.plan.core.placement import gangs
 from workerpool.plan.core.placement.node_capacity import NodeCapacity, node_capacity
 from workerpool.plan.core.placement.port_conflicts import ConflictResolver
 from workerpool.plan.core.requests import ListNodes
-from workerpool.plan.core.result import Deadline, Output, Waiting, problems_in
-from workerpool.plan.sizing import Desired
+from workerpool.plan.core.result import Deadline, Output, Result, Waiting
 
 GRACE_SECONDS = 5  # before a pod is reported, since other pods may be on their way out
 DOUBT_SECONDS = 15  # for which a pod that seems to fit is believed to
@@ -29,7 +29,7 @@ def place(
     desired: Desired,
     cells: Cells,
     retired: Collection[CellKey],
-    created: Sequence[Output],
+    created: Result,
     memory: Memory,
     snapshot: Snapshot,
 ) -> Iterator[Output]:
@@ -43,7 +43,7 @@ def place(
     for cell in (cell for cell in waiting if cell.unplaced[0].record.avoided):
         yield Deadline(due := _unschedulable_since(cell) + GRACE_SECONDS)
         yield from failing_nodes.give_in(cell.unplaced[0], memory) if snapshot.now >= due else ()
-    spare = desired.can_spare(cells)  # The `Scaling` condition reports these.
+    spare = desired.can_spare(cells)  # Whatever makes them elastic reports these.
     needed = [cell for cell in waiting if cell.leader.group not in spare]
     yield from _wait_for_a_node(needed, desired.blueprint.spec.scheduling_deadline_seconds, snapshot.now)
 
@@ -51,7 +51,7 @@ def place(
 def _look_at_the_nodes(
     waiting: Sequence[Cell],
     pending: Sequence[Cell],
-    created: Sequence[Output],
+    created: Result,
     desired: Desired,
     memory: Memory,
     snapshot: Snapshot,
@@ -64,7 +64,7 @@ def _look_at_the_nodes(
 
     # Until the scheduler has tried every pod, free room is not really free, and nothing is moved into it.
     yield Deadline(all_tried := _all_tried_by(pending, memory, snapshot))
-    may_move = snapshot.now >= all_tried and not any(isinstance(output, Create) for output in created)
+    may_move = snapshot.now >= all_tried and not created.actions
     capacity = node_capacity(nodes, snapshot.cluster.workers())
     moves = list(gangs.move_half_placed_cells(waiting, capacity, memory, snapshot)) if may_move else []
     yield from moves
@@ -74,9 +74,9 @@ def _look_at_the_nodes(
     )
 
 
-def to_remember(outputs: Sequence[Output]) -> SchedulingProblem | None:
+def to_remember(placed: Result) -> SchedulingProblem | None:
     """The finding of `place` that stands while the nodes are listed again."""
-    about_ports = (problem for problem in problems_in(outputs) if problem.reason != "Unschedulable")
+    about_ports = (problem for problem in placed.problems if problem.reason != "Unschedulable")
     return next((SchedulingProblem(reason=problem.reason, message=problem.message) for problem in about_ports), None)
 
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from workerpool.api import names
 from workerpool.manifests import gang
+from workerpool.plan.core.desired import Desired
 from workerpool.plan.core.lifecycle import blocks
 from workerpool.plan.core.lifecycle.create import sample_pod
 from workerpool.plan.core.observed.cells import Cells, every, staying
 from workerpool.plan.core.observed.snapshot import Snapshot
 from workerpool.plan.core.requests import DryRunPod
 from workerpool.plan.core.result import Output
-from workerpool.plan.sizing import Desired
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec
 
@@ -29,8 +29,7 @@ def check_new_revisions(desired: Desired, cells: Cells, snapshot: Snapshot) -> t
         replaces_generation = group.policy.rolls_with_model and any(
             model == group.model and generation != group.generation for model, generation in running
         )
-        unresolved = group.weights and group.weights.unresolved
-        if not group.cells or unresolved or not (replaces_cells or replaces_generation):
+        if not group.cells or group.provisional or not (replaces_cells or replaces_generation):
             continue
         if problem := blocks.too_wide(group, snapshot.cluster.port_ranges):
             outputs.append(problem)

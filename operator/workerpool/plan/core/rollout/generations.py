@@ -1,6 +1,6 @@
 """The rollout of one model.
 
-Prefill and decode engines can exchange a KV cache only if they have the same image, weights and transport. Those that
+Prefill and decode engines can exchange a KV cache only if they have the same image, model and transport. Those that
 do are a generation, and each generation has routers of its own. A model of regular engines has one generation, "".
 """
 
@@ -40,7 +40,7 @@ def roll_model(model: str, at: Situation) -> Rollout:
     changing = bool(by_generation.keys() - {newest})
 
     # Half a generation serves no one, so none of it begins until all of it is known to be possible.
-    hold = changing and any(group.name in at.unproven for group in (*engines, routers) if group)
+    hold = changing and any(group.name in at.held for group in (*engines, routers) if group)
     max_updated = _keep_in_step(engines, hold, at) if changing and newest else {}
     rollout = Rollout(retired=_retire_removed_groups(model, cells, at))
     for group in engines:
@@ -59,11 +59,12 @@ def roll_model(model: str, at: Situation) -> Rollout:
 
 def to_remember(blueprint: Blueprint, memory: Memory, snapshot: Snapshot) -> Sequence[Generation]:
     """What the routers of each generation are made from is kept for as long as it is wanted or has pods."""
-    wanted = {
-        (model.name, blueprint.engines(model.name)[0].generation): router_source(blueprint.spec, model)
-        for model in blueprint.spec.models
-        if model.disaggregated
-    }
+    wanted = {}
+    for track in blueprint.tracks:
+        model = track.model
+        if model.disaggregated:
+            generation = blueprint.engines(model.name)[0].generation
+            wanted[model.name, generation] = router_source(blueprint.spec, model)
     running = {(worker.model, worker.generation) for worker in snapshot.workers} if memory.generations else set()
     kept = {(g.model, g.name): g.spec for g in memory.generations if (g.model, g.name) in running} | wanted
     return tuple(Generation(model=model, name=name, spec=spec) for (model, name), spec in kept.items())

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
 
+from workerpool.plan.core.desired import Desired
 from workerpool.plan.core.lifecycle import retries
 from workerpool.plan.core.lifecycle.create import MissingCell
 from workerpool.plan.core.memory import Memory
@@ -13,7 +14,6 @@ from workerpool.plan.core.result import Deadline, Output, Waiting
 from workerpool.plan.core.rollout import budget
 from workerpool.plan.core.rollout.budget import Budget, CellState
 from workerpool.plan.core.routing.routers import Routing, can_serve
-from workerpool.plan.sizing import Desired
 from workerpool.specs.group import GroupSpec
 
 STUCK_SECONDS = 15
@@ -27,7 +27,7 @@ class Situation:
     cells: Cells
     routing: Routing
     memory: Memory
-    unproven: Collection[str]  # groups whose new revision waits for a dry run, or for its weights
+    held: Collection[str]  # groups that give up no cell for their new revision yet
     snapshot: Snapshot
 
 
@@ -89,7 +89,7 @@ def roll_group(
         indexes += islice((index for index in count() if index not in taken), max(0, len(step.create) - failed))
 
     outputs = list[Output](_deadlines(group, cells, at.snapshot.now))
-    if group.weights and (group.weights.unresolved or not at.snapshot.cluster.downloader.image):
+    if group.name in at.desired.blocked:
         return Rollout((), retired, outputs)
     if indexes and (awaited := _unmet_dependencies(group, at)):
         return Rollout((), retired, [*outputs, Waiting(f"{group.name} waits for {', '.join(awaited)}")])
@@ -98,7 +98,7 @@ def roll_group(
 
 def is_held(group: GroupSpec, at: Situation) -> bool:
     """Whether its outdated cells stay for now, and so pass for current."""
-    return group.settings.group.rollout.type == "OnDelete" or group.name in at.unproven
+    return group.settings.group.rollout.type == "OnDelete" or group.name in at.held
 
 
 def is_available(group: GroupSpec, cell: Cell, at: Situation) -> bool:
@@ -118,14 +118,14 @@ def expects_requests(model: str, desired: Desired) -> bool:
 
 
 def _max_unavailable(group: GroupSpec, states: Mapping[Cell, CellState]) -> int:
-    """The surge that a canary's lone engine gets unasked is given up if there turns out to be no room for it."""
+    """The surge that a lone cell gets unasked is given up if there turns out to be no room for it."""
     rollout = group.settings.group.rollout
-    unasked = group.has_canary and rollout.max_surge is None and rollout.max_unavailable is None
+    unasked = group.surges_alone and rollout.max_surge is None and rollout.max_unavailable is None
     return 1 if unasked and any(state.stuck or state.draining for state in states.values()) else group.max_unavailable
 
 
 def _places(group: GroupSpec) -> Sequence[int]:
-    """The index at each position. An autoscaled group's have gaps, and its surge cells come after its `max`."""
+    """The index at each position. Chosen indexes may have gaps, and surge cells then come after `most_cells`."""
     if group.chosen_indexes is None:
         return range(group.cells + group.max_surge)
     beyond = (index for index in count(group.most_cells) if index not in group.indexes)
@@ -138,9 +138,7 @@ def _position(index: int, places: Sequence[int]) -> int:
 
 def _passes_for_current(group: GroupSpec, cell: Cell, hold: bool, at: Situation) -> bool:
     """`OnDelete` does not hold back a restart that someone has asked for."""
-    asked = (
-        cell.leader.restart_asked and group.settings.group.rollout.type == "OnDelete" and group.name not in at.unproven
-    )
+    asked = cell.leader.restart_asked and group.settings.group.rollout.type == "OnDelete" and group.name not in at.held
     return cell.is_current(group) or (hold and not asked)
 
 
@@ -190,6 +188,6 @@ def _unmet_dependencies(group: GroupSpec, at: Situation) -> list[str]:
     return [
         name
         for name in group.settings.group.depends_on
-        if name in at.desired.groups  # The stable revision of a canary may name one that has left the spec.
+        if name in at.desired.groups  # An earlier revision of a model may name one that has left the spec.
         if sum(cell.ready for cell in staying(at.cells, name)) < at.desired.fewest(at.desired.groups[name])
     ]

@@ -3,23 +3,22 @@
 Kubernetes runs and rolls the replicas, so this step creates and deletes no pod.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from workerpool.api import names
 from workerpool.api.endpoint import EndpointSpec
-from workerpool.api.endpoint_table import CanaryRoute
 from workerpool.api.schema import Json
 from workerpool.api.status import Endpoint
 from workerpool.manifests import endpoint as manifests
+from workerpool.plan.core.desired import Desired
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed import drift, parse
 from workerpool.plan.core.observed.snapshot import Owned, Problem, Snapshot
 from workerpool.plan.core.requests import EndpointState, SyncEndpoint
 from workerpool.plan.core.result import Output
 from workerpool.plan.core.routing import unreachable
-from workerpool.plan.core.routing.table import routing_table
-from workerpool.plan.sizing import Desired
+from workerpool.plan.core.routing.table import Routes, routing_table
 
 WAYS_IN = ("Ingress", "HTTPRoute")
 
@@ -37,14 +36,12 @@ class EndpointPlan:
     table_is_served: bool = False  # every replica is known to have this pass's table
 
 
-def plan_endpoint(
-    desired: Desired, canaries: Mapping[str, CanaryRoute], memory: Memory, snapshot: Snapshot
-) -> EndpointPlan:
+def plan_endpoint(desired: Desired, routes: Routes, memory: Memory, snapshot: Snapshot) -> EndpointPlan:
     blueprint = desired.blueprint
     if not (spec := blueprint.spec.endpoint):
         return EndpointPlan()
     state, wanted = snapshot.report(SyncEndpoint()), 0 if desired.stopped else spec.replicas
-    table = routing_table(desired, spec, canaries, memory, state.newest_version if state else 0, snapshot)
+    table = routing_table(blueprint, spec, routes, state.newest_version if state else 0, snapshot)
     # Without an image, the API server refuses the Deployment, and one that exists stays as it is.
     by_kind = manifests.objects(blueprint.pool, spec, table, snapshot.cluster.endpoint_image or "", wanted)
     deployment, found = by_kind["Deployment"], _deployment(snapshot)

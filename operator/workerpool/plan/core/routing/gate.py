@@ -1,4 +1,4 @@
-"""Keeping a ready engine out of routing: it hangs, has lost a trainer's weights, or lacks an adapter.
+"""Keeping a ready engine out of routing, for a reason that some feature gives.
 
 The reason is noted on the engine's leader. That takes it out of its Services, and it holds while a restarted operator
 has not asked the engine again, so that an unknown neither takes an engine away nor lets one back.
@@ -9,8 +9,6 @@ from dataclasses import replace
 
 from workerpool.plan.core.actions import SetOutOfRouting
 from workerpool.plan.core.observed.cells import CellKey, Cells, every
-
-HUNG, STALE_WEIGHTS, ADAPTERS_MISSING = "Hung", "StaleWeights", "AdaptersMissing"
 
 
 def withhold(cells: Cells, reasons: Mapping[CellKey, str]) -> tuple[Cells, Sequence[SetOutOfRouting]]:

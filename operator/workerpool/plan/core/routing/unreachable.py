@@ -23,18 +23,25 @@ def report(pod: Worker, unknown: Unknown | None, now: float) -> Iterator[Output]
             advice = "check the router's logs, and that it can reach the engine"
             yield Problem("RegistrationFailed", f"pod {pod.name} {unknown.cause}; {advice}")
         return
-    listed = unknown.since + (READY_SECONDS if pod.ready_since else STARTING_SECONDS)
-    stalled = unknown.since + (REFUSED_SECONDS if unknown.refused else STALL_SECONDS)
-    yield from (Deadline(listed), Deadline(stalled))
-    if now >= listed:
-        yield Unreachable(worker=pod.name, since=timestamp(unknown.since), message=unknown.cause)
-    if now < stalled or not pod.policy.is_router:
+    yield from list_in_status(pod.name, bool(pod.ready_since), unknown, now)
+    if now < _stalled_from(unknown) or not pod.policy.is_router:
         return
     if unknown.refused:
         yield Problem("RegistrationFailed", f"pod {pod.name} {unknown.cause}; check the router's version and its logs")
     elif pod.ready_since:
         advice = f"check the pod, and that no firewall or NetworkPolicy keeps the operator from {pod.url()}"
         yield Problem("Unreachable", f"pod {pod.name} {unknown.cause}; {advice}")
+
+
+def list_in_status(name: str, ready: bool, unknown: Unknown, now: float) -> Iterator[Output]:
+    listed = unknown.since + (READY_SECONDS if ready else STARTING_SECONDS)
+    yield from (Deadline(listed), Deadline(_stalled_from(unknown)))
+    if now >= listed:
+        yield Unreachable(worker=name, since=timestamp(unknown.since), message=unknown.cause)
+
+
+def _stalled_from(unknown: Unknown) -> float:
+    return unknown.since + (REFUSED_SECONDS if unknown.refused else STALL_SECONDS)
 
 
 def report_replica(name: str, unknown: Unknown, now: float) -> Iterator[Output]:

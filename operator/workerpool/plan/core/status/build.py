@@ -6,11 +6,11 @@ from operator import attrgetter
 from workerpool.api import names
 from workerpool.api.status import Condition, Endpoint, GroupStatus, PoolStatus
 from workerpool.manifests import service
+from workerpool.plan.core.desired import Desired
 from workerpool.plan.core.memory import Memory, status_fields
 from workerpool.plan.core.observed.cells import Cell, Cells, staying
 from workerpool.plan.core.observed.snapshot import Snapshot
 from workerpool.plan.core.status.progress import wanted_cells
-from workerpool.plan.sizing import Desired
 from workerpool.ports import ranges
 
 
@@ -76,7 +76,7 @@ def _group_status(name: str, cells: Collection[Cell], desired: Desired, memory: 
 
 def _cells_per_replica(desired: Desired) -> dict[str, int]:
     """The groups that `spec.replicas` multiplies, engines first, each with its own `replicas`."""
-    own_groups = (group for group in desired.blueprint.groups.values() if group.model not in desired.blueprint.canaries)
+    own_groups = (group for group in desired.blueprint.groups.values() if group.track == "stable")
     scaled = (group for group in own_groups if group.scales_with_pool)
     return {group.name: own for group in scaled if (own := getattr(group.settings.group, "replicas", 1))}
 

@@ -1,15 +1,14 @@
 """The `Ready`, `Reconciling` and `Stalled` conditions. They are derived in each pass, and no step reads them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from workerpool.api.status import Condition, Unreachable, timestamp
-from workerpool.plan.autoscaling.condition import scaling_verdict
+from workerpool.api.status import Condition, timestamp
 from workerpool.plan.core.memory import Memory, served_model
 from workerpool.plan.core.observed.cells import Cells
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot
-from workerpool.plan.core.result import Output, Pending, Waiting, problems_in
+from workerpool.plan.core.result import Pending, Result
 from workerpool.plan.core.routing.endpoint import EndpointPlan, is_down
 from workerpool.plan.core.status.progress import Progress
 
@@ -24,50 +23,76 @@ class Verdict(NamedTuple):
 
 
 def derive(
-    progress: Progress, endpoint: EndpointPlan, outputs: Sequence[Output], memory: Memory, snapshot: Snapshot
+    progress: Progress,
+    endpoint: EndpointPlan,
+    result: Result,
+    extra: Mapping[str, Verdict],
+    memory: Memory,
+    snapshot: Snapshot,
 ) -> tuple[list[Condition], Memory]:
-    """Returns the conditions, and the memory with what the next pass needs in order to tell an outage from a start."""
+    """Returns the conditions, and the memory with what the next pass needs in order to tell an outage from a start.
+
+    `extra` are the conditions that features add, by type.
+    """
     ready = _ready(progress, endpoint, memory)
     outage = ready.message if ready.reason == "Outage" else ""
-    unreachable = [f"pod {o.worker} {o.message}" for o in outputs if isinstance(o, Unreachable)]
-    reconciling = _reconciling(progress, endpoint, outage, [o.message for o in outputs if isinstance(o, Waiting)])
-    if pending := [output for output in outputs if isinstance(output, Pending)]:
-        messages = dict.fromkeys([*(each.message for each in pending[:3]), *reconciling.message.split("; ")])
-        # Before a pool first serves, and during an outage, that it is starting is the larger fact.
-        reason = pending[0].reason if ready.holds or not reconciling.holds else reconciling.reason
-        reconciling = Verdict(True, reason, "; ".join(filter(None, messages)))
-    if unreachable:
-        reconciling = Verdict(True, "Unreachable", "; ".join(filter(None, [*unreachable[:3], reconciling.message])))
+    reconciling = _reconciling(progress, endpoint, outage, [waiting.message for waiting in result.waiting])
+    if result.pending:
+        reconciling = _with_pending(reconciling, result.pending, ready)
+    if result.unreachable:
+        messages = [f"pod {pod.worker} {pod.message}" for pod in result.unreachable[:3]]
+        reconciling = Verdict(True, "Unreachable", "; ".join(filter(None, [*messages, reconciling.message])))
     elif not reconciling.holds and ready.reason == "Starting":
         reconciling = Verdict(True, "Registering", ready.message)
-    up = {name for name, count in progress.ready.items() if count} | set(map(served_model, progress.answering))
-    up -= {
-        group.name for group in progress.desired.groups.values() if group.model in progress.desired.blueprint.canaries
-    }
-    up -= {name for name in progress.desired.elastic if not progress.desired.fewest(progress.desired.groups[name])}
+
+    conditions = _conditions(ready, reconciling, result.problems, extra, snapshot)
+    served = _served(progress, endpoint, ready, memory)
+    return conditions, replace(memory, was_complete=ready.holds, served=served)
+
+
+def _with_pending(reconciling: Verdict, pending: Sequence[Pending], ready: Verdict) -> Verdict:
+    messages = [each.message for each in pending[:3]]
+    messages += reconciling.message.split("; ")
+    reason = pending[0].reason
+    if reconciling.holds and not ready.holds:  # That it is starting is the larger fact, also during an outage.
+        reason = reconciling.reason
+    return Verdict(True, reason, "; ".join(filter(None, dict.fromkeys(messages))))
+
+
+def _served(progress: Progress, endpoint: EndpointPlan, ready: Verdict, memory: Memory) -> frozenset[str]:
+    """What it would be an outage to lose."""
+    desired = progress.desired
+    up = {served_model(model) for model in progress.answering}
+    for name, group in desired.groups.items():
+        may_be_empty = desired.elastic.get(name) == 0
+        if progress.ready[name] and group.track == "stable" and not may_be_empty:
+            up.add(name)
+
     down = {*progress.short, *map(served_model, progress.unanswered)}
-    if endpoint.status:
-        (down if endpoint.unavailable else up).add(ENDPOINT)
-    served = frozenset(up) if ready.holds else memory.served & (up | down)
-    memory = replace(memory, was_complete=ready.holds, served=served)
-    scaling = scaling_verdict(progress)
-    return _conditions(ready, reconciling, problems_in(outputs), snapshot, scaling and Verdict(*scaling)), memory
+    if endpoint.status and endpoint.unavailable:
+        down.add(ENDPOINT)
+    elif endpoint.status:
+        up.add(ENDPOINT)
+
+    if ready.holds:
+        return frozenset(up)
+    return memory.served & (up | down)
 
 
 def derive_without_a_spec(
-    cells: Cells, outputs: Sequence[Output], memory: Memory, snapshot: Snapshot
+    cells: Cells, result: Result, memory: Memory, snapshot: Snapshot
 ) -> tuple[list[Condition], Memory]:
     """The pool stays ready for as long as its endpoint, and every group that served, still has a ready pod."""
     intact = all(any(cell.ready for cell in cells.get(name, {}).values()) for name in memory.served if "/" not in name)
     invalid = Verdict(False, "InvalidSpec")
     ready = Verdict(True, "Serving") if memory.was_complete and intact and not is_down(snapshot) else invalid
-    return _conditions(ready, invalid, problems_in(outputs), snapshot), replace(memory, was_complete=ready.holds)
+    return _conditions(ready, invalid, result.problems, {}, snapshot), replace(memory, was_complete=ready.holds)
 
 
 def _ready(progress: Progress, endpoint: EndpointPlan, memory: Memory) -> Verdict:
     """A pool becomes ready when it is complete. It stays so while every model can answer and no group is lost."""
     if stopped := progress.desired.stopped:
-        return Verdict(False, stopped, "no pod is meant to run")
+        return Verdict(False, stopped.reason, "no pod is meant to run")
     if down := [name for name in progress.short if name in memory.served and not progress.ready[name]]:
         return Verdict(False, "Outage", f"outage: no cell of {', '.join(down)} is ready")
     if down := [model for model in progress.unanswered if served_model(model) in memory.served]:
@@ -94,7 +119,9 @@ def _reconciling(progress: Progress, endpoint: EndpointPlan, outage: str, waits:
         return Verdict(True, "Registering", "the routers are being filled")
     if endpoint.pending:
         return Verdict(True, "UpdatingEndpoint", endpoint.pending)
-    return Verdict(False, progress.desired.stopped or "Settled")
+    if progress.desired.stopped:
+        return Verdict(False, progress.desired.stopped.reason)
+    return Verdict(False, "Settled")
 
 
 def _shortfall(progress: Progress) -> str:
@@ -105,22 +132,15 @@ def _shortfall(progress: Progress) -> str:
 
 
 def _conditions(
-    ready: Verdict,
-    reconciling: Verdict,
-    problems: Sequence[Problem],
-    snapshot: Snapshot,
-    scaling: Verdict | None = None,
+    ready: Verdict, reconciling: Verdict, problems: Sequence[Problem], extra: Mapping[str, Verdict], snapshot: Snapshot
 ) -> list[Condition]:
     """The last conditions are consulted only to keep the report steady: its times, and which problem it names."""
     stalled = Verdict(False, "NotStalled")
     if problems:
-        named = snapshot.status.condition("Stalled")
-        lasting = (
-            p for p in problems if p.reason in ("InvalidSpec", "RolledBack") or (named and p.message == named.message)
-        )
-        problem = next(lasting, problems[0])
+        problem = _problem_to_name(problems, snapshot.status.condition("Stalled"))
         stalled = Verdict(True, problem.reason, problem.message[:MAX_MESSAGE])
         reconciling = stalled._replace(holds=False)  # kstatus reads the two as opposites
+    verdicts = {"Ready": ready, "Reconciling": reconciling, "Stalled": stalled, **extra}
     since = {(last.type, last.status == "True"): last.last_transition_time for last in snapshot.status.conditions}
     return [
         Condition(
@@ -131,11 +151,12 @@ def _conditions(
             last_transition_time=since.get((kind, verdict.holds)) or timestamp(snapshot.now),
             observed_generation=snapshot.pool_generation,
         )
-        for kind, verdict in {
-            "Ready": ready,
-            "Reconciling": reconciling,
-            "Stalled": stalled,
-            "Scaling": scaling,
-        }.items()
-        if verdict is not None
+        for kind, verdict in verdicts.items()
     ]
+
+
+def _problem_to_name(problems: Sequence[Problem], named: Condition | None) -> Problem:
+    for problem in problems:
+        if problem.outranks or (named and problem.message == named.message):
+            return problem
+    return problems[0]

@@ -1,48 +1,57 @@
 """An event for the start and for the end of each scaling and each rollout of a group."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Literal
 
-from workerpool.api import names
-from workerpool.plan import effective
 from workerpool.plan.core.actions import RecordEvent
-from workerpool.plan.core.history import Revision
+from workerpool.plan.core.desired import Desired
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cells, staying
-from workerpool.plan.core.observed.snapshot import Snapshot
+from workerpool.plan.core.result import Result
 from workerpool.plan.core.status.progress import Progress
-from workerpool.plan.diff import why
-from workerpool.plan.sizing import Desired
 from workerpool.specs.group import GroupSpec
 
-Change = Literal["Scaling", "RollingOut"]
+UnderWay = Literal["Scaling", "RollingOut"]
+Explain = Callable[[GroupSpec, str], str]  # says how a group differs from its cells of this revision
 
 
 def follow_changes(
-    progress: Progress, cells: Cells, history: Sequence[Revision], memory: Memory, snapshot: Snapshot
-) -> tuple[Mapping[str, Change], Sequence[RecordEvent]]:
+    progress: Progress, cells: Cells, explain: Explain, memory: Memory
+) -> tuple[Mapping[str, UnderWay], Result]:
     """Returns the changes that are under way, and an event for each one that has begun or ended since the last pass."""
-    desired, changes, events = progress.desired, dict[str, Change](), list[RecordEvent]()
-    canaries = tuple(f"{names.canary(model)}-" for model in memory.canaries)  # They have events of their own.
-    sizes = dict.fromkeys(desired.groups, 0) | dict(memory.sizes) if memory.sizes else {}  # A new pool has no events.
-    for name, before in ((name, size) for name, size in sizes.items() if not name.startswith(canaries)):
-        group, change = desired.groups.get(name), memory.changes.get(name)
+    desired = progress.desired
+    changes: dict[str, UnderWay] = {}
+    result = Result()
+    for name, before in _last_sizes(desired, memory).items():
+        group = desired.groups.get(name)
+        change = memory.changes.get(name)
         size = group.cells if group else 0
         if size != before:
-            cause = _why_scaled(name, desired, history, memory, snapshot)
-            events.append(_event("ScalingStarted", f"{name} is scaled from {before} to {_cells(size)}: {cause}"))
+            message = f"{name} is scaled from {before} to {_cells(size)}: {_why_scaled(name, desired)}"
+            result.actions.append(_event("ScalingStarted", message))
             change = change or "Scaling"
         if group and name in progress.rolling and change != "RollingOut":
-            cause = "; ".join(dict.fromkeys(_why_rolled(group, desired, cells, history, snapshot)))
-            events.append(_event("RolloutStarted", f"{name} is rolled out at revision {group.revision}: {cause}"))
+            message = f"{name} is rolled out at revision {group.revision}: {_why_rolled(group, cells, explain)}"
+            result.actions.append(_event("RolloutStarted", message))
             change = "RollingOut"
-        if change and (name in progress.rolling or name in progress.changing):
+
+        if not change:
+            continue
+        if name in progress.rolling or name in progress.changing:
             changes[name] = change
         elif change == "RollingOut" and group:
-            events.append(_event("RolloutFinished", f"{name} has {_cells(size)} at revision {group.revision}"))
-        elif change:
-            events.append(_event("ScalingFinished", f"{name} has {_cells(size)}"))
-    return changes, events
+            result.actions.append(_event("RolloutFinished", f"{name} has {_cells(size)} at revision {group.revision}"))
+        else:
+            result.actions.append(_event("ScalingFinished", f"{name} has {_cells(size)}"))
+    return changes, result
+
+
+def _last_sizes(desired: Desired, memory: Memory) -> dict[str, int]:
+    """The size that each group with events had in the last pass. A new pool has no events."""
+    if not memory.sizes:
+        return {}
+    sizes = dict.fromkeys(desired.groups, 0) | dict(memory.sizes)
+    return {name: size for name, size in sizes.items() if not name.startswith(desired.silent_prefixes)}
 
 
 def _event(reason: str, message: str) -> RecordEvent:
@@ -53,29 +62,19 @@ def _cells(count: int) -> str:
     return f"{count} cell{'' if count == 1 else 's'}"
 
 
-def _why_scaled(name: str, desired: Desired, history: Sequence[Revision], memory: Memory, snapshot: Snapshot) -> str:
+def _why_scaled(name: str, desired: Desired) -> str:
     if desired.stopped:
-        return "the pool is suspended" if desired.stopped == "Suspended" else "its job has finished"
-    if name in memory.autoscaling:
-        return memory.autoscaling[name].reason
-    if not (group := desired.groups.get(name)):
+        return desired.stopped.cause
+    if name not in desired.groups:
         return "it has left the spec"
-    if group.model in memory.canaries:
-        written = history[-1].blueprint(desired.blueprint)
-        if written and name in written.groups and group.cells < written.groups[name].cells:
-            return "it makes room for the canary"
-        if snapshot.pool_generation == snapshot.status.observed_generation:
-            return "the canary has given its room back"
-    return "the spec asks for that"
+    return desired.size_causes.get(name, "the spec asks for that")
 
 
-def _why_rolled(
-    group: GroupSpec, desired: Desired, cells: Cells, history: Sequence[Revision], snapshot: Snapshot
-) -> Iterator[str]:
+def _why_rolled(group: GroupSpec, cells: Cells, explain: Explain) -> str:
     outdated = [cell.leader for cell in staying(cells, group.name) if not cell.is_current(group)]
-    if any(first.restart_asked for first in outdated):
-        yield "a restart was asked for"
-    for revision in {first.revision for first in outdated} - {group.revision}:
-        kept = (each.blueprint(desired.blueprint) for each in reversed(history))
-        earlier = (effective.as_planned(each, snapshot.stored).groups.get(group.name) for each in kept if each)
-        yield why(next((old for old in earlier if old and revision in old.same_revisions), None), group)
+    causes = []
+    if any(leader.restart_asked for leader in outdated):
+        causes.append("a restart was asked for")
+    for revision in {leader.revision for leader in outdated} - {group.revision}:
+        causes.append(explain(group, revision))
+    return "; ".join(dict.fromkeys(causes))

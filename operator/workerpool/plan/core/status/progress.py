@@ -3,11 +3,11 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from workerpool.plan.core.desired import Desired
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, CellKey, Cells, every
 from workerpool.plan.core.rollout.groups import expects_requests
 from workerpool.plan.core.routing.routers import Routing, can_serve, out_of_routing
-from workerpool.plan.sizing import Desired
 from workerpool.specs.group import GroupSpec
 
 
@@ -22,8 +22,7 @@ class Progress:
     routing_known: bool  # every router in service has said which engines it holds
     answering: Sequence[str]  # models that can answer a request
     unanswered: Sequence[str]  # models that are meant to and cannot
-    changing: Collection[str]  # groups that do not have exactly their cells, those that the autoscaler moves included
-    serving: Mapping[str, int]  # the cells in routing of each autoscaled group
+    changing: Collection[str]  # groups that do not have exactly their cells, the elastic ones included
 
     @property
     def complete(self) -> bool:
@@ -44,19 +43,15 @@ def measure_progress(
     shrinking = list(dict.fromkeys([*going, *removed, *surplus]))
     lacking = [name for name, group, its in groups if _ready_in_place(group, its) < wanted_cells(group, desired)]
 
-    # What the autoscaler does shows only in the `Scaling` condition, unless the group is also being rolled out.
-    quiet = _moved_by_the_autoscaler(desired) - {
-        name for name, change in memory.changes.items() if change == "RollingOut"
-    }
+    # The comings and goings of an elastic group do not show, unless it is also being rolled out.
+    quiet = _elastic_with_routers(desired) - {name for name, change in memory.changes.items() if change == "RollingOut"}
     may_sleep = [m for m in desired.models if _may_sleep(m, desired)]
     short = {
         name: _ready_in_place(group, its)
         for name, group, its in groups
         if name in lacking and _is_short(group, its, name in quiet, may_sleep, desired)
     }
-    meant_to_answer = (
-        m for m in desired.models if expects_requests(m, desired) and m not in desired.blueprint.canaries
-    )
+    meant_to_answer = (model for model in desired.stable_models if expects_requests(model, desired))
     models = {m: _can_answer(m, desired, cells, routing) for m in meant_to_answer if m not in may_sleep}
     return Progress(
         desired=desired,
@@ -70,7 +65,6 @@ def measure_progress(
         answering=[*(model for model, answers in models.items() if answers), *may_sleep],
         unanswered=[model for model, answers in models.items() if not answers],
         changing={*lacking, *shrinking},
-        serving={name: sum(cell.serving for cell in cells.get(name, {}).values()) for name in desired.autoscaled},
     )
 
 
@@ -86,7 +80,7 @@ def _may_sleep(model: str, desired: Desired) -> bool:
     return elastic and not can_serve(group.role for group in engines if desired.fewest(group))
 
 
-def _moved_by_the_autoscaler(desired: Desired) -> set[str]:
+def _elastic_with_routers(desired: Desired) -> set[str]:
     models = {desired.groups[name].model for name in desired.elastic}
     return {*desired.elastic, *(routers.name for model in models if (routers := desired.routers(model)))}
 

@@ -8,24 +8,27 @@ from workerpool.api.endpoint_table import CanaryRoute
 from workerpool.api.model import Model
 from workerpool.api.serving import Canary, fraction
 from workerpool.api.status import CanaryStatus, seconds, timestamp
+from workerpool.plan.adapters import state as adapters
+from workerpool.plan.autoscaling.state import with_last_sizes
 from workerpool.plan.canary import comparison, groups
 from workerpool.plan.canary.cells import CanaryCells, cells_of, find_cells, fitting_cells
 from workerpool.plan.canary.requests import ReadComparison
 from workerpool.plan.canary.stable import StableCells
+from workerpool.plan.canary.state import UNDECIDED, recall
 from workerpool.plan.core.actions import RecordEvent
 from workerpool.plan.core.history import Revision, has_served
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cells, staying
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot
 from workerpool.plan.core.result import Deadline, Output, Pending
+from workerpool.plan.core.revisions import at_earlier_revision, can_run_beside, release_of
 from workerpool.plan.core.routing.routers import can_serve
-from workerpool.plan.effective import as_planned, with_weights
-from workerpool.plan.sizing import why_stopped
-from workerpool.plan.weights import downloads
+from workerpool.plan.weights.result import Downloads
+from workerpool.plan.weights.state import with_weights
+from workerpool.plan.weights.step import follow_weights, prefetch
 from workerpool.specs.blueprint import Blueprint
 
 REPORT_SECONDS = 5  # The figures change with every request, and each change is a write of the status.
-UNDECIDED = ("Starting", "Comparing")
 EVENTS = {
     "Comparing": ("CanaryStarted", "begins to get requests"),
     "Promoted": ("CanaryPromoted", "is promoted: {}"),
@@ -39,10 +42,16 @@ class Releases:
     statuses: dict[str, CanaryStatus] = field(default_factory=dict)
     routes: dict[str, CanaryRoute] = field(default_factory=dict)
     outputs: list[Output] = field(default_factory=list)
+    downloads: list[Downloads] = field(default_factory=list)  # Their results are among `outputs` already.
+
+    @property
+    def group_prefixes(self) -> tuple[str, ...]:
+        """What the names of the canaries' groups begin with, also once they have gone."""
+        return tuple(f"{names.canary(model)}-" for model in self.statuses)
 
 
 def plan_releases(
-    current: Blueprint, history: Sequence[Revision], cells: Cells, memory: Memory, snapshot: Snapshot
+    current: Blueprint, history: Sequence[Revision], stopped: bool, cells: Cells, memory: Memory, snapshot: Snapshot
 ) -> Releases:
     plan = Releases(current)
     for model in current.spec.models:
@@ -50,24 +59,44 @@ def plan_releases(
             continue
         kept = next((revision.blueprint(current) for revision in history if revision.digest == last.stable_spec), None)
         stable = kept and with_weights(kept, snapshot.stored)
-        if not stable or not groups.can_run_beside(stable, current, model.name):
+        if not stable or not can_run_beside(stable, current, model.name):
             cause = "names a group that has left the pool" if stable else "is in no ControllerRevision"
             message = f"{model.name} is rolled out without a canary, because its old spec {cause}"
             plan.outputs.append(RecordEvent("CanarySkipped", message, model.name))
         elif _is_a_release(stable, current, last, history, cells):
-            _Release(plan, current, stable, model, model.canary, cells, memory, snapshot).advance(last, history)
+            _Release(plan, current, stable, model, model.canary, stopped, cells, memory, snapshot).advance(
+                last, history
+            )
             continue
         message = last.message if last.state == "Stable" else ""
         plan.statuses[model.name] = CanaryStatus(model=model.name, stable_spec=history[-1].digest, message=message)
     return plan
 
 
+def size_causes(releases: Releases, sized: Blueprint, written: Blueprint, snapshot: Snapshot) -> dict[str, str]:
+    """Why the stable groups of the models with `canary` would have been scaled, if not by an edit."""
+    causes = {}
+    for name, group in sized.groups.items():
+        if group.model not in releases.statuses:
+            continue
+        if name in written.groups and group.cells < written.groups[name].cells:
+            causes[name] = "it makes room for the canary"
+        elif snapshot.pool_generation == snapshot.status.observed_generation:
+            causes[name] = "the canary has given its room back"
+    return causes
+
+
+def _listed(annotation: str, snapshot: Snapshot) -> list[str]:
+    """The releases that someone has named in an annotation of the pool."""
+    return snapshot.annotations.get(annotation, "").replace(",", " ").split()
+
+
 def _is_a_release(
     stable: Blueprint, current: Blueprint, last: CanaryStatus, history: Sequence[Revision], cells: Cells
 ) -> bool:
     """Going back to engines that have served, or that still do, needs no canary."""
-    release = groups.release_of(current, last.model)
-    if release == groups.release_of(stable, last.model):
+    release = release_of(current, last.model)
+    if release == release_of(stable, last.model):
         return False
     if _is_of(last, current):
         return True
@@ -84,7 +113,7 @@ def _last_status(
     current: Blueprint, model: str, history: Sequence[Revision], cells: Cells, memory: Memory, snapshot: Snapshot
 ) -> CanaryStatus | None:
     """Until a model has served, there is nothing to protect."""
-    last = memory.canaries.get(model)
+    last = recall(snapshot.status).get(model)
     if last and last.state == "Promoted" and not _is_of(last, current):  # The next release is compared with that one.
         promoted = (revision.digest for revision, its in _newest_first(history, current, snapshot) if _is_of(last, its))
         return last.model_copy(update={"stable_spec": next(promoted, last.stable_spec)})
@@ -113,7 +142,7 @@ def _newest_first(
 
 
 def _is_of(status: CanaryStatus, blueprint: Blueprint) -> bool:
-    return (status.release or "").startswith(groups.release_of(blueprint, status.model))
+    return (status.release or "").startswith(release_of(blueprint, status.model))
 
 
 @dataclass(frozen=True)
@@ -125,6 +154,7 @@ class _Release:
     stable: Blueprint
     model: Model
     settings: Canary
+    stopped: bool
     cells: Cells
     memory: Memory
     snapshot: Snapshot
@@ -133,7 +163,7 @@ class _Release:
         plan, name, snapshot = self.plan, self.model.name, self.snapshot
         if not _is_of(status, self.current):
             # The generation makes the name new each time, so that an old `promote` or `abort` does not apply to it.
-            release = f"{groups.release_of(self.current, name)}-{snapshot.pool_generation}"
+            release = f"{release_of(self.current, name)}-{snapshot.pool_generation}"
             status = self._enter(status.model_copy(update={"release": release}), "Starting")
         status = self._overruled(status)
         has_cells = bool(cells_of(names.canary(name), self.cells))
@@ -143,8 +173,8 @@ class _Release:
             plan.statuses[name] = CanaryStatus(model=name, stable_spec=history[-1].digest, message=status.message)
             return
 
-        plan.blueprint = groups.at_stable(plan.blueprint, self.stable, self.model)
-        sizes = groups.canary_sizes(self.model, as_planned(self.current, snapshot.status).engines(name))
+        plan.blueprint = at_earlier_revision(plan.blueprint, self.stable, self.model)
+        sizes = groups.canary_sizes(self.model, with_last_sizes(self.current, snapshot.status).engines(name))
         if status.state in UNDECIDED:
             status = self._try(status, sizes)
         subject = f"the release {status.release} of {name}"
@@ -153,7 +183,7 @@ class _Release:
             plan.outputs.append(Pending("Canary", f"{subject} is promoted, and its canary drains"))
         elif status.state == "RolledBack":
             plan.outputs += self._stable_cells().deadlines()
-            plan.outputs.append(Problem("RolledBack", self._after_a_rollback(subject, status.message)))
+            plan.outputs.append(Problem("RolledBack", self._after_a_rollback(subject, status.message), outranks=True))
         plan.statuses[name] = status
 
     def _stable_cells(self) -> StableCells:
@@ -172,12 +202,12 @@ class _Release:
     def _try(self, status: CanaryStatus, sizes: dict[str, int]) -> CanaryStatus:
         plan, name, snapshot = self.plan, self.model.name, self.snapshot
         roles = (group.role for group in self.current.engines(name) if group.name in sizes)
-        if why_stopped(self.current, snapshot) or not can_serve(roles):  # It starts over when there is a model to try.
+        if self.stopped or not can_serve(roles):  # It starts over when there is a model to try.
             return status.model_copy(update={"state": "Starting", "start_time": None, "probing": False, "message": ""})
         if not status.start_time:
             status = self._enter(status, "Starting")
 
-        fitting = fitting_cells(name, sizes, self.cells, self.memory)
+        fitting = fitting_cells(name, sizes, self.cells, snapshot.status)
         smaller = groups.making_room(plan.blueprint, self.current, name, sizes, fitting)
         tried = with_weights(groups.with_canary(smaller, self.current, self.model, sizes), snapshot.stored)
         canary = find_cells(name, tried, self.cells)
@@ -199,7 +229,7 @@ class _Release:
 
     def _judged(self, status: CanaryStatus, canary: CanaryCells) -> CanaryStatus:
         began, now, stable = seconds(status.start_time or ""), self.snapshot.now, self._stable_cells()
-        if cause := next(canary.faults(self.memory, began, now), None):
+        if cause := next(canary.faults(adapters.recall(self.snapshot.status), self.memory, began, now), None):
             return self._enter(status, "RolledBack", cause)
         # A dead revision has nothing to protect. Its pods would keep their GPUs, and most clients would get no answer.
         if not canary.has_a_problem and (dead := stable.why_dead()):
@@ -255,20 +285,20 @@ class _Release:
 
     def _has_weights(self) -> bool:
         """Whether the canary's cells may be created: no stable cell makes room before its node has the weights."""
-        engines, snapshot = self.current.engines(self.model.name), self.snapshot
-        self.plan.outputs += downloads.follow_weights(self.current, engines, {}, self.memory, snapshot)
-        begun, ready = bool(cells_of(names.canary(self.model.name), self.cells)), True
+        engines = self.current.engines(self.model.name)
+        found = follow_weights(self.current, engines, {}, self.snapshot)
+        begun = bool(cells_of(names.canary(self.model.name), self.cells))
         for group in engines:
             old = staying(self.cells, group.name) if not begun and not group.max_surge else []
-            fetched, outputs = downloads.prefetch(self.current, group, old, snapshot)
-            self.plan.outputs += outputs
-            ready = ready and fetched
-        return ready
+            found.add(prefetch(self.current, group, old, self.snapshot))
+        self.plan.outputs += found.result
+        self.plan.downloads.append(found)
+        return not found.held
 
     def _overruled(self, status: CanaryStatus) -> CanaryStatus:
-        if status.release in self.snapshot.aborted:
+        if status.release in _listed(names.ABORT, self.snapshot):
             return self._enter(status, "RolledBack", "it was aborted by hand") if status.state in UNDECIDED else status
-        if status.release in self.snapshot.promoted and status.state != "Promoted":
+        if status.release in _listed(names.PROMOTE, self.snapshot) and status.state != "Promoted":
             return self._enter(status, "Promoted", "it was promoted by hand")
         return status
 

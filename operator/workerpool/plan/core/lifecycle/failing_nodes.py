@@ -3,22 +3,21 @@
 While it tries, its `Retry` names the nodes that it keeps off. If no other has room, it goes back rather than stay down.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from workerpool.api.status import AvoidedNode, Retry, timestamp
 from workerpool.plan.core.actions import RecordEvent
+from workerpool.plan.core.desired import Desired, FailureKinds
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, Cells, find, staying
 from workerpool.plan.core.observed.snapshot import Worker
 from workerpool.plan.core.result import Deadline, Output
-from workerpool.plan.core.routing.gate import HUNG
 from workerpool.specs.group import GroupSpec
 
 AVOIDED_SECONDS = 600
 NEXT_TRY_SECONDS = 600  # between the moves of a cell whose failure does not seem to depend on its node
 STEADY_SECONDS = 10  # a container without a probe is ready for a moment before each crash
-STEADY_AFTER_HANG_SECONDS = 600  # a hang takes minutes to show
 MOST_NODES = 3  # What fails on more nodes than these is not the fault of any of them.
 
 
@@ -54,7 +53,7 @@ def may_leave(group: GroupSpec) -> bool:
 
 
 def next_try(cell: Cell, known: Evidence, memory: Memory) -> float:
-    """When a pod that the kubelet keeps restarting is moved. A move loses its logs, and may download its weights."""
+    """When a pod that the kubelet keeps restarting is moved. A move loses its logs, and its node's caches."""
     earlier = memory.retries.get(cell.key)
     if earlier and earlier.failures >= 2:
         promising = known.works and 0 < len(earlier.tried_nodes or ()) < MOST_NODES
@@ -69,15 +68,15 @@ def leaving(retry: Retry, node: str) -> Retry:
     return retry.model_copy(update={"tried_nodes": [*others, node][-MOST_NODES:]})
 
 
-def review(groups: Iterable[GroupSpec], cells: Cells, memory: Memory, now: float) -> Iterator[Output]:
+def review(desired: Desired, cells: Cells, memory: Memory, now: float) -> Iterator[Output]:
     """Blames the node that a cell had to leave in order to work, and takes that back if no cell works after all."""
-    for group in groups:
+    for group in desired.groups.values():
         blamed = [entry for entry in memory.avoided_nodes if entry.group == group.name]
         if blamed and _fails_everywhere(evidence(group, cells, memory)):
             yield from (entry.model_copy(update={"until": timestamp(now)}) for entry in blamed)
             continue
         for retry in _trying(group, memory):
-            yield from _conclude(group, retry, cells, memory, now)
+            yield from _conclude(group, retry, desired.failure_kinds, cells, memory, now)
 
 
 def give_in(unplaced: Worker, memory: Memory) -> Iterator[Output]:
@@ -90,12 +89,16 @@ def give_in(unplaced: Worker, memory: Memory) -> Iterator[Output]:
         yield retry.model_copy(update={"tried_nodes": None})
 
 
-def _conclude(group: GroupSpec, retry: Retry, cells: Cells, memory: Memory, now: float) -> Iterator[Output]:
+def _conclude(
+    group: GroupSpec, retry: Retry, kinds: FailureKinds, cells: Cells, memory: Memory, now: float
+) -> Iterator[Output]:
     successor = find(cells, retry.group, retry.cell)
     if not successor or not _works(successor):
         return
     failure = memory.failures.get(group.name)
-    steady = STEADY_AFTER_HANG_SECONDS if failure and failure.reason == HUNG else STEADY_SECONDS
+    steady = STEADY_SECONDS
+    if failure and failure.reason in kinds:
+        steady = kinds[failure.reason].steady_seconds
     due = (successor.ready_since or 0) + steady
     if now < due:
         yield Deadline(due)

@@ -1,0 +1,34 @@
+"""The job's progress is in the status. How it ended is also on the pool's revision, so that it never runs again."""
+
+from collections.abc import Sequence
+
+from workerpool.api.revision_record import RevisionRecord
+from workerpool.api.status import JobStatus, PoolStatus
+
+
+def is_running(status: PoolStatus) -> bool:
+    return status.job is not None and status.job.state == "Running"
+
+
+def status_fields(job: JobStatus | None) -> dict[str, object]:
+    return {"job": job}
+
+
+def record_fields(job: JobStatus | None) -> dict[str, object]:
+    """Progress is left out, since each change in a record is a write."""
+    if not job or not job.finished:
+        return {"job": None}
+    return {"job": job.model_copy(update={"log_tail": None})}
+
+
+def restored(status: PoolStatus, records: Sequence[RevisionRecord]) -> dict[str, object]:
+    return status_fields(status.job or records[-1].job)
+
+
+def urgent(status: PoolStatus) -> object:
+    return status.job
+
+
+def awaited(status: PoolStatus) -> object:
+    """An attempt is submitted, and the pool is shut down, only once the API server knows of it."""
+    return status.job
