@@ -5,50 +5,62 @@ timed, so a seed fixes the figures.
 """
 
 import argparse
-from collections import Counter
+import gc
 from collections.abc import Sequence
 from itertools import cycle, islice
 from statistics import median
 
 from benchmarks.canaries.clients import WORKLOADS
 from benchmarks.canaries.engines import FAULTS, Fault
-from benchmarks.canaries.release import Outcome, releases
+from benchmarks.canaries.release import End, Outcome, releases
 
 RATES = (0.3, 3, 30)
-ENDS = ("Rolled back", "Promoted", "Undecided")
 
 
 def print_identical(number: int, seed: int) -> None:
-    _head("Clients", *ENDS, *(f"Median time to promotion at {rate} a second" for rate in RATES))
-    for workload in WORKLOADS:
-        by_rate = [releases(number, workload, rate, Fault(), seed) for rate in RATES]
-        every = [outcome for outcomes in by_rate for outcome in outcomes]
-        _row(workload, *_ends(every), *(_median_seconds(outcomes, "promoted") for outcomes in by_rate))
+    wrong = []
+    _head("Requests a second", "Releases", "Not promoted", "Promoted after: median, longest")
+    for rate in RATES:
+        outcomes = []
+        for workload in WORKLOADS:
+            some = releases(number, workload, rate, Fault(), seed)
+            wrong += _other_ends("promoted", some, f"{workload} at {rate} a second")
+            outcomes += some
+
+        seconds = _seconds_to("promoted", outcomes)
+        times = f"{median(seconds):.0f} s, {max(seconds)} s" if seconds else ""
+        _row(rate, len(outcomes), len(outcomes) - len(seconds), times)
+    print("", *wrong, sep="\n", flush=True)
 
 
 def print_faulty(number: int, seed: int) -> None:
-    _head("Fault", *ENDS, *(f"Median time to rollback at {rate} a second" for rate in RATES), "Most that met it")
+    """Each cell says how many were rolled back, and after what median time. The workloads are taken in turn."""
+    wrong = []
+    _head("Fault", *(f"{rate} a second" for rate in RATES), "Most that met it")
     for row, (name, fault) in enumerate(FAULTS.items()):
-        by_rate = [_with_workloads(row + 3 * RATES.index(rate), number, rate, fault, seed) for rate in RATES]
-        every = [outcome for outcomes in by_rate for outcome in outcomes]
-        times = [_median_seconds(outcomes, "rolled back") for outcomes in by_rate]
-        _row(name, *_ends(every), *times, f"{max(outcome.met_fault for outcome in every):.1%}")
+        workloads = islice(cycle(WORKLOADS), row, None)
+        cells, most = [], 0.0
+        for rate in RATES:
+            outcomes = []
+            for workload in islice(workloads, min(number, len(WORKLOADS))):
+                one = releases(1, workload, rate, fault, seed)
+                wrong += _other_ends("rolled back", one, f"{name}, {workload} at {rate} a second")
+                outcomes += one
+
+            seconds = _seconds_to("rolled back", outcomes)
+            time = f", {median(seconds):.0f} s" if seconds else ""
+            cells.append(f"{len(seconds)} of {len(outcomes)}{time}")
+            most = max([most, *(outcome.met_fault for outcome in outcomes)])
+        _row(name, *cells, f"{most:.1%}")
+    print("", *wrong, sep="\n", flush=True)
 
 
-def _with_workloads(first: int, number: int, rate: float, fault: Fault, seed: int) -> list[Outcome]:
-    """One release with each of so many workloads, taken in turn."""
-    workloads = islice(cycle(WORKLOADS), first, first + min(number, len(WORKLOADS)))
-    return [releases(1, workload, rate, fault, seed)[0] for workload in workloads]
+def _seconds_to(end: End, outcomes: Sequence[Outcome]) -> list[int]:
+    return [outcome.seconds for outcome in outcomes if outcome.end == end]
 
 
-def _ends(outcomes: Sequence[Outcome]) -> list[int]:
-    ends = Counter[str](outcome.end for outcome in outcomes)
-    return [ends[end.lower()] for end in ENDS]
-
-
-def _median_seconds(outcomes: Sequence[Outcome], end: str) -> str:
-    seconds = [outcome.seconds for outcome in outcomes if outcome.end == end]
-    return f"{median(seconds):.0f} s" if seconds else ""
+def _other_ends(end: End, outcomes: Sequence[Outcome], case: str) -> list[str]:
+    return [f"{case}: {each.end} after {each.seconds} s: {each.cause}" for each in outcomes if each.end != end]
 
 
 def _head(*titles: str) -> None:
@@ -62,13 +74,15 @@ def _row(*cells: object) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser("benchmarks.canaries")
-    parser.add_argument("--identical", type=int, default=12, help="releases for each kind of clients and each rate")
-    parser.add_argument("--faulty", type=int, default=9, help="kinds of clients for each fault and each rate")
-    parser.add_argument("--seed", type=int, default=4, help="the rule was developed with 0 to 3")
+    parser.add_argument("--identical", type=int, default=10, help="releases for each kind of clients and each rate")
+    parser.add_argument("--faulty", type=int, default=4, help="kinds of clients for each fault and each rate")
+    parser.add_argument("--seed", type=int, default=5, help="the rule was developed with 0 to 4")
     options = parser.parse_args()
-    print_identical(options.identical, options.seed)
-    print()
+
+    gc.freeze()  # The collector would otherwise go through all that was imported, again and again.
     print_faulty(options.faulty, options.seed)
+    print()
+    print_identical(options.identical, options.seed)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,11 @@
 """Made-up engines with prefix caches, behind a router that goes by cache and load."""
 
 import heapq
-import itertools
 import math
 import random
 from dataclasses import dataclass, field
 
-from benchmarks.canaries.clients import Request
+from benchmarks.canaries.clients import Request, Workload, system_prompt
 
 SLOTS = 32
 PREFILL_TOKENS_PER_SECOND = 10_000
@@ -44,7 +43,7 @@ FAULTS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Served:
     status: int
     first_token_at: float
@@ -85,9 +84,10 @@ class Revision:
         self._cells = [Cell(chance.lognormvariate(0, 0.03)) for _ in range(cells)]
         self._cell_of: dict[int, Cell] = {}
 
-    def warm(self, system_prompts: int) -> None:
+    def warm(self, workload: Workload) -> None:
+        keys = [system_prompt(number, workload.system_tokens).key for number in range(workload.system_prompts + 1)]
         for cell in self._cells:
-            cell.cached.update(hash((0, f"system {index}")) for index in range(system_prompts + 1))
+            cell.cached.update(keys)
 
     def stall_now_and_then(self, second: float) -> None:
         for cell in self._cells:
@@ -98,7 +98,7 @@ class Revision:
         chance, fault = self._chance, self._fault
         if request.fails_with:
             return Served(request.fails_with, now, now)
-        if fault.context_tokens and sum(text.tokens for text in request.texts) > fault.context_tokens:
+        if fault.context_tokens and request.texts[-1].prompt_tokens > fault.context_tokens:
             return Served(400, now, now, met_fault=True)
         is_faulty = chance.random() < fault.errors
         if is_faulty and fault.status != 200:
@@ -108,21 +108,34 @@ class Revision:
             return Served(500, now, now)
 
         slowdown = fault.slowdown if chance.random() < fault.slowed else 1
-        cell, new_tokens = self._prefill(now, request)
+        cell = self._route(now, request)
+        new_tokens = self._prefill(cell, request)
         first, end = cell.serve(now, new_tokens * fault.prefill_slowdown, request.answer_tokens, slowdown)
         is_slower = slowdown > 1 or fault.prefill_slowdown > 1 or not fault.caches
         return Served(200, first, end, has_error_event=is_faulty or is_unlucky, met_fault=is_faulty or is_slower)
 
-    def _prefill(self, now: float, request: Request) -> tuple[Cell, int]:
-        """The cell that takes the request, and the tokens that it has not cached."""
-        names = (text.name for text in request.texts)
-        prefixes = list(itertools.accumulate(names, lambda prefix, name: hash((prefix, name)), initial=0))[1:]
-        cell = min(self._chance.choices(self._cells, k=2), key=lambda each: each.running(now))
-        last_turns = self._cell_of.get(prefixes[-3]) if len(prefixes) > 3 else None
+    def _route(self, now: float, request: Request) -> Cell:
+        """The cell of the last turn, or the less busy of two."""
+        if len(self._cells) == 1:
+            return self._cells[0]
+        cell, other = self._chance.choices(self._cells, k=2)
+        if other.running(now) < cell.running(now):
+            cell = other
+
+        texts = request.texts
+        last_turns = self._cell_of.get(texts[-3].key) if len(texts) > 3 else None
         if last_turns and last_turns.running(now) <= cell.running(now) + IMBALANCE:
             cell = last_turns
-        self._cell_of[prefixes[-1]] = cell
-        new = [text.tokens for text, prefix in zip(request.texts, prefixes, strict=True) if prefix not in cell.cached]
-        if self._fault.caches:
-            cell.cached.update(prefixes)
-        return cell, sum(new)
+        self._cell_of[texts[-1].key] = cell
+        return cell
+
+    def _prefill(self, cell: Cell, request: Request) -> int:
+        """The tokens that the cell had not cached."""
+        new_tokens = 0
+        for text in reversed(request.texts):
+            if text.key in cell.cached:
+                break
+            new_tokens += text.tokens
+            if self._fault.caches:
+                cell.cached.add(text.key)
+        return new_tokens

@@ -6,19 +6,19 @@ import math
 import random
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, Literal, cast
 
 from benchmarks.canaries import clients
 from benchmarks.canaries.clients import Conversation, Request, Text, Workload
 from benchmarks.canaries.engines import Fault, Revision, Served
-from workerpool.api.endpoint_table import CanaryRoute, Route, Table
+from workerpool.api.endpoint_table import CanaryRoute, Comparison, Route, Table
 from workerpool.api.serving import Canary, fraction
 from workerpool.endpoint import probes
 from workerpool.endpoint.attempts import Answer, Attempts, Inference
 from workerpool.endpoint.metrics import Meter
-from workerpool.endpoint.releases import Releases
+from workerpool.endpoint.releases import Release, Releases
 from workerpool.endpoint.results import Sample
 from workerpool.endpoint.routers import Reply
 from workerpool.endpoint.usage import Reading
@@ -29,9 +29,9 @@ REPLICAS = 2
 REQUESTS_PER_CELL_SECOND = 3
 # Clients begin so long before the release, which finds conversations under way and the old caches warm.
 LEAD_SECONDS = 150
-# The operator looks once a second. Most of a simulation's time would go into that.
+# The operator sees new counts every second at first, and less often than this after 100 s.
 LOOK_SECONDS = 5
-GIVE_UP_SECONDS = 3600
+GIVE_UP_SECONDS = 3 * 3600
 # Something that both revisions need fails half of the requests for a while, now and then.
 OUTAGE_SECONDS, SECONDS_BETWEEN_OUTAGES = 5, 600
 
@@ -49,6 +49,7 @@ EVENTS = {
     ),
 }
 ABORTED = b'{"choices":[{"finish_reason":"abort"}]}'
+PROBE = Workload()
 
 End = Literal["promoted", "rolled back", "undecided"]
 
@@ -76,13 +77,14 @@ class Simulation:
         cells = max(1, math.ceil(rate / REQUESTS_PER_CELL_SECOND))
         new = max(1, math.ceil(cells * share))
         self._stable = Revision(self._chance, max(1, cells - new), Fault())
-        self._stable.warm(workload.system_prompts)
+        self._stable.warm(workload)
         self._canary = Revision(self._chance, new, fault)
         self._route = Route(model="m", url="stable", canary=CanaryRoute(release=seed, url="canary", share=share))
         self._replicas = [Releases(lambda: self._now) for _ in range(REPLICAS)]
 
         self._burst, self._outage_until, self._probing = 1.0, -math.inf, False
         self._sent = self._met_fault = 0
+        self._reports: list[Comparison] = []
         self._request: Request
         self._served: dict[int, Served] = {}  # by the id of its reply
 
@@ -102,13 +104,21 @@ class Simulation:
         return self._outcome("undecided", GIVE_UP_SECONDS, "")
 
     def _look(self, second: int) -> Outcome | None:
-        counted = comparison.add(replica.report()[self._name] for replica in self._replicas)
+        reports = [replica.report()[self._name] for replica in self._replicas]
+        if reports == self._reports and second != SETTINGS.duration_seconds:
+            return None  # The same reports get the same verdict.
+        self._reports = reports
+
+        counted = comparison.add(reports)
         verdict = comparison.judge(counted, SETTINGS, second)
         if verdict.worse:
             return self._outcome("rolled back", second, verdict.worse)
         if verdict.enough and second >= SETTINGS.duration_seconds:
             return self._outcome("promoted", second, verdict.figures)
-        self._probing = self._probing or comparison.needs_probes(counted, SETTINGS, second)
+        if not self._probing and comparison.needs_probes(counted, SETTINGS, second):
+            self._probing = True
+            for replica in self._replicas:
+                self._at(second + self._chance.random(), partial(self._probe, replica[self._name]))
         return None
 
     def _outcome(self, end: End, second: int, cause: str) -> Outcome:
@@ -128,9 +138,6 @@ class Simulation:
         self._arrive(second, rate / (sum(workload.turns) / 2), lambda: self._take_turn(Conversation(chance, workload)))
         if second >= 0:
             self._arrive(second, rate * workload.bad_share, self._send_bad_request)
-        if self._probing:
-            for replica, step in itertools.product(self._replicas, range(round(1 / probes.INTERVAL_SECONDS))):
-                self._at(second + (step + chance.random()) * probes.INTERVAL_SECONDS, partial(self._probe, replica))
 
     def _arrive(self, second: int, rate: float, happen: Callable[[], None]) -> None:
         moment = float(second)
@@ -167,34 +174,30 @@ class Simulation:
             self._at(served.ends_at, partial(self._relay, answer.sample, served, request, workload))
         return served.ends_at
 
-    def _probe(self, replica: Releases) -> None:
-        release = replica[self._name]
-        request = Request((Text(f"{self._chance.getrandbits(64):x}", 20),), probes.MAX_TOKENS)
+    def _probe(self, release: Release) -> None:
+        request = Request([Text(None, b"user", b"%x" % self._chance.getrandbits(64), 20)], probes.MAX_TOKENS)
         for revision, tally in ((self._stable, release.stable_probes), (self._canary, release.canary_probes)):
             sample = Sample(tally, clients.CHAT)
             sample.sending()
             served = revision.serve(self._now, request, self._chance_of_error())
             if served.status == 200:
-                self._at(served.ends_at, partial(self._relay, sample, served, request, Workload()))
+                self._at(served.ends_at, partial(self._relay, sample, served, request, PROBE))
             else:
                 sample.failed()
+        pause = probes.interval_seconds(release) * (0.5 + self._chance.random())
+        self._at(self._now + pause, partial(self._probe, release))
 
     def _relay(self, sample: Sample, served: Served, request: Request, workload: Workload) -> None:
         """Tells the sample of the reply's first chunk and of its last, each at its time."""
-        first, last, error = EVENTS[workload.path]
-        used = b'{"usage":{"completion_tokens":%d}}' % request.answer_tokens
+        chunks, reading = _reply(workload.path, workload.streamed, request.answer_tokens, served.has_error_event)
         if workload.streamed:
-            end = b"data: %b\n\n%b" % (used, error if served.has_error_event else last)
-            chunks = [(served.first_token_at, first), (served.ends_at, end)]
+            self._now = served.first_token_at
+            sample.began(streamed=True)
+            sample.saw(chunks[0])
+            self._now = served.ends_at
         else:
-            chunks = [(served.ends_at, ABORTED if served.has_error_event else used)]
-        reading = Reading()
-        self._now = chunks[0][0]
-        sample.began(workload.streamed)
-        for self._now, chunk in chunks:
-            reading.add(chunk)
-            sample.saw(chunk)
-        reading.end()
+            sample.began(streamed=False)
+        sample.saw(chunks[-1])
         sample.ended(reading)
 
     def _chance_of_error(self) -> float:
@@ -212,6 +215,23 @@ class Simulation:
         reply = Reply(cast(Any, SimpleNamespace(status=served.status, close=lambda: None)), b"")
         self._served[id(reply)] = served
         return reply
+
+
+@cache
+def _reply(path: str, streamed: bool, tokens: int, has_error_event: bool) -> tuple[list[bytes], Reading]:
+    """A reply's chunks, and what the endpoint reads from them. Equal replies are read once."""
+    first, last, error = EVENTS[path]
+    used = b'{"usage":{"completion_tokens":%d}}' % tokens
+    if streamed:
+        chunks = [first, b"data: %b\n\n%b" % (used, error if has_error_event else last)]
+    else:
+        chunks = [ABORTED if has_error_event else used]
+
+    reading = Reading()
+    for chunk in chunks:
+        reading.add(chunk)
+    reading.end()
+    return chunks, cast(Reading, SimpleNamespace(failed=reading.failed, tokens=reading.tokens().copy))
 
 
 def _result(coroutine: Coroutine[Any, Any, object]) -> object:

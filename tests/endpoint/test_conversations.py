@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.endpoint.servers import CHAT
+from workerpool.endpoint import probes
 from workerpool.endpoint.releases import JOINING_SECONDS, Release
 from workerpool.endpoint.results import WARM_UP_REPLIES
 from workerpool.endpoint.usage import Reading
@@ -18,8 +19,8 @@ def messages(texts):
     return [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(texts)]
 
 
-def chat(texts):
-    return {"messages": [{"role": "system", "content": SYSTEM}, *messages(texts)]}
+def chat(texts, system=SYSTEM):
+    return {"messages": [{"role": "system", "content": system}, *messages(texts)]}
 
 
 def marked_for_caching(texts):
@@ -107,19 +108,20 @@ def timing():
     def timed():
         return sum(sum(tally.results().first_token.values()) for tally in (release.stable, release.canary))
 
-    def is_timed(texts, to_canary):
-        before, sample = timed(), assign(release, chat(texts), share=float(to_canary)).sample
+    def is_timed(texts, to_canary, system=SYSTEM):
+        before, sample = timed(), assign(release, chat(texts, system), share=float(to_canary)).sample
         sample.sending()
         timing.now += 0.01
         sample.began(streamed=True)
         sample.ended(Reading())
         return timed() > before
 
-    timing.is_timed = is_timed
+    timing.is_timed, timing.release = is_timed, release
     return timing
 
 
-def test_a_system_prompt_that_only_the_other_revision_has_had_is_not_timed(timing):
+def test_a_system_prompt_that_only_the_other_revision_may_have_had_is_not_timed(timing):
+    assert not timing.is_timed(["first"], to_canary=False)
     assert timing.is_timed(["a"], to_canary=False)
     assert not timing.is_timed(["b"], to_canary=True)
     assert timing.is_timed(["c"], to_canary=True)
@@ -134,3 +136,37 @@ def test_clients_that_always_send_a_new_history_are_timed_after_a_while(timing):
     assert not any(timing.is_timed([str(number), "b", "c"], to_canary=True) for number in range(50))
     timing.now += JOINING_SECONDS
     assert timing.is_timed(["a", "b", "c"], to_canary=True)
+
+
+def test_clients_that_always_send_a_new_system_prompt_are_timed_after_a_while(timing):
+    assert not any(timing.is_timed(["a"], to_canary=True, system=str(number)) for number in range(50))
+    timing.now += JOINING_SECONDS
+    assert timing.is_timed(["a"], to_canary=True, system="another")
+
+
+def test_turns_of_one_size_are_of_one_kind_only_if_as_much_of_them_is_new(timing):
+    long, kinds = "word " * 400, []
+    for texts in (["a", "b", long, "c", "d"], ["e", "f", long, "g", "h"], ["i", "j", "k", "l", long]):
+        timing.is_timed(texts[:3], to_canary=True)
+        assert timing.is_timed(texts, to_canary=True)
+        kinds.append(len(timing.release.report().canary.kinds))
+    assert kinds == [1, 1, 2]
+
+
+@pytest.mark.parametrize(("age", "pause"), [(20, 1), (300, 15), (7200, 60)])
+def test_a_report_is_renewed_less_often_as_the_release_goes_on(timing, age, pause):
+    timing.now = age
+    timing.release.report()
+    timing.release.canary.requests += 1
+    counted = []
+    for timing.now in (age + pause - 0.5, age + pause):
+        counted.append(timing.release.report().canary.requests)
+    assert counted == [0, 1]
+
+
+def test_probes_slow_down_when_there_have_been_enough():
+    release = replica()
+    release.canary_probes.requests = probes.ENOUGH_PROBES - 1
+    at_first = probes.interval_seconds(release)
+    release.canary_probes.requests += 1
+    assert (at_first, probes.interval_seconds(release)) == (0.5, 5)

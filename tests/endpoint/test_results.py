@@ -101,6 +101,16 @@ def test_a_client_that_gives_up_on_a_long_silence_counts_as_an_error(clock, tall
     assert (tally.requests, tally.errors) == (counted, counted)
 
 
+def test_errors_that_come_together_are_one_burst_and_a_long_outage_is_several(clock, tally):
+    counted = []
+    for _ in range(2 * results.BURST_SECONDS + 1):
+        Sample(tally, CHAT).failed()
+        counted.append(tally.results().bursts)
+        clock.now += 1
+    assert counted == [1] * results.BURST_SECONDS + [2] * results.BURST_SECONDS + [3]
+    assert tally.results().errors == len(counted)
+
+
 @pytest.mark.parametrize("case", FAILED | WHOLE)
 @pytest.mark.parametrize("size", [1, 7, 4096])
 def test_an_error_is_found_wherever_the_chunks_are_cut(case, size):

@@ -9,11 +9,12 @@ from benchmarks.canaries.release import releases
 from workerpool.api.endpoint_table import BUCKETS_PER_DOUBLING, Comparison, Results, Times
 from workerpool.api.serving import Canary
 from workerpool.plan.canary import confidence
-from workerpool.plan.canary.comparison import OVERTIME_SECONDS, add, judge, needs_probes
+from workerpool.plan.canary.comparison import OVERTIME_SECONDS, OVERTIMES_TO_DEADLINE, add, judge, needs_probes
 
 DEFAULTS = Canary()
 DURATION = DEFAULTS.duration_seconds
 LATE = DURATION + OVERTIME_SECONDS
+DEADLINE = DURATION + OVERTIMES_TO_DEADLINE * OVERTIME_SECONDS
 WORSE, PROMOTE, WAIT = "worse", "promote", "wait"
 
 
@@ -59,6 +60,11 @@ CASES = {
     "a fifth slower": (GOOD, results(300, first=[0.15], between=[0.037]), PROMOTE),
     "slower to the first token": (GOOD, results(50, first=[0.25]), WORSE),
     "slower between tokens": (GOOD, results(50, between=[0.0625]), WORSE),
+    "slower, which the old revision's load hides from the median": (
+        results(2700, between=[0.02, 0.03, 0.03]),
+        results(300, between=[0.03]),
+        WORSE,
+    ),
     "a few huge prompts": (GOOD, results(300, first=[0.125] * 19 + [60]), PROMOTE),
     "somewhat longer queues": (GOOD, results(1000, first=[0.125] * 3 + [0.25]), PROMOTE),
     "a quarter wait very long": (GOOD, results(1000, first=[0.125] * 3 + [4]), WORSE),
@@ -94,23 +100,46 @@ PROBES = {"stable_probes": results(600, first=[0.01]), "canary_probes": results(
 
 
 @pytest.mark.parametrize(
-    ("stable", "canary", "at_first", "in_the_end"),
+    ("stable", "canary", "expected"),
     [
-        (results(2700), results(300), PROMOTE, PROMOTE),
-        (results(2), results(0), PROMOTE, PROMOTE),
-        (results(450), results(50), WAIT, PROMOTE),
-        (results(81), results(9, 1), WAIT, PROMOTE),
-        (results(81), results(9, 2), WAIT, WORSE),
-        (results(2), results(1, 1), WAIT, WORSE),
-        (results(81, 15), results(9, 2), WAIT, PROMOTE),
-        (results(81), results(9, 9), WORSE, WORSE),
-        (results(450), results(50, first=[0.5]), WORSE, WORSE),
-        (GOOD, results(400, 8), WAIT, WORSE),
+        (results(2700), results(300), [PROMOTE, PROMOTE, PROMOTE]),
+        (results(2), results(0), [PROMOTE, PROMOTE, PROMOTE]),
+        (results(450), results(50), [WAIT, PROMOTE, PROMOTE]),
+        (results(450), results(39), [WAIT, WAIT, PROMOTE]),
+        (results(450, 450), results(39), [PROMOTE, PROMOTE, PROMOTE]),
+        (results(450), results(50, 1), [WAIT, PROMOTE, PROMOTE]),
+        (results(81), results(9, 1), [WAIT, WAIT, PROMOTE]),
+        (results(81), results(9, 2), [WAIT, WAIT, WORSE]),
+        (results(2), results(1, 1), [WAIT, WAIT, WORSE]),
+        (results(81, 15), results(9, 2), [WAIT, WAIT, PROMOTE]),
+        (results(81), results(9, 9), [WORSE, WORSE, WORSE]),
+        (results(450), results(50, first=[0.5]), [WORSE, WORSE, WORSE]),
+        (results(450, first=[0.1, 0.125, 0.25]), results(50, first=[0.1, 0.18, 0.25]), [WAIT, WAIT, WORSE]),
+        (GOOD, results(400, 8), [WAIT, WORSE, WORSE]),
     ],
 )
-def test_good_probes_never_outvote_clients(stable, canary, at_first, in_the_end):
+def test_good_probes_never_outvote_clients(stable, canary, expected):
     counted = Comparison(stable=stable, canary=canary, **PROBES)
-    assert [decision(counted, elapsed=seconds) for seconds in (DURATION, LATE)] == [at_first, in_the_end]
+    assert [decision(counted, elapsed=seconds) for seconds in (DURATION, LATE, DEADLINE)] == expected
+
+
+def test_a_few_errors_too_many_extend_the_comparison_until_more_requests_clear_the_canary():
+    unlucky = Comparison(stable=results(4968, 13), canary=results(552, 7))
+    assert decision(unlucky, elapsed=LATE) == WAIT
+    cleared = Comparison(stable=results(5400, 14), canary=results(600, 7))
+    assert decision(cleared, elapsed=LATE + 200) == PROMOTE
+
+
+@pytest.mark.parametrize(("bursts", "expected"), [(1, PROMOTE), (2, WAIT), (8, WORSE)])
+def test_after_the_overtime_the_errors_of_one_burst_weigh_as_one(bursts, expected):
+    canary = results(400, 8).model_copy(update={"bursts": bursts})
+    counted = add([Comparison(stable=GOOD, canary=canary, seconds=LATE)])
+    assert decision(counted, elapsed=LATE) == expected
+
+
+def test_times_of_kinds_that_the_old_revision_has_not_had_do_not_end_the_wait_for_times():
+    counted = Comparison(stable=of_kinds(short=(450, 0.1)), canary=of_kinds(long=(50, 2)), **PROBES)
+    assert judge(counted, DEFAULTS, LATE).figures.endswith("waits for the times of 40 of the clients' requests")
 
 
 def of_kinds(**kinds):
@@ -134,8 +163,11 @@ def test_times_are_compared_within_each_kind_of_request(canary, expected):
 
 
 def test_a_short_duration_waits_for_clients_in_proportion():
-    counted, brief = Comparison(stable=results(90), canary=results(10), **PROBES), Canary(durationSeconds=10)
-    assert [decision(counted, brief, seconds) for seconds in (69, 70)] == [WAIT, PROMOTE]
+    brief = Canary(durationSeconds=10)
+    timed = Comparison(stable=results(360), canary=results(40), **PROBES)
+    assert [decision(timed, brief, seconds) for seconds in (69, 70)] == [WAIT, PROMOTE]
+    too_few = Comparison(stable=results(90), canary=results(10), **PROBES)
+    assert [decision(too_few, brief, seconds) for seconds in (249, 250)] == [WAIT, PROMOTE]
 
 
 def test_the_counts_of_replicas_from_before_an_upgrade_can_show_errors_and_nothing_else():
@@ -252,6 +284,12 @@ def test_in_simulation_a_bad_release_is_rolled_back_before_a_twentieth_of_the_re
     (outcome,) = releases(1, workload, rate, FAULTS[fault], seed=2)
     assert outcome.end == "rolled back", outcome.cause
     assert outcome.met_fault < 0.05
+
+
+@pytest.mark.parametrize("fault", ["Prefill is 3 times slower", "No prefix cache"])
+def test_in_simulation_a_fault_that_probes_do_not_meet_is_found_in_few_requests(fault):
+    (outcome,) = releases(1, "Single prompts", 0.3, FAULTS[fault], seed=3)
+    assert outcome.end == "rolled back", outcome.cause
 
 
 def test_in_simulation_a_few_refused_clients_outweigh_hundreds_of_good_probes():

@@ -1,5 +1,7 @@
 """What the operator tells an endpoint. Replicas of one release read tables from another, so fields are only added."""
 
+from collections.abc import Iterable, Mapping
+
 from pydantic import ConfigDict
 
 from workerpool.api.schema import Schema
@@ -99,11 +101,21 @@ class Results(Times):
     """Those of its own share that have ended. One that both revisions fail is left out."""
     errors: int = 0
     """Error statuses, failed attempts, and streams that were cut or had an error event."""
+    bursts: int = 0
+    """The errors again, with those that came within a few seconds counted as one. An older replica leaves it at 0."""
     kinds: dict[str, Times] = {}
     """The same times by kind of request. Requests of one kind should take about as long at either revision."""
 
 
 BUCKETS_PER_DOUBLING = 8
+
+
+def sum_of_histograms(histograms: Iterable[Mapping[int, int]]) -> dict[int, int]:
+    total: dict[int, int] = {}
+    for histogram in histograms:
+        for bucket, count in histogram.items():
+            total[bucket] = total.get(bucket, 0) + count
+    return total
 
 
 class Comparison(_Lenient):

@@ -6,7 +6,7 @@ a fault of the revision from a bad request, which fails at both.
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from workerpool.api.endpoint_table import Route
 from workerpool.endpoint import usage
@@ -90,7 +90,7 @@ class Attempts:
             sample.abandoned()
             raise
         if isinstance(own, Answer) and _is_answered(own):
-            return replace(own, sample=sample)
+            return Answer(own.reply, own.renamer, sample)
         if isinstance(own, AttemptFailure) and own is not AttemptFailure.UNAVAILABLE:
             sample.failed()
         if not _needs_other_revision(own, assignment):

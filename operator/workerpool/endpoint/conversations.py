@@ -22,6 +22,7 @@ MAX_BLOCKS = 16
 # A plain prompt has no turns, so it is cut at lengths that grow by this many bytes or by an eighth.
 TEXT_STEP_BYTES = 256
 INSTRUCTING_ROLES = (Raw(b'"system"'), Raw(b'"developer"'))
+ASSISTANT = Raw(b'"assistant"')
 NOTHING = Raw(b"")
 
 
@@ -34,6 +35,8 @@ class Turn:
     follows_answer: bool
     """Whether the conversation has had an answer, which may be in an engine's cache."""
     names_stored_response: bool
+    new_bytes: int
+    """The size of the last answer and of what follows it, which is what an engine with a cache has left to read."""
 
 
 # Raw values point into the body, and arrays are read only so far, so no body costs more memory than a small one.
@@ -92,14 +95,17 @@ class Conversations:
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             request = _Request()
         stored = _begins_with(request.previous_response_id, b'"')
+        messages = _parts(MESSAGES, request.messages or request.input)
+        new_bytes = _bytes_from_last_answer(messages)
+
         # With the release in it, no conversation is given to every canary.
-        openings = _openings(f"{self._release}/{name}".encode(), request)
+        openings = _openings(f"{self._release}/{name}".encode(), request, messages)
         shared = next(openings).digest
         for opening in openings:
             if not self._is_shared(opening.digest, len(body)):
-                return Turn(opening.digest, shared, opening.answered, stored)
+                return Turn(opening.digest, shared, opening.answered, stored, new_bytes)
             shared = opening.digest
-        return Turn(None, shared, False, stored)
+        return Turn(None, shared, False, stored, new_bytes)
 
     def _is_shared(self, opening: bytes, size: int) -> bool:
         history = self._openings[opening]
@@ -109,27 +115,41 @@ class Conversations:
         return history.repeats >= SHARED_AFTER_REPEATS
 
 
-def _openings(seed: bytes, request: _Request) -> Iterator[_Opening]:
+def _bytes_from_last_answer(messages: list[_Part]) -> int:
+    size = 0
+    for message in reversed(messages):
+        if message.role in INSTRUCTING_ROLES:
+            break
+        size += len(message.content or message.output)
+        if _is_answer(message):
+            break
+    return size
+
+
+def _is_answer(message: _Part) -> bool:
+    """Responses gives the model's calls and reasoning no role, nor the results of the calls."""
+    return message.role == ASSISTANT or not (message.role or message.output)
+
+
+def _openings(seed: bytes, request: _Request, messages: list[_Part]) -> Iterator[_Opening]:
     """First the instructions alone, and then ever longer beginnings of the request."""
     digest = hashlib.blake2b(seed, digest_size=16)
     for instructions in (request.tools, request.system, request.instructions):
-        _add_content(digest, instructions)
-    listed = request.messages or request.input
-    messages = _parts(MESSAGES, listed)
+        if instructions:
+            _add_content(digest, instructions)
     while messages and messages[0].role in INSTRUCTING_ROLES:
         _add_content(digest, messages.pop(0).content)
     yield _Opening(digest.digest())
     if messages:
         yield from _openings_of_chat(digest, messages)
     else:
-        yield from _openings_of_text(digest, memoryview(request.prompt or listed))
+        yield from _openings_of_text(digest, memoryview(request.prompt or request.messages or request.input))
 
 
 def _openings_of_chat(digest: hashlib.blake2b, messages: list[_Part]) -> Iterator[_Opening]:
     asked = False
     for message in messages:
-        # Responses gives the model's calls and reasoning no role, nor the results of the calls.
-        is_answer = message.role == Raw(b'"assistant"') or not (message.role or message.output)
+        is_answer = _is_answer(message)
         if asked and is_answer:
             yield _Opening(digest.digest(), answered=True)
         asked = not is_answer
@@ -163,7 +183,7 @@ def _parts(decoder: msgspec.json.Decoder[Any], array: Raw) -> list[_Part]:
         parts = msgspec.structs.astuple(decoder.decode(array))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):  # such as a list of texts or of tokens
         return []
-    return [part for part in parts if part is not None]
+    return list(filter(None, parts))
 
 
 def _begins_with(value: Raw, character: bytes) -> bool:

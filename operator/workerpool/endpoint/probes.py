@@ -21,6 +21,9 @@ from workerpool.endpoint.results import Sample, Tally
 from workerpool.endpoint.routers import Routers
 
 INTERVAL_SECONDS = 0.5
+# No promotion needs more probes than this. A release that still waits for its clients is only watched.
+ENOUGH_PROBES = 4000
+WATCHING_INTERVAL_SECONDS = 5
 MAX_UNANSWERED = 8  # for each revision
 LONGEST_PAUSE_SECONDS = 30
 MAX_TOKENS = 16
@@ -79,7 +82,7 @@ class Probes:
                         unanswered.add(task)
                         task.add_done_callback(unanswered.discard)
                 revisions.reverse()  # The one that is sent second waits a little longer.
-                await asyncio.sleep(INTERVAL_SECONDS)
+                await asyncio.sleep(interval_seconds(release))
 
     async def _find_path(self, stable: Target, canary: Target) -> str:
         """The canary must answer what the stable revision does. It is asked too, since it may be the repair."""
@@ -112,6 +115,12 @@ class Probes:
             pass
         sample.failed()
         return False
+
+
+def interval_seconds(release: Release) -> float:
+    if release.canary_probes.requests < ENOUGH_PROBES:
+        return INTERVAL_SECONDS
+    return WATCHING_INTERVAL_SECONDS
 
 
 async def _read(source: aiohttp.ClientResponse, chunk: bytes, sample: Sample) -> bool:

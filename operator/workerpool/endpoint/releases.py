@@ -13,11 +13,14 @@ from workerpool.endpoint.results import Clock, Sample, Tally
 
 # A Service takes a moment to lead to its first router, which is no fault of the revision.
 REACHABLE_SECONDS = 10
-# Some clients drop old turns or make up a history, so that nearly every request seems to join a conversation late.
-# Such requests are timed once the conversations from before the release have had this long to show themselves.
+# Some clients drop old turns, make up a history or write a new system prompt each time, so that nearly every request
+# seems to go on from something before the release. Such requests are timed once that has had this long to show itself.
 JOINING_SECONDS = 120
 JOINING_SHARE = 0.8
 JOINING_WINDOW = 50
+# A second adds little to the counts of an hour. So a report stands for this share of the time so far, up to a limit.
+REPORT_SHARE = 1 / 20
+LONGEST_REPORT_SECONDS = 60
 
 
 class Split:
@@ -58,6 +61,7 @@ class Release:
         self._splits: defaultdict[str, Split] = defaultdict(Split)  # by served name
         self._sent_to = Recent(set[Tally])  # by conversation or shared prefix
         self._joined_late: deque[bool] = deque(maxlen=JOINING_WINDOW)
+        self._report, self._report_due = Comparison(), 0.0
 
     @property
     def seconds(self) -> float:
@@ -73,7 +77,7 @@ class Release:
             to_canary = self._splits[name].picks(share)
         tally = self.canary if to_canary else self.stable
         cache = self._cache_state(turn, tally)
-        kind = cache and f"{name} {path} {cache} {len(body).bit_length()}"
+        kind = cache and f"{name} {path} {cache} {len(body).bit_length()} {turn.new_bytes.bit_length()}"
         sample = Sample(tally, path, kind)
         if turn.names_stored_response:
             sample.leave_out()
@@ -84,7 +88,7 @@ class Release:
         had_prefix = self._sent_to[turn.shared_prefix]
         had_conversation = self._sent_to[turn.conversation] if turn.conversation else set()
         joins_late = turn.follows_answer and not had_conversation
-        self._joined_late.append(joins_late)
+        self._joined_late.append(joins_late or not had_prefix)
         state: str | None
         if had_conversation:
             state = "conversation" if tally in had_conversation else None
@@ -92,8 +96,8 @@ class Release:
             state = "history" if self._is_joining_usual() else None
         elif had_prefix:
             state = "prefix" if tally in had_prefix else None
-        else:
-            state = "nothing"
+        else:  # The same goes for a system prompt that is new to this replica.
+            state = "nothing" if self._is_joining_usual() else None
         had_prefix.add(tally)
         had_conversation.add(tally)
         return state
@@ -102,13 +106,19 @@ class Release:
         return self.seconds >= JOINING_SECONDS and sum(self._joined_late) > JOINING_SHARE * JOINING_WINDOW
 
     def report(self) -> Comparison:
-        return Comparison(
+        seconds = self.seconds
+        if seconds < self._report_due:
+            return self._report
+
+        self._report_due = seconds + min(int(seconds * REPORT_SHARE), LONGEST_REPORT_SECONDS)
+        self._report = Comparison(
             stable=self.stable.results(),
             canary=self.canary.results(),
             stable_probes=self.stable_probes.results(),
             canary_probes=self.canary_probes.results(),
-            seconds=int(self.seconds),
+            seconds=int(seconds),
         )
+        return self._report
 
 
 class Releases:

@@ -3,9 +3,9 @@
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
-from workerpool.api.endpoint_table import BUCKETS_PER_DOUBLING, Results, Times
+from workerpool.api.endpoint_table import BUCKETS_PER_DOUBLING, Results, Times, sum_of_histograms
 from workerpool.endpoint.usage import Reading
 
 # A revision's latency counts once it has begun this many replies, the first of them this long ago.
@@ -13,6 +13,8 @@ WARM_UP_REPLIES = 3
 WARM_UP_SECONDS = 2
 # A client that leaves after this long without a byte was failed. Otherwise a hung revision would have no errors.
 GIVEN_UP_SECONDS = 10
+# Errors that come within this long of the first may have one cause.
+BURST_SECONDS = 5
 # The other routes answer in one step, so the time to their reply is their time to the first token.
 GENERATING_PATHS = frozenset({"/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages"})
 
@@ -24,10 +26,17 @@ class Tally:
 
     def __init__(self, clock: Clock = time.monotonic) -> None:
         self.clock = clock
-        self.requests = self.errors = 0
+        self.requests = self.errors = self.bursts = 0
         self.first_token: defaultdict[str, Counter[int]] = defaultdict(Counter)  # by kind of request
         self.between_tokens: defaultdict[str, Counter[int]] = defaultdict(Counter)
         self._replies, self._first_replied = 0, math.inf
+        self._burst_began = -math.inf
+
+    def failed(self, now: float) -> None:
+        self.errors += 1
+        if now >= self._burst_began + BURST_SECONDS:
+            self.bursts += 1
+            self._burst_began = now
 
     def replied(self, now: float) -> None:
         self._replies += 1
@@ -43,8 +52,9 @@ class Tally:
         return Results(
             requests=self.requests,
             errors=self.errors,
-            first_token=_total(self.first_token.values()),
-            between_tokens=_total(self.between_tokens.values()),
+            bursts=self.bursts,
+            first_token=sum_of_histograms(self.first_token.values()),
+            between_tokens=sum_of_histograms(self.between_tokens.values()),
             kinds=kinds,
         )
 
@@ -75,7 +85,7 @@ class Sample:
 
     def failed(self) -> None:
         if self._count():
-            self._tally.errors += 1
+            self._tally.failed(self._clock())
 
     def leave_out(self) -> None:
         """What became of the request says nothing about the revision."""
@@ -118,10 +128,3 @@ class Sample:
 
 def _bucket(seconds: float) -> int:
     return round(BUCKETS_PER_DOUBLING * math.log2(seconds))
-
-
-def _total(histograms: Iterable[Counter[int]]) -> Counter[int]:
-    total = Counter[int]()
-    for histogram in histograms:
-        total.update(histogram)
-    return total

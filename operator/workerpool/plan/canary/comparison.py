@@ -2,16 +2,23 @@
 
 Each figure gets an interval that holds however often it is looked at. The canary is worse when its whole interval lies
 above the stable revision's and the tolerance. It can be promoted when its sample is large enough and every figure, as
-measured, is within the tolerance. Between the two the comparison goes on, and in the end doubt counts against it.
+measured, is within the tolerance. Between the two the comparison goes on, and the burden of proof shifts with time:
+
+    until the overtime ends    a figure must be shown to be beyond the tolerance
+    after that                 it must be measured beyond the tolerance, and shown to be worse than the stable one
+    at the deadline            it must still be in doubt
+
+More data dissolves a doubt that chance has made, so no single look has to tell chance from a fault.
 """
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Any
 
-from workerpool.api.endpoint_table import Comparison, Results, Times
+from workerpool.api.endpoint_table import Comparison, Results, Times, sum_of_histograms
 from workerpool.api.serving import Canary, fraction
 from workerpool.plan.canary import confidence
 from workerpool.plan.canary.confidence import Histogram
@@ -24,8 +31,8 @@ INDEPENDENT_LATENCIES_PER_SECOND = 2
 INDEPENDENT_ERRORS_PER_SECOND = 10
 # The slowest requests come in spells, while a cell works off a burst.
 INDEPENDENT_TAILS_PER_SECOND = 0.5
-# Quantiles, because one very long prompt moves a mean. Each is compared once MIN_SAMPLE requests lie above it.
-MEDIAN, TAIL = 0.5, 0.9
+# Quantiles, because one very long prompt moves a mean. Each is compared once MIN_SAMPLE requests lie on either side.
+FASTEST, MEDIAN, TAIL = 0.1, 0.5, 0.9
 # At the same load for each cell, the longest waits are longer at one cell than at many among which a router can choose.
 QUEUE_ALLOWANCE = 2
 BATCH_ALLOWANCE = 1.4  # Its largest batches are larger too.
@@ -40,12 +47,29 @@ PROMOTION_ODDS = 100
 FEWEST_REQUESTS_PER_SECOND = 1 / 60
 # How long clients' traffic is watched before it is found to be too little.
 WATCH_SECONDS = 10
-# How long after the duration a figure may stay beyond the tolerance without being shown to be so.
+# How long after the duration a rollback needs proof that the tolerance is exceeded.
 OVERTIME_SECONDS = 1800
-# Promotion waits no longer than that for clients' requests either, nor longer than so many more durations.
+# Promotion waits no longer than that to rule out errors in clients' requests, nor longer than so many more durations.
 MORE_DURATIONS = 6
-# When the overtime is over, a difference of so many standard errors is no longer put down to chance.
-LAST_LOOK_STANDARD_ERRORS = 3
+# A doubt may last so many times as long, and so may the wait for clients' times.
+OVERTIMES_TO_DEADLINE = 4
+# In a small sample one error is beyond the tolerance. Errors are a doubt at these odds against chance.
+DOUBT_ODDS = 20
+# So is failing this much more of the requests, however few they were.
+GROSS_ERRORS = 0.5
+
+
+class _Evidence(IntEnum):
+    """What speaks against the canary in one figure. From CHANCE on, the figure is measured beyond the tolerance."""
+
+    NONE = 0
+    CHANCE = 1
+    """Chance often does as much."""
+    DOUBT = 2
+    WORSE = 3
+    """It is shown to be worse than the stable revision's."""
+    TOO_BAD = 4
+    """It is shown to be worse by more than the tolerance."""
 
 
 @dataclass(frozen=True)
@@ -60,10 +84,7 @@ class Verdict:
 @dataclass(frozen=True)
 class _Finding:
     text: str
-    beyond_tolerance: bool
-    certain: bool
-    likely: bool
-    """Whether one look, at the end, would find the canary worse than the stable revision."""
+    evidence: _Evidence
     main: bool = True
     """Whether status gives it even when it is within the tolerance."""
 
@@ -76,6 +97,10 @@ class _Alike:
     canary: Histogram
     stable_sample: int
     canary_sample: int
+
+    @property
+    def sample(self) -> int:
+        return min(self.stable_sample, self.canary_sample)
 
 
 def add(comparisons: Iterable[Comparison]) -> Comparison:
@@ -99,21 +124,18 @@ def judge(comparison: Comparison, settings: Canary, elapsed_seconds: float) -> V
     seconds = _counted_seconds(comparison, elapsed_seconds)
     sample = _sample_text(comparison)
     findings = list(_findings(comparison, settings, seconds))
-    doubts = [finding for finding in findings if finding.beyond_tolerance]
-    figures = _join(sample, [finding for finding in findings if finding.main or finding.beyond_tolerance])
+    figures = _join(sample, [finding for finding in findings if finding.main or finding.evidence])
+    to_hold, to_roll_back = _evidence_needed(settings, seconds)
 
-    shown = [finding for finding in doubts if finding.certain]
-    if shown:
+    if shown := _with_evidence(findings, _Evidence.TOO_BAD):
         return Verdict(_join(sample, shown), False, figures)
-    if seconds >= settings.duration_seconds + OVERTIME_SECONDS:
-        lasting = [finding for finding in doubts if finding.likely]
-        if lasting:
-            cause = f"{_join(sample, lasting)}, still beyond the tolerance after {seconds / 60:.0f} min"
-            return Verdict(cause, False, figures)
-        doubts = []
+    if lasting := _with_evidence(findings, to_roll_back):
+        cause = f"{_join(sample, lasting)}, still beyond the tolerance after {seconds / 60:.0f} min"
+        return Verdict(cause, False, figures)
+
     if _progress(comparison, settings) < 1:
         return Verdict("", False, f"{figures}; promotion needs {answers_needed(settings)} good answers")
-    if doubts:
+    if doubts := _with_evidence(findings, to_hold):
         return Verdict("", False, f"{_join(sample, doubts)}, which is beyond the tolerance but may be chance")
     if awaited := _awaited(comparison, settings, seconds):
         return Verdict("", False, f"{figures}; promotion waits for {awaited}")
@@ -133,6 +155,20 @@ def answers_needed(settings: Canary) -> int:
     return max(3 * MIN_SAMPLE, math.ceil(3 / _least_tolerance(settings)))
 
 
+def _evidence_needed(settings: Canary, seconds: float) -> tuple[_Evidence, _Evidence]:
+    """What holds a promotion back by now, and what rolls the release back."""
+    overtime = seconds - settings.duration_seconds
+    if overtime < OVERTIME_SECONDS:
+        return _Evidence.CHANCE, _Evidence.TOO_BAD
+    if overtime < OVERTIMES_TO_DEADLINE * OVERTIME_SECONDS:
+        return _Evidence.DOUBT, _Evidence.WORSE
+    return _Evidence.DOUBT, _Evidence.DOUBT
+
+
+def _with_evidence(findings: Iterable[_Finding], least: _Evidence) -> list[_Finding]:
+    return [finding for finding in findings if finding.evidence >= least]
+
+
 def _least_tolerance(settings: Canary) -> float:
     """No sample could show that a tolerance of 0% is met."""
     return max(fraction(settings.error_tolerance), 0.001)
@@ -147,31 +183,55 @@ def _counted_seconds(comparison: Comparison, elapsed_seconds: float) -> float:
 def _progress(comparison: Comparison, settings: Canary) -> float:
     """The share that has been counted of the sample that promotion needs."""
     stable, canary = (comparison.stable, comparison.stable_probes), (comparison.canary, comparison.canary_probes)
-    # A reply that is not streamed has only one of the two times.
-    timed = sum(max(sum(each.first_token.values()), sum(each.between_tokens.values())) for each in canary)
     # The stable revision need not succeed, or nothing could replace a broken one. The canary must.
     return min(
         sum(each.requests for each in stable) / MIN_SAMPLE,
         sum(each.requests - each.errors for each in canary) / answers_needed(settings),
-        timed / (2 * MIN_SAMPLE),
+        sum(_timed(each) for each in canary) / _sample_needed(MEDIAN),
     )
 
 
+def _timed(results: Results) -> int:
+    """A reply that is not streamed has only one of the two times."""
+    return max(sum(results.first_token.values()), sum(results.between_tokens.values()))
+
+
+def _sample_needed(quantile: float) -> int:
+    return round(MIN_SAMPLE / min(quantile, 1 - quantile))
+
+
 def _awaited(comparison: Comparison, settings: Canary, seconds: float) -> str:
-    """What must still be counted to rule out too many errors. While there are clients, probes cannot do that."""
-    duration = settings.duration_seconds
-    if seconds >= duration + min(OVERTIME_SECONDS, MORE_DURATIONS * duration):
-        return ""
-    stable, canary, awaited = comparison.stable, comparison.canary, "more of the clients' requests"
+    """What must still be counted. While there are clients, probes cannot stand in for them."""
+    stable, canary = comparison.stable, comparison.canary
+    overtime = seconds - settings.duration_seconds
+    patience = min(OVERTIME_SECONDS, MORE_DURATIONS * settings.duration_seconds)
+
     if stable.requests + canary.requests <= FEWEST_REQUESTS_PER_SECOND * seconds:
-        stable, canary, awaited = comparison.stable_probes, comparison.canary_probes, "more probes"
-    old, tolerance = stable.errors / max(1, stable.requests), _least_tolerance(settings)
+        if overtime < patience and _may_fail_too_often(comparison.stable_probes, comparison.canary_probes, settings):
+            return "more probes"
+        return ""
+    if overtime < patience and _may_fail_too_often(stable, canary, settings):
+        return "more of the clients' requests"
+    if overtime < OVERTIMES_TO_DEADLINE * patience and _lacks_times(stable, canary):
+        return f"the times of {_sample_needed(MEDIAN)} of the clients' requests"
+    return ""
+
+
+def _may_fail_too_often(stable: Results, canary: Results, settings: Canary) -> bool:
+    old = stable.errors / max(1, stable.requests)
+    tolerance = _least_tolerance(settings)
     as_many, too_many = old + tolerance / 4, old + 2 * tolerance
     if too_many >= 1:
-        return ""
-    if confidence.log_odds(canary.errors, canary.requests, as_many, too_many) >= math.log(PROMOTION_ODDS):
-        return ""
-    return awaited
+        return False
+    return confidence.log_odds(canary.errors, canary.requests, as_many, too_many) < math.log(PROMOTION_ODDS)
+
+
+def _lacks_times(stable: Results, canary: Results) -> bool:
+    """Probes are too short to show a slow prefill or a lost cache. A broken revision has no times to wait for."""
+    needed = _sample_needed(MEDIAN)
+    if _timed(stable) < needed:
+        return False
+    return all(_alike(stable, canary, figure).sample < needed for figure in ("first_token", "between_tokens"))
 
 
 def _findings(comparison: Comparison, settings: Canary, seconds: float) -> Iterator[_Finding]:
@@ -194,15 +254,35 @@ def _errors(what: str, stable: Results, canary: Results, settings: Canary, secon
     tolerance = fraction(settings.error_tolerance)
     text = f"{new:.1%} of {what} failed against {old:.1%}"
     if new <= old + tolerance:
-        return _Finding(text, beyond_tolerance=False, certain=False, likely=False)
+        return _Finding(text, _Evidence.NONE)
 
     most = seconds * INDEPENDENT_ERRORS_PER_SECOND
     new_at_least = confidence.share_bound(new, min(canary.requests, most), towards=0)
     old_at_most = confidence.share_bound(old, min(stable.requests, most), towards=1)
-    apart = confidence.standard_errors_apart(old, stable.requests, new, canary.requests)
-    # Any revision has an error now and then, so a single one tells only if it is half of all that the canary had.
-    likely = new - old >= 0.5 or (canary.errors > 1 and apart >= LAST_LOOK_STANDARD_ERRORS)
-    return _Finding(text, beyond_tolerance=True, certain=new_at_least > old_at_most + tolerance, likely=likely)
+    if new_at_least > old_at_most + tolerance:
+        return _Finding(text, _Evidence.TOO_BAD)
+
+    evidence = _evidence_of_more_errors(stable, canary)
+    if new - old >= GROSS_ERRORS:
+        evidence = max(evidence, _Evidence.DOUBT)
+    return _Finding(text, evidence)
+
+
+def _evidence_of_more_errors(stable: Results, canary: Results) -> _Evidence:
+    """If the revisions are alike, the canary has the same share of the errors as of the requests.
+
+    That holds through an outage of both too. A burst at the canary may have one cause, and weighs as one error.
+    """
+    errors = stable.errors + canary.errors
+    expected = canary.requests / (stable.requests + canary.requests)
+    seen = canary.errors / errors
+    sample = (canary.bursts or canary.errors) / seen
+
+    if not confidence.is_plausible(expected, seen, sample):
+        return _Evidence.WORSE
+    if confidence.log_odds(seen * sample, sample, seen, expected) >= math.log(DOUBT_ODDS):
+        return _Evidence.DOUBT
+    return _Evidence.CHANCE
 
 
 def _latencies(what: str, stable: Results, canary: Results, settings: Canary, seconds: float) -> Iterator[_Finding]:
@@ -211,35 +291,37 @@ def _latencies(what: str, stable: Results, canary: Results, settings: Canary, se
     for name, times, quantile, allowance in (
         ("median time to first token", first_token, MEDIAN, 1),
         ("median time between tokens", between_tokens, MEDIAN, 1),
+        # Less load can hide a slower engine from the median. The fastest requests met little load on either side.
+        ("10th percentile time to first token", first_token, FASTEST, 1),
+        ("10th percentile time between tokens", between_tokens, FASTEST, 1),
         ("90th percentile time to first token", first_token, TAIL, QUEUE_ALLOWANCE),
         ("90th percentile time between tokens", between_tokens, TAIL, BATCH_ALLOWANCE),
     ):
-        if min(times.stable_sample, times.canary_sample) >= round(MIN_SAMPLE / (1 - quantile)):
-            factor = (1 + fraction(settings.latency_tolerance)) * allowance
-            finding = _latency(f"{what}' {name}", times, quantile, factor, seconds)
-            if times is first_token and seconds < FIRST_QUEUE_SECONDS:
-                finding = replace(finding, certain=False)
-            yield finding
+        if times.sample < _sample_needed(quantile):
+            continue
+        factor = (1 + fraction(settings.latency_tolerance)) * allowance
+        finding = _latency(f"{what}' {name}", times, quantile, factor, seconds)
+        if times is first_token and seconds < FIRST_QUEUE_SECONDS:
+            finding = replace(finding, evidence=min(finding.evidence, _Evidence.DOUBT))
+        yield finding
 
 
 def _latency(name: str, times: _Alike, quantile: float, factor: float, seconds: float) -> _Finding:
-    old_bucket = confidence.quantile_bucket(times.stable, quantile)
-    old = confidence.seconds_of(old_bucket)
-    new = confidence.seconds_of(confidence.quantile_bucket(times.canary, quantile))
+    old = confidence.quantile_seconds(times.stable, quantile)
+    new = confidence.quantile_seconds(times.canary, quantile)
     text, main = f"{name} was {_duration(new)} against {_duration(old)}", quantile == MEDIAN
     if new <= old * factor:
-        return _Finding(text, beyond_tolerance=False, certain=False, likely=False, main=main)
+        return _Finding(text, _Evidence.NONE, main)
 
     per_second = INDEPENDENT_LATENCIES_PER_SECOND if quantile == MEDIAN else INDEPENDENT_TAILS_PER_SECOND
     most = max(1, seconds * per_second)
-    old_sample, new_sample = min(times.stable_sample, most), min(times.canary_sample, most)
-    new_at_least = confidence.quantile_at_least(times.canary, quantile, new_sample)
-    old_at_most = confidence.quantile_at_most(times.stable, quantile, old_sample)
-    old_slow = confidence.share_above(times.stable, old_bucket)
-    new_slow = confidence.share_above(times.canary, old_bucket)
-    likely = confidence.standard_errors_apart(old_slow, old_sample, new_slow, new_sample) >= LAST_LOOK_STANDARD_ERRORS
-    certain = new_at_least > old_at_most * factor * (1 + SETTLING_SECONDS / max(1, seconds))
-    return _Finding(text, beyond_tolerance=True, certain=certain, likely=likely, main=main)
+    new_at_least = confidence.quantile_at_least(times.canary, quantile, min(times.canary_sample, most))
+    old_at_most = confidence.quantile_at_most(times.stable, quantile, min(times.stable_sample, most))
+    if new_at_least > old_at_most * factor * (1 + SETTLING_SECONDS / max(1, seconds)):
+        return _Finding(text, _Evidence.TOO_BAD, main)
+    if new_at_least > old_at_most:
+        return _Finding(text, _Evidence.WORSE, main)
+    return _Finding(text, _Evidence.DOUBT, main)
 
 
 def _alike(stable: Results, canary: Results, figure: str) -> _Alike:
@@ -251,7 +333,9 @@ def _alike(stable: Results, canary: Results, figure: str) -> _Alike:
     medians = Counter[int]()
     old_kinds, old_sample = _kinds(stable), 0
     for kind, times in _kinds(canary).items():
-        old, new = getattr(old_kinds.get(kind, Times()), figure), getattr(times, figure)
+        if kind not in old_kinds:
+            continue
+        old, new = getattr(old_kinds[kind], figure), getattr(times, figure)
         old_count, new_count = sum(old.values()), sum(new.values())
         if old_count < MIN_OF_A_KIND or not new_count:
             continue
@@ -276,7 +360,11 @@ def _shifted(histogram: Histogram, buckets: int) -> Histogram:
 
 
 def _counts(parts: Sequence[Results]) -> Results:
-    return Results(requests=sum(part.requests for part in parts), errors=sum(part.errors for part in parts))
+    return Results(
+        requests=sum(part.requests for part in parts),
+        errors=sum(part.errors for part in parts),
+        bursts=sum(part.bursts for part in parts),
+    )
 
 
 def _sum(parts: Sequence[Results]) -> Results:
@@ -289,11 +377,10 @@ def _sum(parts: Sequence[Results]) -> Results:
 
 
 def _sum_of_times(parts: Sequence[Times]) -> dict[str, Any]:
-    first_token, between_tokens = Counter[int](), Counter[int]()
-    for part in parts:
-        first_token.update(part.first_token)
-        between_tokens.update(part.between_tokens)
-    return {"first_token": dict(first_token), "between_tokens": dict(between_tokens)}
+    return {
+        "first_token": sum_of_histograms(part.first_token for part in parts),
+        "between_tokens": sum_of_histograms(part.between_tokens for part in parts),
+    }
 
 
 def _sample_text(comparison: Comparison) -> str:

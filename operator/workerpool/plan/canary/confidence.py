@@ -5,53 +5,55 @@ from collections.abc import Iterator, Mapping
 
 from workerpool.api.endpoint_table import BUCKETS_PER_DOUBLING
 
-# The chance that one interval ever misses the truth. There are twenty, which makes 1% for a release.
+# The chance that one interval ever misses the truth. A release has some twenty, and they rarely come near that.
 RISK = 0.0005
 
 Histogram = Mapping[int, float]
 
 
-def is_plausible(chance: float, snapshot: float, sample: float) -> bool:
+def is_plausible(chance: float, seen: float, sample: float) -> bool:
     """Whether something with this chance could have happened in the share `seen` of a sample.
 
     This is Robbins's confidence sequence: (n + 1) times the binomial probability of what was seen ever falls to RISK,
     at any n, with a probability of at most RISK.
     """
-    hits, misses = snapshot * sample, (1 - snapshot) * sample
+    hits, misses = seen * sample, (1 - seen) * sample
     ways = math.lgamma(sample + 2) - math.lgamma(hits + 1) - math.lgamma(misses + 1)
     return ways + hits * math.log(chance) + misses * math.log1p(-chance) > math.log(RISK)
 
 
-def share_bound(snapshot: float, sample: float, towards: float) -> float:
+def share_bound(seen: float, sample: float, towards: float) -> float:
     """One end of a share's interval."""
-    possible, ruled_out = snapshot, towards
+    possible, ruled_out = seen, towards
     for _ in range(20):
         middle = (possible + ruled_out) / 2
-        if 0 < middle < 1 and is_plausible(middle, snapshot, sample):
+        if 0 < middle < 1 and is_plausible(middle, seen, sample):
             possible = middle
         else:
             ruled_out = middle
     return ruled_out
 
 
-def standard_errors_apart(old: float, old_sample: float, new: float, new_sample: float) -> float:
-    """How far one share is above another, for a single look at them."""
-    both = (old * old_sample + new * new_sample) / (old_sample + new_sample)
-    variance = both * (1 - both) * (1 / old_sample + 1 / new_sample)
-    return (new - old) / math.sqrt(variance) if variance > 0 else 0
-
-
-def log_odds(hits: int, sample: int, chance: float, other_chance: float) -> float:
+def log_odds(hits: float, sample: float, chance: float, other_chance: float) -> float:
     """How much more likely the hits are at `chance` than at the other, as in Wald's sequential test."""
-    return hits * math.log(chance / other_chance) + (sample - hits) * math.log((1 - chance) / (1 - other_chance))
+    odds = hits * math.log(chance / other_chance)
+    if hits < sample:
+        odds += (sample - hits) * math.log((1 - chance) / (1 - other_chance))
+    return odds
 
 
 def quantile_bucket(histogram: Histogram, quantile: float) -> int:
     return next(bucket for bucket, share in _shares_up_to(histogram) if share >= quantile)
 
 
-def share_above(histogram: Histogram, bucket: int) -> float:
-    return sum(count for each, count in histogram.items() if each > bucket) / sum(histogram.values())
+def quantile_seconds(histogram: Histogram, quantile: float) -> float:
+    """A bucket is 9% wide, which is a third of the default tolerance. So its times are taken to be spread evenly."""
+    below = 0.0
+    for bucket, share in _shares_up_to(histogram):
+        if share >= quantile:
+            return seconds_of(bucket - 0.5 + (quantile - below) / (share - below))
+        below = share
+    return math.inf
 
 
 def quantile_at_least(histogram: Histogram, quantile: float, sample: float) -> float:
