@@ -11,13 +11,22 @@ from testbed.cluster.control_plane import free_port
 from testbed.cluster.daemon import Daemon
 from testbed.waiting import wait_for
 from workerpool.api.endpoint_table import FILE_NAME, PUSH_PATH, TRAFFIC_PATH, Receipt, Route, Table, Traffic
+from workerpool.specs.routers import known_wording
 
 PUSH_TOKEN = "the-operators-token"
 
 
 def table(urls: Mapping[str, str | Route], version: int = 1, hold_seconds: int = 60, uid: str = "uid") -> Table:
     routes = {name: Route(model=name, url=to) if isinstance(to, str) else to for name, to in urls.items()}
-    return Table(namespace="ns", pool="chat", uid=uid, version=version, hold_seconds=hold_seconds, routes=routes)
+    return Table(
+        namespace="ns",
+        pool="chat",
+        uid=uid,
+        version=version,
+        hold_seconds=hold_seconds,
+        routes=routes,
+        wording=known_wording(),
+    )
 
 
 def metric(admin_url: str, name: str, **labels: str) -> float:

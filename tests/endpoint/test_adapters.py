@@ -11,6 +11,7 @@ from tests.endpoint.test_routing import listed
 from workerpool.api.endpoint_table import Route
 from workerpool.endpoint.adapters import Renamer
 from workerpool.endpoint.limits import Limits
+from workerpool.specs.runtimes import RUNTIMES
 
 LORA = {"model": "lora"}
 
@@ -30,8 +31,9 @@ def sglang_lacks(name):
 
 @pytest.fixture
 def adapter(replica, router, route):
-    def push(send_as="m:lora-1", loaded=True, **fields):
-        lora = Route(model="m", url=router.url, send_as=send_as, loaded=loaded)
+    def push(send_as="m:lora-1", loaded=True, runtime="sglang", **fields):
+        ignored = RUNTIMES[runtime].ignores_adapter_at
+        lora = Route(model="m", url=router.url, send_as=send_as, loaded=loaded, ignores_adapter_at=ignored)
         route({"m": router.url, "plain": router.url, "lora": lora}, **fields)
 
     push()
@@ -104,6 +106,15 @@ def test_an_adapter_that_is_not_loaded_is_not_listed_and_its_requests_wait_for_a
     assert held.getresponse().status == 200
     assert [json.loads(request.body)["model"] for request in router.requests] == ["m", "m:lora-2"]
     assert "lora" in listed(replica)
+
+
+def test_a_table_from_an_operator_that_sends_no_wording_leaves_the_replica_with_its_own(start_replica, router):
+    replica = start_replica()
+    routes = {"lora": Route(model="m", url=router.url, send_as="lora-1")}
+    replica.push(table(routes, 2).model_copy(update={"wording": None}))
+    router.scripts = [lambda exchange: exchange.answer(*vllm_lacks("lora-1"))]
+    assert ask(replica, LORA).status == 200
+    assert [json.loads(request.body)["model"] for request in router.requests] == ["lora-1", "lora-1"]
 
 
 def test_an_adapter_that_never_loads_is_named_in_the_503(replica, adapter):
@@ -184,5 +195,5 @@ def test_a_route_on_which_sglang_would_answer_with_the_base_model_is_refused(rep
     assert error_of(ask(replica, LORA, "/v1/responses")) == (400, "invalid_model")
     assert not router.requests
     assert ask(replica, {"model": "m"}, "/v1/responses").status == 200
-    adapter("lora-1")
+    adapter("lora-1", runtime="vllm")
     assert ask(replica, LORA, "/v1/responses").status == 200

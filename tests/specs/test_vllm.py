@@ -67,9 +67,10 @@ def test_the_leader_may_load_for_over_half_an_hour_and_a_follower_is_never_probe
 
 def test_a_follower_that_is_stopped_waits_for_its_leaders_requests():
     leader, follower = cell(blueprint("vllm", {"nodes": 2}))
-    *_, host, port, gauges = follower.container["lifecycle"]["preStop"]["exec"]["command"]
+    *_, host, port, gauges, path = follower.container["lifecycle"]["preStop"]["exec"]["command"]
     assert (host, port) == (leader.flag("--master-addr"), leader.flag("--port"))
     assert "vllm:num_requests_running" in gauges
+    assert path == "/metrics"
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What the operator tells an endpoint. Replicas of one release read tables from another, so fields are only added."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 from pydantic import ConfigDict
@@ -49,6 +50,28 @@ class Route(_Lenient):
     """Whether the routers would choose an engine by a request's id, in place of the session that its body names."""
     router_timeout_seconds: int | None = None
     """How long the routers let a request take, if they have a limit. One that took so long is not sent again."""
+    ignores_adapter_at: tuple[str, ...] = ()
+    """The ends of the paths at which the engines would answer a request for an adapter with the base model."""
+
+
+class Wording(_Lenient):
+    """The words by which a replica understands routers and engines. Each runtime and router brings its own."""
+
+    error_headers: tuple[str, ...] = ()
+    """The headers in which a router gives the code of an error of its own."""
+    wrapping_codes: tuple[str, ...] = ()
+    """The codes of such errors that only wrap an engine's answer."""
+    unavailable: tuple[re.Pattern[str], ...] = ()
+    """Found in a 503 for a request that no engine has begun."""
+    broken: tuple[re.Pattern[str], ...] = ()
+    """Found in a 500 from an engine that is failing as a whole."""
+    lacks_adapter: tuple[str, ...] = ()
+    """How an engine says that it lacks an adapter, with `{}` for the name."""
+    routing_headers: tuple[str, ...] = ()
+    """The headers of a request by which a router chooses an engine."""
+
+    def __add__(self, other: "Wording") -> "Wording":
+        return Wording(**{name: words + getattr(other, name) for name, words in self})
 
 
 class Table(_Lenient):
@@ -63,6 +86,8 @@ class Table(_Lenient):
     hold_seconds: int
     routes: dict[str, Route]
     """By the name that clients send as `model`."""
+    wording: Wording | None = None
+    """A table without it leaves a replica with the wording that it has."""
 
 
 class Receipt(_Lenient):

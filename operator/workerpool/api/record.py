@@ -5,6 +5,7 @@ from workerpool.api.status import Reported
 
 # The protocol of a router that takes its engines as arguments. Any other protocol is the name of a kind of router.
 STATIC = "static"
+DEFAULT_METRICS_PATH = "/metrics"
 
 
 class Record(Reported):
@@ -19,6 +20,7 @@ class Record(Reported):
     host: str | None = None  # its DNS name, with stable addresses
     drain_seconds: int = 0
     load_metrics: tuple[str, ...] = ()
+    metrics_path: str = DEFAULT_METRICS_PATH
     admin: str | None = None  # a router's protocol, if the operator registers its engines
     admin_secret: str | None = None
     guards_engines: bool = False  # whether a router checks its clients' key, and so may be given its engines' keys

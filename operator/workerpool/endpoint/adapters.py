@@ -3,36 +3,27 @@
 import json
 import re
 
-from workerpool.api.endpoint_table import Route
+from workerpool.api.endpoint_table import Route, Wording
 from workerpool.endpoint import usage
 from workerpool.endpoint.errors import Refusal
 
-# How engines say that they lack an adapter: vLLM with 404, and SGLang with 400. A router may wrap either in an error of
-# its own, with another status.
-NOT_LOADED = (
-    "The model `{}` does not exist",
-    "Got LoRA adapter that has never been loaded: {}",
-    "The following requested LoRA adapters are not loaded: {}",
-    "LoRA adapter '{}' was requested, but LoRA is not enabled",
-)
-# SGLang accepts an adapter's name on these routes, and answers with the base model.
-SGLANG_IGNORES_ADAPTER = ("/responses", "/rerank", "/classify")
-
 
 def check_path(route: Route, path: str) -> None:
-    """Only SGLang is sent `base:adapter`, since an adapter's own name cannot have a colon."""
-    if ":" in (route.send_as or "") and path.endswith(SGLANG_IGNORES_ADAPTER):
-        message = f"SGLang applies no adapter at {path}. Use /v1/chat/completions, or ask for the base model."
+    if route.send_as and path.endswith(route.ignores_adapter_at):
+        message = f"The engines apply no adapter at {path}. Use /v1/chat/completions, or ask for the base model."
         raise Refusal(400, "invalid_model", message, "model")
 
 
-def is_unknown(send_as: str, status: int, beginning: bytes) -> bool:
-    """Whether a reply that begins so says that the engine lacks this adapter."""
+def is_unknown(send_as: str, status: int, beginning: bytes, wording: Wording) -> bool:
+    """Whether a reply that begins so says that the engine lacks this adapter.
+
+    A router may wrap the engine's words in an error of its own, with another status.
+    """
     if status < 400 and not usage.has_error_event(beginning):
         return False
     text = beginning.decode(errors="replace")
-    spellings = {send_as, send_as.rpartition(":")[2]}  # SGLang is sent `base:adapter`, and names only the adapter.
-    return any(message.format(name) in text for message in NOT_LOADED for name in spellings)
+    spellings = {send_as, send_as.rpartition(":")[2]}  # An engine that is sent `base:adapter` names only the adapter.
+    return any(message.replace("{}", name) in text for message in wording.lacks_adapter for name in spellings)
 
 
 class Renamer:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from workerpool.api.endpoint_table import Receipt, Route, Table
+from workerpool.api.endpoint_table import Receipt, Route, Table, Wording
 from workerpool.endpoint.errors import Refusal
 from workerpool.endpoint.keys import Keys, read_secret
 
@@ -29,6 +29,7 @@ class Config:
         self._file = mounts.table.read_bytes()
         self._followers: list[Callable[[Table], None]] = []
         self._replaced = asyncio.Event()
+        self.wording = Wording()
         self.has_had_keys = False
         """Whether each Secret that it was given has had a key. Revoking them all later must still give 401."""
         self._take(Table.model_validate_json(self._file))
@@ -77,6 +78,7 @@ class Config:
 
     def _take(self, table: Table) -> None:
         self.table = table
+        self.wording = table.wording or self.wording
         self.models = {route.model for route in table.routes.values()}
         self.models_with_adapters = {route.model for name, route in table.routes.items() if _is_renamed(name, route)}
         for follower in self._followers:

@@ -21,7 +21,7 @@ from workerpool.endpoint.routers import Routers
 
 # Tracing, and what the routers use to keep a session on one engine. No other header is passed on, so no key is.
 SESSION_HEADERS = ("X-Session-Id", "X-Tenant-Id", "X-User-Id")
-PASSED_HEADERS = ("Accept", "Anthropic-Version", "Traceparent", "Tracestate", "X-SMG-Routing-Key", *SESSION_HEADERS)
+PASSED_HEADERS = ("Accept", "Anthropic-Version", "Traceparent", "Tracestate", *SESSION_HEADERS)
 # The pause before each further attempt that an engine may have begun. The routers make no attempts of their own.
 RETRY_PAUSES = (0, 2)
 # The same while the router chooses a dead engine. Together they outlast the health checks that find one.
@@ -44,7 +44,8 @@ class Delivery:
         return answer
 
     def _headers(self, request: web.BaseRequest, model: str, meter: Meter) -> dict[str, str]:
-        headers = {name: value for name in PASSED_HEADERS if (value := request.headers.get(name)) and value.isascii()}
+        passed = PASSED_HEADERS + self._config.wording.routing_headers
+        headers = {name: value for name in passed if (value := request.headers.get(name)) and value.isascii()}
         # Such a router goes by a session's header first, by the request's id next, and only then by the body.
         if not self._config.route(model).hashes_request_id or headers.keys() & SESSION_HEADERS:
             headers[request_log.HEADER] = meter.request_id

@@ -2,18 +2,14 @@
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 
-# sglang-router marks its own errors with this header. With prefill/decode it also wraps an engine's answer in one.
-ERROR_CODE = "X-SMG-Error-Code"
-WRAPPED = re.compile(r"(prefill|decode)_(unavailable|internal_error)")
-# How vllm-router, or the Envoy of a service mesh, begins a 503 of its own.
-NO_ENGINE = re.compile(rb"No (available|eligible|prefill|routers|models) |no healthy upstream|upstream connect error")
-# What llama.cpp answers while it starts, and vLLM while it exits. Neither is about the request.
-ENGINE_IS_LOADING = re.compile(rb'"message": ?"Loading model"')
-ENGINE_IS_DYING = re.compile(rb'"message": ?"EngineCore encountered an issue')
-# Both routers name the engine, but neither says whether it refused the connection or died over the request.
+from workerpool.api.endpoint_table import Wording
+
+# How the Envoy of a service mesh begins a 503 of its own.
+MESH_HAS_NO_POD = ("no healthy upstream", "upstream connect error")
+# A router's HTTP client names the engine, but does not say whether it refused the connection or died over the request.
 ENGINE_URL = re.compile(rb"error sending request for url \((https?://[^/)]+)")
 # A router's health checks take less than this to find a dead engine.
 DEAD_ENGINE_SECONDS = 30
@@ -26,21 +22,36 @@ class AttemptFailure(Enum):
     TIMED_OUT = auto()  # It outlasted the router's time limit, and would do so again.
 
 
-def of_reply(status: int, headers: Mapping[str, str], beginning: bytes) -> AttemptFailure | None:
+def of_reply(status: int, headers: Mapping[str, str], beginning: bytes, wording: Wording) -> AttemptFailure | None:
     """None for an engine's own answer, whatever its status."""
-    code = headers.get(ERROR_CODE)
-    if status < 500 or (code and WRAPPED.fullmatch(code)):
+    if status < 500:
         return None
-    if status == 503 and (code or NO_ENGINE.match(beginning) or ENGINE_IS_LOADING.search(beginning)):
+    code = _routers_code(headers, wording)
+    if code in wording.wrapping_codes:
+        return None
+
+    text = beginning.decode(errors="replace")
+    if status == 503 and (code or text.startswith(MESH_HAS_NO_POD) or _has_any(text, wording.unavailable)):
         return AttemptFailure.UNAVAILABLE
     if status == 504:
         return AttemptFailure.TIMED_OUT
     if status == 502:
         return AttemptFailure.BROKEN
-    # vllm-router and Miles' router write their own 500 in plain text, and engines write JSON.
-    if status == 500 and (code or not beginning.startswith(b"{") or ENGINE_IS_DYING.search(beginning)):
+    # A router that gives no code writes its own 500 in plain text, and engines write JSON.
+    if status == 500 and (code or not text.startswith("{") or _has_any(text, wording.broken)):
         return AttemptFailure.BROKEN
     return None
+
+
+def _routers_code(headers: Mapping[str, str], wording: Wording) -> str | None:
+    for name in wording.error_headers:
+        if name in headers:
+            return headers[name]
+    return None
+
+
+def _has_any(text: str, patterns: Iterable[re.Pattern[str]]) -> bool:
+    return any(pattern.search(text) for pattern in patterns)
 
 
 class DeadEngines:

@@ -11,8 +11,10 @@ import aiohttp
 from aiohttp.connector import Connection
 from yarl import URL
 
+from workerpool.api.endpoint_table import Wording
 from workerpool.endpoint import adapters, failures, sockets
 from workerpool.endpoint.body import Pieces
+from workerpool.endpoint.config import Config
 from workerpool.endpoint.failures import AttemptFailure, DeadEngines
 
 CONNECT_SECONDS = 2
@@ -34,7 +36,8 @@ class Reply:
 
 
 class Routers:
-    def __init__(self) -> None:
+    def __init__(self, config: Config) -> None:
+        self._config = config
         options: dict[str, Any] = {"limit": 0, "socket_factory": sockets.to_router}
         self._pooled = _session(_BrieflyReused(keepalive_timeout=REUSE_SECONDS, **options))
         self._fresh = _session(aiohttp.TCPConnector(force_close=True, **options))
@@ -59,7 +62,7 @@ class Routers:
         """
         sent_at = time.monotonic()
         reply = await _post(self._fresh if fresh else self._pooled, url, headers, body, adapter)
-        failure = _failure(reply, adapter) if isinstance(reply, Reply) else reply
+        failure = _failure(reply, adapter, self._config.wording) if isinstance(reply, Reply) else reply
         if failure is None:
             return reply
         error = b""
@@ -123,12 +126,12 @@ async def _beginning(response: aiohttp.ClientResponse, adapter: str | None) -> b
     return data
 
 
-def _failure(reply: Reply, adapter: str | None) -> AttemptFailure | None:
+def _failure(reply: Reply, adapter: str | None, wording: Wording) -> AttemptFailure | None:
     status = reply.response.status
     # An engine that lacks the adapter has just restarted, or has a newer version than the table that we went by.
-    if adapter and adapters.is_unknown(adapter, status, reply.first_chunk):
+    if adapter and adapters.is_unknown(adapter, status, reply.first_chunk, wording):
         return AttemptFailure.UNAVAILABLE
-    return failures.of_reply(status, reply.response.headers, reply.first_chunk)
+    return failures.of_reply(status, reply.response.headers, reply.first_chunk, wording)
 
 
 def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:

@@ -37,7 +37,7 @@ async def serve(config: Config, limits: Limits, port: int, admin_port: int) -> N
             response.force_close()
             response.headers["Connection"] = "close"
 
-    routers, releases, demands = Routers(), Releases(), Demands()
+    routers, releases, demands = Routers(config), Releases(), Demands()
     probes = Probes(config, limits, routers, releases)
     config.on_table(releases.follow)
     config.on_table(probes.follow)

@@ -11,7 +11,8 @@ from workerpool.manifests.metadata import metadata, with_spec
 from workerpool.specs import template
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import SecretRef
-from workerpool.specs.routers import router_of
+from workerpool.specs.routers import known_wording, router_of
+from workerpool.specs.runtimes import RUNTIMES
 
 ADMIN_PORT = 8001
 # With the query, a replica answers 503 until it has had its keys. An older image ignores it.
@@ -67,20 +68,23 @@ def table(blueprint: Blueprint, endpoint: EndpointSpec, version: int) -> Table:
         version=version,
         hold_seconds=endpoint.hold_seconds,
         routes=routes,
+        wording=known_wording(),
     )
 
 
 def _route(model: Model, blueprint: Blueprint) -> Route:
     address = names.model_url(blueprint.pool, model.name)
     routers = blueprint.groups.get(f"{model.name}-router")
+    ignores_adapter_at = RUNTIMES[model.runtime].ignores_adapter_at
     if not routers:
-        return Route(model=model.name, url=address)
+        return Route(model=model.name, url=address, ignores_adapter_at=ignores_adapter_at)
     kind = router_of(model)
     return Route(
         model=model.name,
         url=address,
         hashes_request_id=kind.hashes_request_id(model, routers.settings),
         router_timeout_seconds=kind.timeout_seconds(routers.settings),
+        ignores_adapter_at=ignores_adapter_at,
     )
 
 

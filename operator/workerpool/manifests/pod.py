@@ -121,6 +121,7 @@ def _record(blueprint: Blueprint, group: GroupSpec, attempt: Attempt, index: int
         host=names.stable_host(blueprint.pool, group.name, attempt.cell, index) if group.stable else None,
         drain_seconds=group.drain_seconds,
         load_metrics=tuple(group.program.load_metrics),
+        metrics_path=group.program.metrics_path,
         admin=admin.protocol if admin else None,
         admin_secret=admin.key.name if admin and admin.key else None,
         guards_engines=bool(admin and admin.guards_engines),

@@ -2,15 +2,19 @@
 
 from dataclasses import dataclass
 
+from workerpool.api.record import DEFAULT_METRICS_PATH
+
 
 @dataclass(frozen=True)
 class Series:
-    """The sum of a metric's series at /metrics, or of those whose labels hold this text."""
+    """The sum of a metric's series, or of those whose labels hold this text."""
 
     metric: str
     labels: str = ""
     parts: tuple[str, ...] | None = None
     """If its series overlap, the labels that tell separate parts of the engine. Each part's largest value counts."""
+    overcounts_by: int = 0
+    """What to take off a gauge that still counts the request whose end had it written."""
 
 
 Sum = tuple[Series, ...]
@@ -32,16 +36,18 @@ class Metrics:
     """One of them changes with every step of work, and none does without it."""
     prompt_tokens: Sum
     generated_tokens: Sum
+    path: str = DEFAULT_METRICS_PATH
+    """Where it serves them, in Prometheus' text format."""
     waiting_for_prefill: Sum = ()
     """The part of `waiting` that more engines of this group would not help."""
     accepted: Sum = ()
     """Unanswered requests as the HTTP server counts them, which goes on when the scheduler has stopped."""
-    accepted_path: str = ""
-    """Where it gives that number as `server_load`, if not at /metrics."""
-    from_scheduler: bool = False
-    """Whether the scheduler itself answers /metrics, so that a hang blocks it."""
+    accepted_at: tuple[str, str] | None = None
+    """The path and the key of the JSON that has that number, if no metric has it."""
+    health_path: str = ""
+    """If the scheduler itself answers `path`, so that a hang blocks it: a path that is answered even then."""
     needs_key: bool = False
-    """Whether /metrics asks for the API key. The engine then also accepts one that the operator generates."""
+    """Whether `path` asks for the API key. The engine then also accepts one that the operator generates."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,14 @@ class WeightVersion:
 
 
 @dataclass(frozen=True)
+class AdapterRoutes:
+    """Both take the JSON fields `lora_name` and, to load, `lora_path`."""
+
+    load: str
+    unload: str
+
+
+@dataclass(frozen=True)
 class EngineApi:
     max_running: int
     """The most requests that the engine runs at once, by its flags or by default."""
@@ -92,7 +106,7 @@ class EngineApi:
     """None if it cannot be given other weights."""
     adapter_model: str = ""
     """What a request's `model` is for an adapter, as a format with `base` and `adapter`. Empty while LoRA is off."""
-    adapter_routes: str = ""
-    """What stands before `/load_lora_adapter` and `/unload_lora_adapter`."""
+    adapter_routes: AdapterRoutes | None = None
+    """None if it cannot load an adapter while it runs."""
     admin_key: tuple[str, str] | None = None
     """The Secret and its entry with the key for those two routes, if that is not the API key."""

@@ -9,7 +9,7 @@ from workerpool.api import names
 from workerpool.api.downloads import Files, Layout, Source
 from workerpool.api.group import Scope
 from workerpool.api.model import Role
-from workerpool.api.record import STATIC
+from workerpool.api.record import DEFAULT_METRICS_PATH, STATIC
 from workerpool.api.schema import Json
 from workerpool.api.serving import Autoscale, Weights
 from workerpool.specs import inputs
@@ -112,13 +112,17 @@ class Program:
     launch: Callable[[Context], Launch] = lambda _: Launch()
     ports: Sequence[PortSpec] = ()  # a prefill engine's port `bootstrap` is passed on to its router
     managed: Managed = Managed()
-    load_metrics: Sequence[str] = ()  # gauges at /metrics whose sum is an engine's unfinished requests
+    load_metrics: Sequence[str] = ()  # gauges at `metrics_path` whose sum is an engine's unfinished requests
     admin: Admin | None = None
     secrets: Sequence[SecretRef] = ()
     api_key: SecretRef | None = None  # the Secret with the key that an engine asks its clients for
     usual_ports: Mapping[int, str] = field(default_factory=dict)  # the names of the ports that it opens by default
     oldest_version: str = ""  # the oldest release that is supported, with the program's name
     engine_api: EngineApi | None = None  # how a running engine is asked about its work, its weights and its adapters
+
+    @property
+    def metrics_path(self) -> str:
+        return self.engine_api.metrics.path if self.engine_api else DEFAULT_METRICS_PATH
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ class Handler(BaseHTTPRequestHandler):
 
 class Parrot(Handler):
     def do_GET(self):
-        self.answer("parrot_busy 0\n" if self.path == "/metrics" else json.dumps(options.says))
+        self.answer("parrot_busy 0\n" if self.path == "/cage/gauges" else json.dumps(options.says))
 
 
 class Relay(Handler):

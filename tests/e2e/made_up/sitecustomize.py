@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from workerpool.specs.engine_api import EngineApi, Metrics, Probe, series
 from workerpool.specs.group import Admin, Launch, Managed, PortSpec, Program, http_probe, pin
 from workerpool.specs.routers import ROUTERS
 from workerpool.specs.routers.description import AdminApi, AdminCalls, Call, ListedEngine, RouterKind
@@ -10,6 +11,10 @@ from workerpool.specs.runtimes.description import Runtime
 
 LAUNCHER = ["python3", "-c", Path(__file__).with_name("servers.py").read_text()]
 MANAGED = Managed(flags={"--listen": pin("http")})
+BUSY = series("parrot_busy")
+METRICS = Metrics(
+    path="/cage/gauges", running=BUSY, waiting=(), unfinished=BUSY, progress=(), prompt_tokens=(), generated_tokens=()
+)
 
 
 def launch_as(program, *more):
@@ -22,7 +27,13 @@ def launch_as(program, *more):
 
 
 def parrot(model, engine, settings):
-    return Program(launch_as("parrot", "--says", model.path), [PortSpec("http")], MANAGED, load_metrics=["parrot_busy"])
+    return Program(
+        launch_as("parrot", "--says", model.path),
+        [PortSpec("http")],
+        MANAGED,
+        load_metrics=["parrot_busy"],
+        engine_api=EngineApi(1, METRICS, Probe("/talk")),
+    )
 
 
 def relay(pool, model, settings):

@@ -147,14 +147,21 @@ metadata:
   labels:
     workerpool.dev/pool: chat
   annotations:
-    workerpool.dev/spec-hash: 031a22e5bb
+    workerpool.dev/spec-hash: a73be342d2
 data:
   table.json: "{\n \"namespace\": \"ml\",\n \"pool\": \"chat\",\n \"uid\": \"\",\n \"version\": 1,\n \"holdSeconds\": 300,\n
     \"routes\": {\n  \"large\": {\n   \"model\": \"large\",\n   \"url\": \"http://chat-large.ml.svc:8000\",\n   \"sendAs\":
-    null,\n   \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": 604800\n
-    \ },\n  \"small\": {\n   \"model\": \"small\",\n   \"url\": \"http://chat-small.ml.svc:8000\",\n   \"sendAs\": null,\n
-    \  \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": 604800\n  }\n
-    }\n}"
+    null,\n   \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": 604800,\n
+    \  \"ignoresAdapterAt\": [\n    \"/responses\",\n    \"/rerank\",\n    \"/classify\"\n   ]\n  },\n  \"small\": {\n   \"model\":
+    \"small\",\n   \"url\": \"http://chat-small.ml.svc:8000\",\n   \"sendAs\": null,\n   \"loaded\": true,\n   \"canary\":
+    null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": 604800,\n   \"ignoresAdapterAt\": [\n    \"/responses\",\n
+    \   \"/rerank\",\n    \"/classify\"\n   ]\n  }\n },\n \"wording\": {\n  \"errorHeaders\": [\n   \"X-SMG-Error-Code\"\n
+    \ ],\n  \"wrappingCodes\": [\n   \"prefill_unavailable\",\n   \"prefill_internal_error\",\n   \"decode_unavailable\",\n
+    \  \"decode_internal_error\"\n  ],\n  \"unavailable\": [\n   \"\\\"message\\\": ?\\\"Loading model\\\"\",\n   \"^No (available|eligible|prefill|routers|models)
+    \"\n  ],\n  \"broken\": [\n   \"\\\"message\\\": ?\\\"EngineCore encountered an issue\"\n  ],\n  \"lacksAdapter\": [\n
+    \  \"Got LoRA adapter that has never been loaded: {}\",\n   \"The following requested LoRA adapters are not loaded: {}\",\n
+    \  \"LoRA adapter '{}' was requested, but LoRA is not enabled\",\n   \"The model `{}` does not exist\"\n  ],\n  \"routingHeaders\":
+    [\n   \"X-SMG-Routing-Key\"\n  ]\n }\n}"
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -177,12 +177,18 @@ metadata:
   labels:
     workerpool.dev/pool: quickstart
   annotations:
-    workerpool.dev/spec-hash: 662fa7e7cd
+    workerpool.dev/spec-hash: 874f18dcde
 data:
   table.json: "{\n \"namespace\": \"ml\",\n \"pool\": \"quickstart\",\n \"uid\": \"\",\n \"version\": 1,\n \"holdSeconds\":
     300,\n \"routes\": {\n  \"smol\": {\n   \"model\": \"smol\",\n   \"url\": \"http://quickstart-smol.ml.svc:8000\",\n   \"sendAs\":
-    null,\n   \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": 604800\n
-    \ }\n }\n}"
+    null,\n   \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": 604800,\n
+    \  \"ignoresAdapterAt\": []\n  }\n },\n \"wording\": {\n  \"errorHeaders\": [\n   \"X-SMG-Error-Code\"\n  ],\n  \"wrappingCodes\":
+    [\n   \"prefill_unavailable\",\n   \"prefill_internal_error\",\n   \"decode_unavailable\",\n   \"decode_internal_error\"\n
+    \ ],\n  \"unavailable\": [\n   \"\\\"message\\\": ?\\\"Loading model\\\"\",\n   \"^No (available|eligible|prefill|routers|models)
+    \"\n  ],\n  \"broken\": [\n   \"\\\"message\\\": ?\\\"EngineCore encountered an issue\"\n  ],\n  \"lacksAdapter\": [\n
+    \  \"Got LoRA adapter that has never been loaded: {}\",\n   \"The following requested LoRA adapters are not loaded: {}\",\n
+    \  \"LoRA adapter '{}' was requested, but LoRA is not enabled\",\n   \"The model `{}` does not exist\"\n  ],\n  \"routingHeaders\":
+    [\n   \"X-SMG-Routing-Key\"\n  ]\n }\n}"
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -416,13 +422,14 @@ spec:
           - bash
           - -c
           - "sleep \"$1\"\nbusy=\"($4)([{][^}]*[}])? [1-9]|^HTTP/1.. 401\"\nwhile exec 3<>\"/dev/tcp/$2/$3\"; do\n  printf
-            'GET /metrics HTTP/1.0\\r\\nAuthorization: Bearer %s\\r\\n\\r\\n' \"${WORKERPOOL_ENGINE_KEY:-none}\" >&3\n  read
+            'GET %s HTTP/1.0\\r\\nAuthorization: Bearer %s\\r\\n\\r\\n' \"$5\" \"${WORKERPOOL_ENGINE_KEY:-none}\" >&3\n  read
             -t 10 -rd '' metrics <&3\n  [[ $metrics =~ $busy ]] || break\n  sleep 1\ndone"
           - wait-until-idle
           - '5'
           - 127.0.0.1
           - '20000'
           - llamacpp:requests_processing|llamacpp:requests_deferred
+          - /metrics
     terminationMessagePolicy: FallbackToLogsOnError
   initContainers:
   - name: preflight

@@ -271,13 +271,14 @@ spec:
           - bash
           - -c
           - "sleep \"$1\"\nbusy=\"($4)([{][^}]*[}])? [1-9]|^HTTP/1.. 401\"\nwhile exec 3<>\"/dev/tcp/$2/$3\"; do\n  printf
-            'GET /metrics HTTP/1.0\\r\\nAuthorization: Bearer %s\\r\\n\\r\\n' \"${WORKERPOOL_ENGINE_KEY:-none}\" >&3\n  read
+            'GET %s HTTP/1.0\\r\\nAuthorization: Bearer %s\\r\\n\\r\\n' \"$5\" \"${WORKERPOOL_ENGINE_KEY:-none}\" >&3\n  read
             -t 10 -rd '' metrics <&3\n  [[ $metrics =~ $busy ]] || break\n  sleep 1\ndone"
           - wait-until-idle
           - '5'
           - 127.0.0.1
           - '20000'
           - llamacpp:requests_processing|llamacpp:requests_deferred
+          - /metrics
     terminationMessagePolicy: FallbackToLogsOnError
   initContainers:
   - name: preflight

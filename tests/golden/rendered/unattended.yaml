@@ -82,12 +82,18 @@ metadata:
   labels:
     workerpool.dev/pool: chat
   annotations:
-    workerpool.dev/spec-hash: 6d59efc551
+    workerpool.dev/spec-hash: 788d1f7987
 data:
   table.json: "{\n \"namespace\": \"ml\",\n \"pool\": \"chat\",\n \"uid\": \"\",\n \"version\": 1,\n \"holdSeconds\": 300,\n
     \"routes\": {\n  \"qwen\": {\n   \"model\": \"qwen\",\n   \"url\": \"http://chat-qwen.ml.svc:8000\",\n   \"sendAs\": null,\n
-    \  \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": 604800\n  }\n
-    }\n}"
+    \  \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": 604800,\n   \"ignoresAdapterAt\":
+    []\n  }\n },\n \"wording\": {\n  \"errorHeaders\": [\n   \"X-SMG-Error-Code\"\n  ],\n  \"wrappingCodes\": [\n   \"prefill_unavailable\",\n
+    \  \"prefill_internal_error\",\n   \"decode_unavailable\",\n   \"decode_internal_error\"\n  ],\n  \"unavailable\": [\n
+    \  \"\\\"message\\\": ?\\\"Loading model\\\"\",\n   \"^No (available|eligible|prefill|routers|models) \"\n  ],\n  \"broken\":
+    [\n   \"\\\"message\\\": ?\\\"EngineCore encountered an issue\"\n  ],\n  \"lacksAdapter\": [\n   \"Got LoRA adapter that
+    has never been loaded: {}\",\n   \"The following requested LoRA adapters are not loaded: {}\",\n   \"LoRA adapter '{}'
+    was requested, but LoRA is not enabled\",\n   \"The model `{}` does not exist\"\n  ],\n  \"routingHeaders\": [\n   \"X-SMG-Routing-Key\"\n
+    \ ]\n }\n}"
 ---
 apiVersion: apps/v1
 kind: Deployment

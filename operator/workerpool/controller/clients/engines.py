@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import aiohttp
+from yarl import URL
 
 from workerpool.controller.clients.calls import CallFailed, call
 from workerpool.plan.core.observed.snapshot import Unknown
 from workerpool.plan.core.requests import AwaitIdle
-from workerpool.specs.engine_api import EngineApi, Pausing, Series, series
+from workerpool.specs.engine_api import AdapterRoutes, EngineApi, Pausing, Series, series
 
 # An engine reads the adapter from disk between two steps. SGLang unloads one only after its last request.
 ADAPTER_SECONDS = 300
@@ -59,7 +60,10 @@ class Samples:
         return any(each.metric in self._by_metric for each in wanted)
 
     def total(self, wanted: Iterable[Series]) -> float:
-        return float(sum(self._value(each) for each in wanted))
+        total = 0.0
+        for each in wanted:
+            total += max(self._value(each) - each.overcounts_by, 0)
+        return total
 
     def _value(self, wanted: Series) -> float:
         found = [sample for sample in self._by_metric.get(wanted.metric, ()) if wanted.labels in sample[0]]
@@ -79,7 +83,7 @@ def _sample(line: str) -> tuple[str, str, float]:
             return match[1], match[2] or "", value
     except ValueError:
         pass
-    raise CallFailed("unreadable", f"/metrics is not in Prometheus' format: {line[:100]!r}")
+    raise CallFailed("unreadable", f"its metrics are not in Prometheus' format: {line[:100]!r}")
 
 
 class EngineClient:
@@ -94,21 +98,22 @@ class EngineClient:
     async def load(self) -> Load:
         metrics = self._api.metrics
         try:
-            text = await self._call("/metrics")
+            text = await self._call(metrics.path)
         except CallFailed as failure:
-            if not (metrics.from_scheduler and failure.cause == "unreachable"):
+            if not (metrics.health_path and failure.cause == "unreachable"):
                 raise
-            await self._call("/health")
+            await self._call(metrics.health_path)
             raise SchedulerSilent from failure
         requests = (*metrics.running, *metrics.waiting, *metrics.waiting_for_prefill, *metrics.unfinished)
         tokens = (*metrics.progress, *metrics.prompt_tokens, *metrics.generated_tokens)
         samples = Samples(text, (*requests, *metrics.accepted, *tokens))
         if not samples.has(metrics.unfinished):
-            raise CallFailed("unreadable", "/metrics has no gauge of unfinished requests")
+            raise CallFailed("unreadable", f"{metrics.path} has no gauge of unfinished requests")
         pending = max(samples.total(metrics.unfinished), samples.total(metrics.accepted))
-        if metrics.accepted_path and not pending:
+        if metrics.accepted_at and not pending:
+            path, key = metrics.accepted_at
             with contextlib.suppress(CallFailed):  # It only adds to what the gauges have told.
-                pending = max(_field(await self._call(metrics.accepted_path), "server_load", int), 0)
+                pending = max(_field(await self._call(path), key, int), 0)
         return Load(
             running=samples.total(metrics.running),
             waiting=max(samples.total(metrics.waiting) - samples.total(metrics.waiting_for_prefill), 0),
@@ -122,7 +127,8 @@ class EngineClient:
         """Whether a trainer has paused it or put it to sleep. None if it cannot say and its scheduler is silent."""
         if not (pausing := self._api.pausing):
             return False
-        samples = Samples(await self._call("/metrics"), (*pausing.stopped, *pausing.pauses, *pausing.sleeps))
+        metrics = await self._call(self._api.metrics.path)
+        samples = Samples(metrics, (*pausing.stopped, *pausing.pauses, *pausing.sleeps))
         if samples.total(pausing.stopped):
             return True
         try:
@@ -175,14 +181,19 @@ class EngineClient:
         return frozenset(model["id"] for model in models if model.get("parent"))
 
     async def load_adapter(self, name: str, path: str) -> None:
-        await self._change_adapter("load_lora_adapter", {"lora_name": name, "lora_path": path})
+        await self._change_adapter(self._adapter_routes().load, {"lora_name": name, "lora_path": path})
 
     async def unload_adapter(self, name: str) -> None:
-        await self._change_adapter("unload_lora_adapter", {"lora_name": name})
+        await self._change_adapter(self._adapter_routes().unload, {"lora_name": name})
+
+    def _adapter_routes(self) -> AdapterRoutes:
+        if not self._api.adapter_routes:
+            raise CallFailed("unreadable", "its runtime cannot load an adapter while it runs")
+        return self._api.adapter_routes
 
     async def _change_adapter(self, route: str, body: dict[str, str]) -> None:
         try:
-            await self._call(f"{self._api.adapter_routes}/{route}", body, ADAPTER_SECONDS, self._admin_key)
+            await self._call(route, body, ADAPTER_SECONDS, self._admin_key)
         except CallFailed as failure:
             if failure.status == 401 and self._admin_key and self._key:  # An older SGLang knows only its API key.
                 return await EngineClient(self._http, self._url, self._api, self._key)._change_adapter(route, body)
@@ -221,9 +232,9 @@ async def is_idle(http: aiohttp.ClientSession, request: AwaitIdle, key: str | No
     gauges = series(*request.gauges)
     try:
         for pause in (0.5, 0):
-            samples = Samples(await call(http, "GET", f"{request.url}/metrics", None, _authorization(key)), gauges)
+            samples = Samples(await call(http, "GET", request.url, None, _authorization(key)), gauges)
             if not samples.has(gauges):
-                return Unknown("has no gauge of its unfinished requests at /metrics")
+                return Unknown(f"has no gauge of its unfinished requests at {URL(request.url).path}")
             if samples.total(gauges):
                 return False
             await asyncio.sleep(pause)

@@ -40,25 +40,28 @@ class RouterClient:
         added again, or else removed, so that the next call adds it.
         """
         listed = await self.engines()
-        before, urls = frozenset(entry.url for entry in listed), {engine.url for engine in wanted}
-        stale = [entry for entry in listed if entry.url not in urls or (revive and entry.healthy is False)]
-        add_all = revive and self._api.adding_again_revives
-        missing = [engine for engine in wanted if add_all or engine.url not in before]
-        if not stale and not missing:
+        before = frozenset(entry.url for entry in listed)
+        changes = [*self._additions(wanted, before, revive), *self._removals(wanted, listed, revive)]
+        if not changes:
             return RouterState(before)
-        changes = [*map(self._calls.add, missing), *map(self._calls.remove, stale)]
-        results = await asyncio.gather(*map(self._attempt, changes))
+
+        failures = await asyncio.gather(*map(self._attempt, changes))
         after = frozenset(entry.url for entry in await self.engines())
         if after != before:
             log.info("changed a router's engines", extra={"router": self._url, "engines": len(after)})
-        # A call that failed does not matter if the router holds the right engines all the same.
-        if after != urls and (failure := next(filter(None, results), None)):
-            return RouterState(after, failure.as_unknown("when told to add or remove an engine"))
-        if unlisted := urls - after:
-            return RouterState(
-                after, Unknown(f"was given the engine {min(unlisted)} and does not list it", pending=True)
-            )
-        return RouterState(after)
+        return RouterState(after, _shortfall(wanted, after, failures))
+
+    def _additions(self, wanted: Collection[Upstream], listed_urls: frozenset[str], revive: bool) -> list[Call]:
+        add_all = revive and self._api.adding_again_revives
+        return [self._calls.add(engine) for engine in wanted if add_all or engine.url not in listed_urls]
+
+    def _removals(self, wanted: Collection[Upstream], listed: list[ListedEngine], revive: bool) -> list[Call]:
+        wanted_urls = {engine.url for engine in wanted}
+        removals = []
+        for entry in listed:
+            if entry.url not in wanted_urls or (revive and entry.healthy is False):
+                removals.append(self._calls.remove(entry))
+        return removals
 
     async def _attempt(self, request: Call) -> CallFailed | None:
         try:
@@ -70,6 +73,24 @@ class RouterClient:
     async def _send(self, request: Call) -> str:
         answer = await call(self._http, request.method, self._url + request.path, request.body, self._headers)
         return await self._send(_read(answer, request.then)) if request.then else answer
+
+
+def _shortfall(
+    wanted: Collection[Upstream], listed_urls: frozenset[str], failures: list[CallFailed | None]
+) -> Unknown | None:
+    """Why the router does not hold the wanted engines. If it does, a call that failed does not matter."""
+    wanted_urls = {engine.url for engine in wanted}
+    if listed_urls == wanted_urls:
+        return None
+
+    for failure in failures:
+        if failure:
+            return failure.as_unknown("when told to add or remove an engine")
+
+    unlisted = wanted_urls - listed_urls
+    if unlisted:
+        return Unknown(f"was given the engine {min(unlisted)} and does not list it", pending=True)
+    return None
 
 
 def _read(answer: str, reader: Callable[[Any], T]) -> T:

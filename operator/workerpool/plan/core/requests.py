@@ -57,7 +57,7 @@ class AwaitIdle(Request[bool]):
     """Reports whether an engine has no unfinished request."""
 
     uid: str
-    url: str
+    url: str  # of its metrics
     gauges: tuple[str, ...]
     key_secret: tuple[str, str] | None = None
 

@@ -1,5 +1,6 @@
 """The kinds of router. Each is one file that defines a `RouterKind`, and one entry in `ROUTERS`."""
 
+from workerpool.api.endpoint_table import Wording
 from workerpool.api.model import NO_ROUTER, Model
 from workerpool.specs.routers import miles, sglang, vllm
 from workerpool.specs.routers.description import AdminApi, RouterKind
@@ -19,6 +20,16 @@ def router_of(model: Model) -> RouterKind:
 
 def _kind_name(model: Model) -> str:
     return model.router.kind or RUNTIMES[model.runtime].default_router
+
+
+def known_wording() -> Wording:
+    """That of every runtime and router, since a model's pods are of several kinds while it changes from one."""
+    merged = Wording()
+    for runtime in RUNTIMES.values():
+        merged += runtime.wording
+    for kind in ROUTERS.values():
+        merged += kind.wording
+    return merged
 
 
 def admin_api(protocol: str | None) -> AdminApi:

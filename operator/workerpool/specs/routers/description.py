@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from workerpool.api.endpoint_table import Wording
 from workerpool.api.model import Model
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json
@@ -76,5 +77,7 @@ class RouterKind:
     """The policies that it has and cannot be run with, each with the cause and the fix."""
     refused_pairing_policies: Mapping[str, str] = field(default_factory=dict)
     """The policies that it cannot be run with only in front of prefill and decode engines."""
+    wording: Wording = field(default_factory=Wording)
+    """How it words errors of its own, and the headers that it routes by."""
     image: str = ""
     """The pinned image that it runs when the model's image is not given, or is known not to hold it."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from workerpool.api import names
+from workerpool.api.endpoint_table import Wording
 from workerpool.api.model import Model
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json, refuse
@@ -47,6 +48,11 @@ NOISE = (
     r"\S+ \S+ +(INFO|DEBUG) http_request\{method=GET uri=/(liveness|readiness|workers) "
     r"|\S+ \S+ +ERROR http_request\{method=GET uri=/readiness [^}]*status_code=503"
     r"|\S+ \S+ +(INFO|DEBUG) .*: (started processing request|Received concurrent requests)\n"
+)
+WORDING = Wording(
+    error_headers=("X-SMG-Error-Code",),
+    wrapping_codes=("prefill_unavailable", "prefill_internal_error", "decode_unavailable", "decode_internal_error"),
+    routing_headers=("X-SMG-Routing-Key",),
 )
 
 
@@ -131,5 +137,6 @@ ROUTER = RouterKind(
     pairs_runtimes=("sglang",),
     without_retries=sglang_family.WITHOUT_RETRIES,
     refused_policies=sglang_family.NEEDS_TWO_ENGINES,
+    wording=WORDING,
     image="docker.io/lmsysorg/sgl-model-gateway:v0.3.2",
 )

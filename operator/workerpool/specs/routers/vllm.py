@@ -1,7 +1,9 @@
 """vllm-router."""
 
+import re
 from collections.abc import Iterator, Sequence
 
+from workerpool.api.endpoint_table import Wording
 from workerpool.api.model import Model
 from workerpool.api.pool import Pool
 from workerpool.api.record import STATIC
@@ -136,5 +138,6 @@ ROUTER = RouterKind(
     pairs_runtimes=("vllm",),
     without_retries=sglang_family.WITHOUT_RETRIES,
     refused_pairing_policies=sglang_family.NEEDS_TWO_ENGINES,
+    wording=Wording(unavailable=(re.compile(r"^No (available|eligible|prefill|routers|models) "),)),
     image="docker.io/vllm/vllm-router:v0.1.17",
 )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from workerpool.api.downloads import Files
+from workerpool.api.endpoint_table import Wording
 from workerpool.api.model import Engine, Model
 from workerpool.specs.group import Managed, Program
 from workerpool.specs.images import OfficialImages
@@ -41,3 +42,7 @@ class Runtime:
     """Which of its flags name a file, a layout or a version of the weights."""
     cache_variables: Mapping[str, str] = field(default_factory=dict)
     """The variables that say where it keeps what it compiles, each with a name for that folder."""
+    ignores_adapter_at: tuple[str, ...] = ()
+    """The ends of the paths at which it accepts an adapter's name, and answers with the base model."""
+    wording: Wording = field(default_factory=Wording)
+    """How it words the errors that the endpoint does not pass on."""

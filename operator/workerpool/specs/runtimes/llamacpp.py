@@ -1,7 +1,9 @@
 """llama.cpp's server: one process, one port, no GPU needed."""
 
+import re
 from dataclasses import replace
 
+from workerpool.api.endpoint_table import Wording
 from workerpool.api.model import Engine, Model
 from workerpool.api.schema import Json, SpecError
 from workerpool.specs import flags, model_path
@@ -43,7 +45,7 @@ METRICS = Metrics(
     progress=series("llamacpp:n_decode_total"),
     prompt_tokens=series("llamacpp:prompt_tokens_total"),
     generated_tokens=series("llamacpp:tokens_predicted_total"),
-    from_scheduler=True,
+    health_path="/health",
 )
 PROBE = Probe("/v1/completions", '{"prompt": [0], "max_tokens": 1}', names_model=True)
 DEFAULT_SLOTS = 4
@@ -83,7 +85,7 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
             startup=http_probe(port, "/health", period=1, failures=3600),
             readiness=http_probe(port, "/health", period=2, failures=3),
             liveness=http_probe(port, "/health", period=10, failures=6),
-            pre_stop=wait_until_idle("127.0.0.1", port, LOAD),  # llama-server cuts its streams on SIGTERM
+            pre_stop=wait_until_idle("127.0.0.1", port, METRICS.path, LOAD),  # It cuts its streams on SIGTERM.
         )
 
     return Program(
@@ -135,4 +137,5 @@ RUNTIME = Runtime(
     weight_files="gguf",
     weight_flags=WEIGHT_FLAGS,
     cache_variables={"CUDA_CACHE_PATH": "cuda"},
+    wording=Wording(unavailable=(re.compile(r'"message": ?"Loading model"'),)),
 )

@@ -212,4 +212,6 @@ RUNTIME = Runtime(
     cache_variables=CACHES,
     key_flags=("--api-key",),
     admin_key=ADMIN_KEY,
+    ignores_adapter_at=("/responses", "/rerank", "/classify"),
+    wording=sglang_api.WORDING,
 )

@@ -2,9 +2,20 @@
 
 from collections.abc import Sequence
 
+from workerpool.api.endpoint_table import Wording
 from workerpool.api.model import Engine, Model
 from workerpool.specs import flags
-from workerpool.specs.engine_api import EngineApi, Metrics, Pausing, Probe, Series, Sum, WeightVersion, series
+from workerpool.specs.engine_api import (
+    AdapterRoutes,
+    EngineApi,
+    Metrics,
+    Pausing,
+    Probe,
+    Series,
+    Sum,
+    WeightVersion,
+    series,
+)
 from workerpool.specs.runtimes import parallelism
 from workerpool.specs.settings import Settings
 
@@ -12,6 +23,14 @@ DEFAULT_MAX_RUNNING = 2048  # the least that SGLang derives from the size of its
 TOKENS = "sglang:realtime_tokens_total"  # The other counters of tokens move only when a request ends.
 RUNNING = "sglang:num_running_reqs"
 OPEN_CALLS = "sglang:http_requests_active"
+ADAPTER_ROUTES = AdapterRoutes("/load_lora_adapter", "/unload_lora_adapter")
+WORDING = Wording(
+    lacks_adapter=(
+        "Got LoRA adapter that has never been loaded: {}",
+        "The following requested LoRA adapters are not loaded: {}",
+        "LoRA adapter '{}' was requested, but LoRA is not enabled",
+    )
+)
 
 
 def _calls(metric: str, *beginnings: str) -> Sum:
@@ -60,4 +79,5 @@ def describe(model: Model, engine: Engine, settings: Settings, load: Sequence[st
         PAUSING,
         WeightVersion("/model_info", initial.value) if initial else WeightVersion("/model_info"),
         "{base}:{adapter}" if model.lora else "",  # The adapter's name alone would silently get the base model.
+        ADAPTER_ROUTES,
     )

@@ -73,6 +73,8 @@ IMAGES = OfficialImages(
 def program(model: Model, engine: Engine, settings: Settings) -> Program:
     refuse(_problems(model, engine, settings))
     held = {port.name: port for port in _ports(model, engine, settings)}
+    each_rank = parallelism.size(engine, settings, ["--max-num-seqs"], DEFAULT_MAX_RUNNING) or DEFAULT_MAX_RUNNING
+    api = vllm_api.describe(model, engine, each_rank * (parallelism.size(engine, settings, DATA) or 1))
 
     def launch(context: Context) -> Launch:
         port, leads = context.ports["http"], context.index == 0
@@ -107,11 +109,10 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
             readiness=http_probe(port, "/health", period=2, failures=5) if leads else None,
             liveness=http_probe(port, "/health", period=10, failures=18, timeout=10) if leads else None,
             # A follower exits at once on SIGTERM, whatever its leader is in the middle of.
-            pre_stop=() if leads else wait_until_idle(context.leader, port, LOAD),
+            pre_stop=() if leads else wait_until_idle(context.leader, port, api.metrics.path, LOAD),
         )
 
     load = () if flags.last(settings, "--disable-log-stats") else LOAD
-    each_rank = parallelism.size(engine, settings, ["--max-num-seqs"], DEFAULT_MAX_RUNNING) or DEFAULT_MAX_RUNNING
     return Program(
         launch,
         ports=list(held.values()),
@@ -120,7 +121,7 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
         api_key=api_key.secret(settings, "VLLM_API_KEY"),
         usual_ports={8000: "http"},
         oldest_version="vLLM 0.18",
-        engine_api=vllm_api.describe(model, engine, each_rank * (parallelism.size(engine, settings, DATA) or 1)),
+        engine_api=api,
     )
 
 
@@ -243,4 +244,5 @@ RUNTIME = Runtime(
     key_variables=("VLLM_API_KEY",),
     weight_flags=WEIGHT_FLAGS,
     cache_variables=CACHES,
+    wording=vllm_api.WORDING,
 )

@@ -1,7 +1,10 @@
 """What a running vLLM tells about itself."""
 
+import re
+
+from workerpool.api.endpoint_table import Wording
 from workerpool.api.model import Engine, Model
-from workerpool.specs.engine_api import EngineApi, Metrics, Pausing, Probe, Series, WeightVersion, series
+from workerpool.specs.engine_api import AdapterRoutes, EngineApi, Metrics, Pausing, Probe, Series, WeightVersion, series
 
 RUNNING, WAITING = LOAD = ("vllm:num_requests_running", "vllm:num_requests_waiting")
 PROMPT, GENERATED = "vllm:prompt_tokens_total", "vllm:generation_tokens_total"
@@ -16,6 +19,11 @@ PAUSING = Pausing(
     ),
 )
 WEIGHT_VERSION = WeightVersion("/weight_info")
+ADAPTER_ROUTES = AdapterRoutes("/v1/load_lora_adapter", "/v1/unload_lora_adapter")
+WORDING = Wording(
+    broken=(re.compile(r'"message": ?"EngineCore encountered an issue'),),  # while it exits
+    lacks_adapter=("The model `{}` does not exist",),
+)
 
 
 def describe(model: Model, engine: Engine, max_running: int) -> EngineApi:
@@ -25,7 +33,7 @@ def describe(model: Model, engine: Engine, max_running: int) -> EngineApi:
         waiting=series(WAITING),
         waiting_for_prefill=(deferred,) if engine.role == "decode" else (),
         unfinished=series(*LOAD),
-        accepted_path="/load",  # It reads 0 without --enable-server-load-tracking.
+        accepted_at=("/load", "server_load"),  # It reads 0 without --enable-server-load-tracking.
         # A prompt is counted only with its first token. Until then, each chunk of it takes more of the KV cache.
         progress=series(PROMPT, GENERATED, "vllm:kv_cache_usage_perc"),
         prompt_tokens=series(PROMPT),
@@ -33,4 +41,5 @@ def describe(model: Model, engine: Engine, max_running: int) -> EngineApi:
     )
     # Without `kv_transfer_params`, prefill and decode engines each serve a request alone.
     probe = Probe("/v1/completions", '{"prompt": [0], "max_tokens": 1}', names_model=True)
-    return EngineApi(max_running, metrics, probe, PAUSING, WEIGHT_VERSION, "{adapter}" if model.lora else "", "/v1")
+    adapter_model = "{adapter}" if model.lora else ""
+    return EngineApi(max_running, metrics, probe, PAUSING, WEIGHT_VERSION, adapter_model, ADAPTER_ROUTES)

@@ -64,7 +64,8 @@ def _drain(cell: Cell, group: GroupSpec | None, routing: Routing, snapshot: Snap
         if not (url := leader.url()) or leader.down or not cell.whole:
             yield from _delete(cell, "drained")
             return
-        idle = AwaitIdle(leader.uid, url, leader.record.load_metrics, leader.record.key_secret)
+        record = leader.record
+        idle = AwaitIdle(leader.uid, url + record.metrics_path, record.load_metrics, record.key_secret)
         yield idle
         yield from unreachable.report(leader, snapshot.unknown(idle), snapshot.now)
         if snapshot.report(idle):
