@@ -283,6 +283,7 @@ spec:
                       - sglang
                       - vllm
                       - llamacpp
+                      - trtllm
                       type: string
                     servedName:
                       description: 'The name that clients send as `model`. Default: `name`.'
@@ -1165,20 +1166,22 @@ spec:
                     message: prefill and decode need each other and do not mix with regular; give it both or neither
                     fieldPath: .engines
                   - rule: '!has(self.router) || !((has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') in [''miles'', ''none'']) || !self.engines.exists(e, has(e.role) && e.role != ''regular'')'
+                      : self.runtime == ''trtllm'' ? ''none'' : ''sglang'') in [''miles'', ''none'']) || !self.engines.exists(e,
+                      has(e.role) && e.role != ''regular'')'
                     message: the Miles router has no prefill/decode mode, nor can a bare Service pair them; use sglang or
                       vllm
                     fieldPath: .router.kind
                   - rule: '!has(self.router) || !has(self.router.policy) || self.router.policy != ''power_of_two'' || (has(self.router.kind)
-                      ? self.router.kind : self.runtime == ''vllm'' ? ''vllm'' : ''sglang'') != ''sglang'''
+                      ? self.router.kind : self.runtime == ''vllm'' ? ''vllm'' : self.runtime == ''trtllm'' ? ''none'' : ''sglang'')
+                      != ''sglang'''
                     message: with power_of_two this router cannot start until it has two engines; use cache_aware or round_robin
                     fieldPath: .router.policy
                   - rule: '!has(self.router) || !has(self.router.policy) || self.router.policy != ''power_of_two'' || (has(self.router.kind)
-                      ? self.router.kind : self.runtime == ''vllm'' ? ''vllm'' : ''sglang'') != ''vllm'' || !self.engines.exists(e,
-                      has(e.role) && e.role != ''regular'')'
+                      ? self.router.kind : self.runtime == ''vllm'' ? ''vllm'' : self.runtime == ''trtllm'' ? ''none'' : ''sglang'')
+                      != ''vllm'' || !self.engines.exists(e, has(e.role) && e.role != ''regular'')'
                     message: with power_of_two this router cannot start until it has two engines; use cache_aware or round_robin
                     fieldPath: .router.policy
-                  - rule: '!(self.runtime in [''sglang'', ''vllm'', ''llamacpp'']) || (!has(self.args) || !self.args.exists(a,
+                  - rule: '!(self.runtime in [''sglang'', ''vllm'', ''llamacpp'', ''trtllm'']) || (!has(self.args) || !self.args.exists(a,
                       a == ''--port'' || a.startsWith(''--port=''))) && self.engines.all(e, !has(e.args) || !e.args.exists(a,
                       a == ''--port'' || a.startsWith(''--port='')))'
                     message: 'in args here or under engines, --port is set by the operator; to fix the number use ports: [{name:
@@ -1207,7 +1210,7 @@ spec:
                       a == '--engine-info-bootstrap-port' || a.startsWith('--engine-info-bootstrap-port=')))
                     message: 'in args here or under engines, --engine-info-bootstrap-port is set by the operator; to fix the
                       number use ports: [{name: engine-info, port: 8000}]'
-                  - rule: '!(self.runtime in [''sglang'', ''vllm'', ''llamacpp'']) || (!has(self.args) || !self.args.exists(a,
+                  - rule: '!(self.runtime in [''sglang'', ''vllm'', ''llamacpp'', ''trtllm'']) || (!has(self.args) || !self.args.exists(a,
                       a == ''--host'' || a.startsWith(''--host=''))) && self.engines.all(e, !has(e.args) || !e.args.exists(a,
                       a == ''--host'' || a.startsWith(''--host='')))'
                     message: in args here or under engines, --host is set by the operator; remove it
@@ -1218,9 +1221,9 @@ spec:
                       a == ''--model'' || a.startsWith(''--model=''))) && self.engines.all(e, !has(e.args) || !e.args.exists(a,
                       a == ''--model'' || a.startsWith(''--model='')))'
                     message: in args here or under engines, --model is set by the operator; use the model's path
-                  - rule: '!(self.runtime in [''sglang'', ''vllm'']) || (!has(self.args) || !self.args.exists(a, a == ''--served-model-name''
-                      || a.startsWith(''--served-model-name=''))) && self.engines.all(e, !has(e.args) || !e.args.exists(a,
-                      a == ''--served-model-name'' || a.startsWith(''--served-model-name='')))'
+                  - rule: '!(self.runtime in [''sglang'', ''vllm'', ''trtllm'']) || (!has(self.args) || !self.args.exists(a,
+                      a == ''--served-model-name'' || a.startsWith(''--served-model-name=''))) && self.engines.all(e, !has(e.args)
+                      || !e.args.exists(a, a == ''--served-model-name'' || a.startsWith(''--served-model-name='')))'
                     message: in args here or under engines, --served-model-name is set by the operator; use servedName
                   - rule: '!(self.runtime in [''sglang'', ''vllm'']) || (!has(self.args) || !self.args.exists(a, a == ''--nnodes''
                       || a.startsWith(''--nnodes=''))) && self.engines.all(e, !has(e.args) || !e.args.exists(a, a == ''--nnodes''
@@ -1360,75 +1363,79 @@ spec:
                   - rule: self.runtime != 'llamacpp' || (!has(self.env) || !self.env.exists(v, v.name == 'LLAMA_ARG_HOST'))
                       && self.engines.all(e, !has(e.env) || !e.env.exists(v, v.name == 'LLAMA_ARG_HOST'))
                     message: in env here or under engines, LLAMA_ARG_HOST is set by the operator; remove it
+                  - rule: self.runtime != 'trtllm' || (!has(self.args) || !self.args.exists(a, a == '--served_model_name'
+                      || a.startsWith('--served_model_name='))) && self.engines.all(e, !has(e.args) || !e.args.exists(a, a
+                      == '--served_model_name' || a.startsWith('--served_model_name=')))
+                    message: in args here or under engines, --served_model_name is set by the operator; use servedName
                   - rule: '!has(self.router) || !((has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') in [''sglang'', ''vllm'', ''miles'']) || !has(self.router.args) || !self.router.args.exists(a,
-                      a == ''--port'' || a.startsWith(''--port=''))'
+                      : self.runtime == ''trtllm'' ? ''none'' : ''sglang'') in [''sglang'', ''vllm'', ''miles'']) || !has(self.router.args)
+                      || !self.router.args.exists(a, a == ''--port'' || a.startsWith(''--port=''))'
                     message: '--port is set by the operator; to fix the number use ports: [{name: http, port: 8000}]'
                     fieldPath: .router.args
                   - rule: '!has(self.router) || !((has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') in [''sglang'', ''vllm'']) || !has(self.router.args) || !self.router.args.exists(a, a
-                      == ''--prometheus-port'' || a.startsWith(''--prometheus-port=''))'
+                      : self.runtime == ''trtllm'' ? ''none'' : ''sglang'') in [''sglang'', ''vllm'']) || !has(self.router.args)
+                      || !self.router.args.exists(a, a == ''--prometheus-port'' || a.startsWith(''--prometheus-port=''))'
                     message: '--prometheus-port is set by the operator; to fix the number use ports: [{name: metrics, port:
                       8000}]'
                     fieldPath: .router.args
                   - rule: '!has(self.router) || !((has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') in [''sglang'', ''vllm'']) || !has(self.router.args) || !self.router.args.exists(a, a
-                      == ''--host'' || a.startsWith(''--host=''))'
+                      : self.runtime == ''trtllm'' ? ''none'' : ''sglang'') in [''sglang'', ''vllm'']) || !has(self.router.args)
+                      || !self.router.args.exists(a, a == ''--host'' || a.startsWith(''--host=''))'
                     message: --host is set by the operator; remove it
                     fieldPath: .router.args
                   - rule: '!has(self.router) || !((has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') in [''sglang'', ''vllm'']) || !has(self.router.args) || !self.router.args.exists(a, a
-                      == ''--policy'' || a.startsWith(''--policy=''))'
+                      : self.runtime == ''trtllm'' ? ''none'' : ''sglang'') in [''sglang'', ''vllm'']) || !has(self.router.args)
+                      || !self.router.args.exists(a, a == ''--policy'' || a.startsWith(''--policy=''))'
                     message: --policy is set by the operator; use router.policy
                     fieldPath: .router.args
                   - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''sglang'' || !has(self.router.args) || !self.router.args.exists(a, a == ''--pd-disaggregation''
-                      || a.startsWith(''--pd-disaggregation=''))'
+                      : self.runtime == ''trtllm'' ? ''none'' : ''sglang'') != ''sglang'' || !has(self.router.args) || !self.router.args.exists(a,
+                      a == ''--pd-disaggregation'' || a.startsWith(''--pd-disaggregation=''))'
                     message: --pd-disaggregation is set by the operator; give the engines the roles prefill and decode
                     fieldPath: .router.args
                   - rule: '!has(self.router) || !((has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') in [''sglang'', ''vllm'']) || !has(self.router.args) || !self.router.args.exists(a, a
-                      == ''--worker-urls'' || a.startsWith(''--worker-urls=''))'
+                      : self.runtime == ''trtllm'' ? ''none'' : ''sglang'') in [''sglang'', ''vllm'']) || !has(self.router.args)
+                      || !self.router.args.exists(a, a == ''--worker-urls'' || a.startsWith(''--worker-urls=''))'
                     message: --worker-urls is set by the operator; engines are registered for you
                     fieldPath: .router.args
                   - rule: '!has(self.router) || !((has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') in [''sglang'', ''vllm'']) || !has(self.router.args) || !self.router.args.exists(a, a
-                      == ''--prefill'' || a.startsWith(''--prefill=''))'
+                      : self.runtime == ''trtllm'' ? ''none'' : ''sglang'') in [''sglang'', ''vllm'']) || !has(self.router.args)
+                      || !self.router.args.exists(a, a == ''--prefill'' || a.startsWith(''--prefill=''))'
                     message: --prefill is set by the operator; engines are registered for you
                     fieldPath: .router.args
                   - rule: '!has(self.router) || !((has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') in [''sglang'', ''vllm'']) || !has(self.router.args) || !self.router.args.exists(a, a
-                      == ''--decode'' || a.startsWith(''--decode=''))'
+                      : self.runtime == ''trtllm'' ? ''none'' : ''sglang'') in [''sglang'', ''vllm'']) || !has(self.router.args)
+                      || !self.router.args.exists(a, a == ''--decode'' || a.startsWith(''--decode=''))'
                     message: --decode is set by the operator; engines are registered for you
                     fieldPath: .router.args
                   - rule: '!has(self.router) || !((has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') in [''sglang'', ''vllm'']) || !has(self.router.args) || !self.router.args.exists(a, a
-                      == ''--service-discovery'' || a.startsWith(''--service-discovery=''))'
+                      : self.runtime == ''trtllm'' ? ''none'' : ''sglang'') in [''sglang'', ''vllm'']) || !has(self.router.args)
+                      || !self.router.args.exists(a, a == ''--service-discovery'' || a.startsWith(''--service-discovery=''))'
                     message: --service-discovery is set by the operator; engines are registered for you
                     fieldPath: .router.args
                   - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''sglang'' || !has(self.router.args) || !self.router.args.exists(a, a == ''--control-plane-api-keys''
-                      || a.startsWith(''--control-plane-api-keys=''))'
+                      : self.runtime == ''trtllm'' ? ''none'' : ''sglang'') != ''sglang'' || !has(self.router.args) || !self.router.args.exists(a,
+                      a == ''--control-plane-api-keys'' || a.startsWith(''--control-plane-api-keys=''))'
                     message: --control-plane-api-keys is set by the operator; the key is in the Secret <pool>-<model>-router-key
                     fieldPath: .router.args
                   - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''vllm'' || !has(self.router.args) || !self.router.args.exists(a, a == ''--vllm-pd-disaggregation''
-                      || a.startsWith(''--vllm-pd-disaggregation=''))'
+                      : self.runtime == ''trtllm'' ? ''none'' : ''sglang'') != ''vllm'' || !has(self.router.args) || !self.router.args.exists(a,
+                      a == ''--vllm-pd-disaggregation'' || a.startsWith(''--vllm-pd-disaggregation=''))'
                     message: --vllm-pd-disaggregation is set by the operator; give the engines the roles prefill and decode
                     fieldPath: .router.args
                   - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''vllm'' || !has(self.router.args) || !self.router.args.exists(a, a == ''--kv-connector''
-                      || a.startsWith(''--kv-connector=''))'
+                      : self.runtime == ''trtllm'' ? ''none'' : ''sglang'') != ''vllm'' || !has(self.router.args) || !self.router.args.exists(a,
+                      a == ''--kv-connector'' || a.startsWith(''--kv-connector=''))'
                     message: --kv-connector is set by the operator; use kvTransfer
                     fieldPath: .router.args
                   - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''vllm'' || !has(self.router.args) || !self.router.args.exists(a, a == ''--vllm-discovery-address''
-                      || a.startsWith(''--vllm-discovery-address=''))'
+                      : self.runtime == ''trtllm'' ? ''none'' : ''sglang'') != ''vllm'' || !has(self.router.args) || !self.router.args.exists(a,
+                      a == ''--vllm-discovery-address'' || a.startsWith(''--vllm-discovery-address=''))'
                     message: --vllm-discovery-address is set by the operator; engines are registered for you
                     fieldPath: .router.args
                   - rule: '!has(self.router) || (has(self.router.kind) ? self.router.kind : self.runtime == ''vllm'' ? ''vllm''
-                      : ''sglang'') != ''miles'' || !has(self.router.args) || !self.router.args.exists(a, a == ''--config-json''
-                      || a.startsWith(''--config-json=''))'
+                      : self.runtime == ''trtllm'' ? ''none'' : ''sglang'') != ''miles'' || !has(self.router.args) || !self.router.args.exists(a,
+                      a == ''--config-json'' || a.startsWith(''--config-json=''))'
                     message: '--config-json is set by the operator; it holds the address; to fix the number use ports: [{name:
                       http, port: 8000}]'
                     fieldPath: .router.args

@@ -67,7 +67,7 @@ def test_all_mistakes_are_reported_at_once():
 def test_a_name_that_is_in_no_registry_is_refused_with_those_that_are():
     model = {"name": "m", "path": "/m", "runtime": "tgi", "router": {"kind": ""}, "engines": [{"name": "e"}]}
     assert problems({"gang": {"scheduler": "kueue"}}, models=[model]) == (
-        "spec.models[0].runtime: must be 'sglang', 'vllm' or 'llamacpp'",
+        "spec.models[0].runtime: must be 'sglang', 'vllm', 'llamacpp' or 'trtllm'",
         "spec.models[0].router.kind: must be 'sglang', 'vllm', 'miles' or 'none'",
         "spec.workers[0].gang.scheduler: must be 'Kueue' or 'Volcano'",
     )
