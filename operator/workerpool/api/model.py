@@ -33,7 +33,7 @@ class Router(Replicated):
     """The routers in front of a model's engines."""
 
     kind: Annotated[str, one_of("routers")] | None = None
-    """Default: `vllm` for the vLLM runtime, otherwise `sglang`. With `none` the Service selects the engines."""
+    """The default depends on `runtime`, and docs/runtimes.md lists it. With `none` the Service selects the engines."""
     policy: Annotated[str, Field(max_length=63, pattern=r"^[a-z][a-z0-9_]*$")] | None = None
     """The router's load-balancing policy, such as `round_robin`. Default: `cache_aware` for `sglang`, and for `vllm`
     `power_of_two`, or `round_robin` with prefill and decode."""
