@@ -10,6 +10,7 @@ from workerpool.manifests.attempt import Attempt
 from workerpool.manifests.pod import pod
 from workerpool.plan.checks import worker_specs
 from workerpool.ports import layout
+from workerpool.specs.pool import check_new
 
 POOL = Pool("chat", "ns")
 PAIR = [{"name": "p", "role": "prefill"}, {"name": "d", "role": "decode"}]
@@ -46,7 +47,9 @@ class Worker:
 def blueprint(runtime, engine=None, **model):
     """A pool with the model `m`. Without `engines`, that has the one group `m-e`."""
     defaults = {"name": "m", "path": "org/weights", "image": "engine:1", "engines": [{"name": "e", **(engine or {})}]}
-    return worker_specs(POOL, parse_spec({"models": [defaults | {"runtime": runtime} | model]}))
+    spec = parse_spec({"models": [defaults | {"runtime": runtime} | model]})
+    check_new(POOL, spec)
+    return worker_specs(POOL, spec)
 
 
 def cell(planned, group="m-e", start=20000, upstreams=()):

@@ -4,8 +4,10 @@ import json
 
 import pytest
 
-from tests.specs.launches import blueprint, cell, refusal
+from tests.specs.launches import POOL, blueprint, cell, refusal
+from workerpool.api.status import PoolStatus
 from workerpool.manifests.weights import Downloader, download_pod_name
+from workerpool.plan.checks import effective_spec
 
 MOUNT = "/mnt/workerpool/model"
 PATHS = {"vllm": "hf://acme/m", "sglang": "hf://acme/m", "llamacpp": "hf://acme/m/q4.gguf"}
@@ -100,3 +102,34 @@ def test_what_cannot_be_honoured_is_refused_with_what_to_write(runtime, args, mo
 def test_what_the_engine_finds_by_itself_is_passed_on(runtime, args, more):
     [engine] = cell(blueprint(runtime, **fields(runtime, args, **more)))
     assert " ".join(engine.args).endswith(args)
+
+
+def spec_with(args, replicas=1):
+    engines = [{"name": "e", "replicas": replicas}]
+    return {"models": [{"name": "m", "runtime": "vllm", "engines": engines, **fields("vllm", args)}]}
+
+
+def run_by(spec, stored=None):
+    return effective_spec(POOL, spec, PoolStatus(lastValidSpec=json.dumps(stored)) if stored else PoolStatus())
+
+
+@pytest.mark.parametrize("args", ["--revision v2", f"--tokenizer {MOUNT}/../tokenizer"])
+def test_a_pool_that_an_earlier_release_took_with_such_args_runs_on_and_may_be_edited(args):
+    for replicas in (1, 3):
+        effective = run_by(spec_with(args, replicas), stored=spec_with(args))
+        group = effective.blueprint.groups["m-e"]
+        assert (effective.error, group.cells, group.weights.named) == (None, replicas, ())
+        assert " ".join(cell(effective.blueprint)[0].args).endswith(args)
+
+
+def test_a_new_pool_with_such_args_is_refused():
+    effective = run_by(spec_with("--revision v2"))
+    assert effective.blueprint is None
+    assert "would ignore --revision" in str(effective.error)
+
+
+@pytest.mark.parametrize("before", ["", "--revision v1"])
+def test_an_edit_that_brings_such_args_is_refused_and_the_pool_keeps_its_spec(before):
+    effective = run_by(spec_with("--revision v2"), stored=spec_with(before))
+    assert "would ignore --revision" in str(effective.error)
+    assert effective.blueprint.groups["m-e"].settings.args == before.split()

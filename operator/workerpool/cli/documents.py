@@ -14,7 +14,7 @@ from workerpool.cli.output import fail
 from workerpool.plan.checks import worker_specs
 from workerpool.specs import size
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.pool import check_size
+from workerpool.specs.pool import check_new
 
 T = TypeVar("T")
 MAX_BYTES = 8 << 20
@@ -63,7 +63,7 @@ def blueprint(document: Json, namespace: str, image_mirror: str = "") -> Bluepri
     try:
         pool = Pool("pool", "default") if problems else Pool(str(name), namespace)
         spec = parse_spec(document.get("spec") or {})
-        check_size(pool, spec)
+        check_new(pool, spec)
         made = worker_specs(pool, spec, image_mirror)
     except SpecError as error:
         raise SpecError(*problems, *error.problems) from None
@@ -80,7 +80,7 @@ def _check_total_size(pools: list[Json]) -> None:
     total = size.Size()
     for document in pools:
         with suppress(SpecError):  # It is reported with the other problems of that pool.
-            total += check_size(Pool("pool", "default"), parse_spec(document.get("spec") or {}))
+            total += check_new(Pool("pool", "default"), parse_spec(document.get("spec") or {}))
         if total.workers > MAX_WORKERS_IN_FILE or total.ports > size.MAX_PORTS or total.text > size.MAX_TEXT_BYTES:
             raise SpecError(
                 f"its pools are too large together: the limit is {MAX_WORKERS_IN_FILE:,} workers, {size.MAX_PORTS:,} "

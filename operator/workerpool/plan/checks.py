@@ -12,7 +12,7 @@ from workerpool.plan.autoscaling import checks as autoscaling
 from workerpool.plan.canary import checks as canary
 from workerpool.plan.core.spec import MAX_STORED_BYTES, EffectiveSpec, read_spec
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.pool import build_blueprint, check_size
+from workerpool.specs.pool import build_blueprint, check_new
 
 
 def worker_specs(pool: Pool, spec: PoolSpec, image_mirror: str = "") -> Blueprint:
@@ -23,14 +23,14 @@ def worker_specs(pool: Pool, spec: PoolSpec, image_mirror: str = "") -> Blueprin
 def effective_spec(pool: Pool, spec: Json, status: PoolStatus, image_mirror: str = "") -> EffectiveSpec:
     def build(source: Json) -> Blueprint:
         parsed = parse_spec(source)
-        check_size(pool, parsed, _accepted(source, status))
+        check_new(pool, parsed, _accepted(source, status))
         return worker_specs(pool, parsed, image_mirror)
 
     return read_spec(spec, status.last_valid_spec, build)
 
 
 def _accepted(spec: Json, status: PoolStatus) -> PoolSpec | None:
-    """The spec that the pool has been run by, whose size it may keep."""
+    """The spec that the pool has been run by, whose size and args it may keep."""
     if status.last_valid_spec:
         with suppress(SpecError, ValueError):
             return parse_spec(json.loads(status.last_valid_spec))

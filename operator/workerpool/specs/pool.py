@@ -8,7 +8,7 @@ from itertools import islice
 from workerpool.api.group import WorkerGroup
 from workerpool.api.pool import Pool, PoolSpec
 from workerpool.api.schema import SpecError, refuse
-from workerpool.specs import checks, endpoint, inputs, limits, model, ray, registries, size
+from workerpool.specs import checks, endpoint, inputs, limits, model, ray, registries, size, weights
 from workerpool.specs.blueprint import Blueprint, Check
 from workerpool.specs.group import GroupSpec, Program
 from workerpool.specs.settings import Settings
@@ -32,12 +32,16 @@ def build_blueprint(pool: Pool, spec: PoolSpec, image_mirror: str = "", check: C
     return blueprint
 
 
-def check_size(pool: Pool, spec: PoolSpec, running: PoolSpec | None = None) -> size.Size:
-    """Call it before `build_blueprint` for a spec that is new. One from a pool's history has been accepted already."""
+def check_new(pool: Pool, spec: PoolSpec, running: PoolSpec | None = None) -> size.Size:
+    """Refuses a size or args that an earlier release took, unless the pool is `running` with them already.
+
+    Call it before `build_blueprint` for a spec that is new. One from a pool's history has been accepted already.
+    """
     groups, _ = _groups(pool, spec)
-    accepted = size.of(_groups(pool, running)[0]) if running else size.Size()
-    if problem := size.problem(groups, accepted):
+    accepted = _groups(pool, running)[0] if running else []
+    if problem := size.problem(groups, size.of(accepted)):
         raise SpecError(problem)
+    refuse(weights.new_objections(groups, accepted))
     return size.of(groups)
 
 

@@ -21,13 +21,17 @@ def named(runtime: Runtime, settings: Settings, mounts: Sequence[str]) -> tuple[
     found: set[str] = set()
     for _, text in _texts(runtime, settings):
         found.update(_under(mounts, text))
-    return tuple(sorted(found))
+    return tuple(sorted(name for name in found if not _is_outside(name)))
+
+
+def _is_outside(name: str) -> bool:
+    return name.split("/")[0] == ".."
 
 
 def problems(runtime: Runtime, path: str, settings: Settings, mounts: Sequence[str]) -> Iterator[str]:
     for field, text in _texts(runtime, settings):
         for name in _under(mounts, text):
-            if name.split("/")[0] == "..":
+            if _is_outside(name):
                 yield f"{field}: {name} lies outside the folder of path, and only that is mounted; {_FROM_ELSEWHERE}"
     for flag in flags.given(settings):
         yield from _refused(runtime, flag)

@@ -1,14 +1,13 @@
 """A group whose model comes from the cache, or takes adapters, gets a `weights` container beside each worker."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from workerpool.api import downloads, names
 from workerpool.api.downloads import Files
 from workerpool.api.model import Model
 from workerpool.api.pool import Pool
-from workerpool.api.schema import refuse
 from workerpool.specs import inputs, weight_args
 from workerpool.specs.group import CachedWeights, GroupSpec, PortSpec, SecretRef
 from workerpool.specs.runtimes import RUNTIMES
@@ -75,10 +74,36 @@ def with_cache(pool: Pool, model: Model, group: GroupSpec, files: Files) -> Grou
 
 
 def _as_args_ask(cached: CachedWeights, model: Model, group: GroupSpec) -> CachedWeights:
-    runtime, settings, mounts = RUNTIMES[model.runtime], group.settings, (MODEL_MOUNT, named_mount(model.path))
-    refuse(weight_args.problems(runtime, model.path, settings, mounts))
-    layout = runtime.weight_flags.layout(as_mounted(model).path, settings)
-    return replace(cached, layout=layout, named=weight_args.named(runtime, settings, mounts))
+    runtime = RUNTIMES[model.runtime]
+    mounts = (MODEL_MOUNT, named_mount(model.path))
+    return replace(
+        cached,
+        layout=runtime.weight_flags.layout(as_mounted(model).path, group.settings),
+        named=weight_args.named(runtime, group.settings, mounts),
+        objections=tuple(weight_args.problems(runtime, model.path, group.settings, mounts)),
+    )
+
+
+def new_objections(groups: Iterable[GroupSpec], running: Iterable[GroupSpec]) -> Iterator[str]:
+    """What args ask of cached weights in vain. A group that already runs with such a flag may keep it."""
+    kept = set()
+    for group in running:
+        for objection in _objections(group):
+            kept.add((group.name, _without_field(objection)))
+
+    for group in groups:
+        for objection in _objections(group):
+            if (group.name, _without_field(objection)) not in kept:
+                yield objection
+
+
+def _objections(group: GroupSpec) -> tuple[str, ...]:
+    return group.weights.objections if group.weights else ()
+
+
+def _without_field(objection: str) -> str:
+    """The field changes when an earlier model is removed."""
+    return objection.partition(": ")[2]
 
 
 def pinned_commit(path: str) -> str:
