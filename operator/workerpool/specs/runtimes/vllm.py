@@ -1,7 +1,8 @@
 """`vllm serve`: the leader serves HTTP, and followers run headless."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from workerpool.api.downloads import Layout
 from workerpool.api.model import Engine, Model
@@ -77,39 +78,24 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
     api = vllm_api.describe(model, engine, each_rank * (parallelism.size(engine, settings, DATA) or 1))
 
     def launch(context: Context) -> Launch:
-        port, leads = context.ports["http"], context.index == 0
-        meeting = ["--nnodes", engine.nodes, "--node-rank", context.index, "--master-addr", context.leader]
-        return Launch(
+        port = context.ports["http"]
+        common = Launch(
             launcher=["vllm", "serve"],
-            flags=[
-                model_path.argument(model.path, settings),
-                *("--served-model-name", verbatim(model.served_name or model.name)),
-                *("--host", ANY_ADDRESS),
-                *(word for name, flag in PORT_FLAGS.items() if name in held for word in (flag, context.ports[name])),
-                *parallelism.tensor_flag(engine, settings, TENSOR, PIPELINE, DATA, PREFILL_CONTEXT),
-                *(meeting if engine.nodes > 1 else []),
-                *([] if leads else ["--headless"]),
-                *_transfer_flags(model, engine, settings),
-                *(_lora_flags(model, settings) if model.lora else []),
-                # Without it SIGTERM aborts the requests in flight.
-                *flags.unless_given(settings, "--shutdown-timeout", settings.group.rollout.drain_seconds),
-                *(_reporting_flags(settings) if leads else []),
-            ],
-            env={
-                "VLLM_HOST_IP": context.host,
-                **({"VLLM_NIXL_SIDE_CHANNEL_HOST": context.host} if "nixl" in held else {}),
-                **{variable: context.ports[name] for name, variable in PORT_VARIABLES.items() if name in held},
-                **(LOAD_TIMEOUT if "dp-rpc" in held else {}),
-                **({"VLLM_ALLOW_RUNTIME_LORA_UPDATING": 1} if model.lora else {}),
-            },
+            flags=_flags(model, engine, settings, context, held),
+            env=_env(model, context, held),
             wrapper=gloo.wrapper(engine, settings, context.host),
-            headless=not leads,
-            # A follower has nothing to probe. The leader is healthy only once every rank has loaded.
-            startup=http_probe(port, "/health", period=1, failures=3600) if leads else None,
-            readiness=http_probe(port, "/health", period=2, failures=5) if leads else None,
-            liveness=http_probe(port, "/health", period=10, failures=18, timeout=10) if leads else None,
-            # A follower exits at once on SIGTERM, whatever its leader is in the middle of.
-            pre_stop=() if leads else wait_until_idle(context.leader, port, api.metrics.path, LOAD),
+        )
+        if context.index:
+            # A follower has nothing to probe, and exits at once on SIGTERM, whatever its leader is in the middle of.
+            pre_stop = wait_until_idle(context.leader, port, api.metrics.path, LOAD)
+            return replace(common, headless=True, pre_stop=pre_stop)
+
+        # The leader is healthy only once every rank has loaded.
+        return replace(
+            common,
+            startup=http_probe(port, "/health", period=1, failures=3600),
+            readiness=http_probe(port, "/health", period=2, failures=5),
+            liveness=http_probe(port, "/health", period=10, failures=18, timeout=10),
         )
 
     load = () if flags.last(settings, "--disable-log-stats") else LOAD
@@ -123,6 +109,44 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
         oldest_version="vLLM 0.18",
         engine_api=api,
     )
+
+
+def _flags(model: Model, engine: Engine, settings: Settings, context: Context, held: Collection[str]) -> list[object]:
+    words: list[object] = [model_path.argument(model.path, settings)]
+    words += ["--served-model-name", verbatim(model.served_name or model.name)]
+    words += ["--host", ANY_ADDRESS]
+    for name, flag in PORT_FLAGS.items():
+        if name in held:
+            words += [flag, context.ports[name]]
+
+    words += parallelism.tensor_flag(engine, settings, TENSOR, PIPELINE, DATA, PREFILL_CONTEXT)
+    if engine.nodes > 1:
+        words += ["--nnodes", engine.nodes, "--node-rank", context.index, "--master-addr", context.leader]
+    if context.index:
+        words.append("--headless")
+
+    words += _transfer_flags(model, engine, settings)
+    if model.lora:
+        words += _lora_flags(model, settings)
+    # Without it SIGTERM aborts the requests in flight.
+    words += flags.unless_given(settings, "--shutdown-timeout", settings.group.rollout.drain_seconds)
+    if not context.index:
+        words += _reporting_flags(settings)
+    return words
+
+
+def _env(model: Model, context: Context, held: Collection[str]) -> dict[str, object]:
+    env: dict[str, object] = {"VLLM_HOST_IP": context.host}
+    if "nixl" in held:
+        env["VLLM_NIXL_SIDE_CHANNEL_HOST"] = context.host
+    for name, variable in PORT_VARIABLES.items():
+        if name in held:
+            env[variable] = context.ports[name]
+    if "dp-rpc" in held:
+        env.update(LOAD_TIMEOUT)
+    if model.lora:
+        env["VLLM_ALLOW_RUNTIME_LORA_UPDATING"] = 1
+    return env
 
 
 def _ports(model: Model, engine: Engine, settings: Settings) -> Iterator[PortSpec]:
