@@ -526,8 +526,8 @@ spec:
                           minimum: 0
                           type: integer
                         kind:
-                          description: 'Default: `vllm` for the vLLM runtime, otherwise `sglang`. With `none` the Service
-                            selects the engines.'
+                          description: The default depends on `runtime`, and docs/runtimes.md lists it. With `none` the Service
+                            selects the engines.
                           enum:
                           - sglang
                           - vllm
