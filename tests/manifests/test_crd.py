@@ -10,7 +10,7 @@ from workerpool.cli.app import app
 from workerpool.controller.status_reader import is_time_field
 from workerpool.manifests.crd import crd
 from workerpool.plan.core.result import MAX_UNREACHABLE
-from workerpool.plan.weights.downloads import MAX_NODES
+from workerpool.plan.weights.state import MAX_NODES
 
 
 @pytest.mark.parametrize(
