@@ -171,17 +171,23 @@ def problems_in(outputs: Iterable[Output]) -> list[Problem]:
     return [output for output in outputs if isinstance(output, Problem)]
 
 
-def after_refusal(key: str, snapshot: Snapshot) -> Iterator[Output]:
+def after_refusal(key: str, snapshot: Snapshot) -> Result:
     """Reports why the API server refused a write, if it did, and has the pool planned again when it is next due."""
-    if refusal := snapshot.refusals.get(key):
-        yield Deadline(refusal.retry_at)
-        if refusal.problem:
-            yield refusal.problem
+    result = Result()
+    refusal = snapshot.refusals.get(key)
+    if not refusal:
+        return result
+    result.deadlines.append(refusal.retry_at)
+    if refusal.problem:
+        result.problems.append(refusal.problem)
+    return result
 
 
-def _new_stall(status: PoolStatus, snapshot: Snapshot) -> Iterator[RecordEvent]:
-    stalled, before = status.condition("Stalled"), snapshot.status.condition("Stalled")
-    if stalled and (
-        not before or (before.reason, before.observed_generation) != (stalled.reason, snapshot.pool_generation)
-    ):
-        yield RecordEvent(stalled.reason, stalled.message)
+def _new_stall(status: PoolStatus, snapshot: Snapshot) -> list[RecordEvent]:
+    stalled = status.condition("Stalled")
+    if not stalled:
+        return []
+    before = snapshot.status.condition("Stalled")
+    if before and before.reason == stalled.reason and before.observed_generation == snapshot.pool_generation:
+        return []
+    return [RecordEvent(stalled.reason, stalled.message)]
