@@ -316,7 +316,11 @@ def start_pools(sim, release):
 
 
 def start_old_operator(sim, release):
-    flags = ["--leader-elect", f"--image=workerpool:{release}"]
+    """It leaves a Lease for the new operator to take, but works without one, which it can lose on a busy machine."""
+    with sim.operator("--leader-elect", release=release):
+        wait_for(lambda: sim.get("lease", "workerpool")["spec"]["holderIdentity"], "the old operator's Lease", PATIENCE)
+
+    flags = [f"--image=workerpool:{release}"]
     if release != FIRST_RELEASE:
         flags.append(f"--endpoint-image=workerpool:{release}")
     return sim.operator(*flags, release=release)
