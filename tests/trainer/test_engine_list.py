@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from workerpool.trainer import engine_list
-from workerpool.trainer.engine_list import EngineListError, FromApiServer, FromVolume, ListedEngine
+from workerpool.trainer.engine_list import EngineListError, FromApiServer, FromVolume, PoolEngine
 
 ENTRY = {"model": "m", "group": "m-p", "cell": 3, "address": "10.0.0.1:20000", "role": "prefill", "gpus": 16}
 ENTRY |= {"nodes": 2, "incarnation": "a", "ready": True, "outOfRouting": None, "bootstrapPort": 20001}
@@ -19,7 +19,7 @@ def mount(folder, **changes):
 
 def test_a_field_of_a_later_release_is_ignored(tmp_path):
     [engine] = mount(tmp_path, zone="a").engines()
-    assert engine == ListedEngine("m", "m-p", 3, "10.0.0.1:20000", "prefill", 16, 2, "a", True, None, 20001)
+    assert engine == PoolEngine("m", "m-p", 3, "10.0.0.1:20000", "prefill", 16, 2, "a", True, None, 20001)
     assert engine.url == "http://10.0.0.1:20000"
 
 

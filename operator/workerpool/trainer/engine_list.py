@@ -34,7 +34,7 @@ class EngineListError(Exception):
 
 
 @dataclass(frozen=True)
-class ListedEngine:
+class PoolEngine:
     """One cell of a model's engines."""
 
     model: str
@@ -75,18 +75,18 @@ class FromApiServer:
         self._name, self._token = config_map, service_account / "token"
         self._what = f"the ConfigMap {config_map} in the namespace {self._namespace}"
 
-    def engines(self) -> list[ListedEngine]:
+    def engines(self) -> list[PoolEngine]:
         """The engines now. Raises OSError if the API server does not answer."""
         [found] = self._get(ANSWER_SECONDS)
         if not found["items"]:
             raise EngineListError(f"{self._what} does not exist; a pool with models and Ray or workers has one")
         return self._parse(found["items"][0])
 
-    def watch(self) -> Iterator[list[ListedEngine]]:
+    def watch(self) -> Iterator[list[PoolEngine]]:
         """The engines now, and again after each change, for ever. It waits while the list or the API server is away."""
         return _changes(self._versions())
 
-    def _versions(self) -> Iterator[list[ListedEngine]]:
+    def _versions(self) -> Iterator[list[PoolEngine]]:
         while True:
             try:
                 # A watch without a list before it waits for the API server's cache, which with an old etcd is in vain.
@@ -119,7 +119,7 @@ class FromApiServer:
             except (http.client.HTTPException, json.JSONDecodeError) as error:
                 raise ConnectionError(f"the API server's answer was cut off: {error!r}") from error
 
-    def _parse(self, config_map: dict[str, Any]) -> list[ListedEngine]:
+    def _parse(self, config_map: dict[str, Any]) -> list[PoolEngine]:
         return _parse(config_map.get("data", {}).get(KEY, ""), self._what)
 
 
@@ -129,18 +129,18 @@ class FromVolume:
     def __init__(self, mount_path: str | Path) -> None:
         self._file = Path(mount_path) / KEY
 
-    def engines(self) -> list[ListedEngine]:
+    def engines(self) -> list[PoolEngine]:
         """The engines when the kubelet last wrote the volume."""
         try:
             return _parse(self._file.read_text(), str(self._file))
         except FileNotFoundError as error:
             raise EngineListError(f"{self._file} does not exist; mount the ConfigMap <pool>-engines there") from error
 
-    def watch(self) -> Iterator[list[ListedEngine]]:
+    def watch(self) -> Iterator[list[PoolEngine]]:
         """The engines now, and again after each change, for ever."""
         return _changes(self._versions())
 
-    def _versions(self) -> Iterator[list[ListedEngine]]:
+    def _versions(self) -> Iterator[list[PoolEngine]]:
         while True:
             yield self.engines()
             time.sleep(PAUSE_SECONDS)
@@ -151,15 +151,15 @@ def _address_of_api_server() -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def _changes(versions: Iterable[list[ListedEngine]]) -> Iterator[list[ListedEngine]]:
+def _changes(versions: Iterable[list[PoolEngine]]) -> Iterator[list[PoolEngine]]:
     return (list(engines) for engines, _ in groupby(versions))
 
 
-def _parse(text: str, source: str) -> list[ListedEngine]:
+def _parse(text: str, source: str) -> list[PoolEngine]:
     """Ignores the fields that it does not know, since a copy of this file may be older than the operator."""
     try:
         return [
-            ListedEngine(
+            PoolEngine(
                 model=entry["model"],
                 group=entry["group"],
                 cell=entry["cell"],

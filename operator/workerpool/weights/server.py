@@ -18,7 +18,7 @@ MAX_BODY_BYTES = 2**20
 def serve(holdings: HeldSources, port: int, token: str) -> None:
     """Answers in the background."""
 
-    class Handler(BaseHTTPRequestHandler):
+    class DownloadsHandler(BaseHTTPRequestHandler):
         timeout = 10
 
         def do_GET(self) -> None:
@@ -73,7 +73,7 @@ def serve(holdings: HeldSources, port: int, token: str) -> None:
 
     both = socket.has_dualstack_ipv6()
     listener = socket.create_server(("", port), family=socket.AF_INET6 if both else socket.AF_INET, dualstack_ipv6=both)
-    server = socketserver.ThreadingTCPServer(("", port), Handler, bind_and_activate=False)
+    server = socketserver.ThreadingTCPServer(("", port), DownloadsHandler, bind_and_activate=False)
     server.socket.close()
     server.socket, server.daemon_threads = listener, True
     threading.Thread(target=server.serve_forever, args=[3600], daemon=True).start()
