@@ -39,12 +39,14 @@ from workerpool.plan.desired import decide
 from workerpool.plan.hangs.step import FAILURE_KINDS, check_hangs
 from workerpool.plan.job import step as job
 from workerpool.plan.job.engine_list import engine_list
-from workerpool.plan.job.stale_weights import StaleWeights, find_stale_weights, hold_successors
+from workerpool.plan.job.stale_weights import StaleWeights, find_stale_weights
+from workerpool.plan.job.successors import delay_successors
 from workerpool.plan.state import FeatureState
 from workerpool.plan.weights import state as weights
 from workerpool.plan.weights.download_pods import keep_download_pods
+from workerpool.plan.weights.prefetch import prefetch_for_rollouts
 from workerpool.plan.weights.result import Downloads
-from workerpool.plan.weights.step import follow_weights, prefetch_for_rollouts
+from workerpool.plan.weights.step import follow_weights
 from workerpool.specs.blueprint import Blueprint
 
 
@@ -129,14 +131,14 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
     result.add(followed.result)
     result.add(recovered.result)
     result.actions += gate_actions
-    result.add(Result.of(adapters.outputs))
-    result.add(Result.of(sync_adapters(desired, cells, adapters.statuses, endpoint.table_is_served, snapshot)))
-    result.add(Result.of(stale.outputs))
+    result.add(adapters.result)
+    result.add(sync_adapters(desired, cells, adapters.statuses, endpoint.table_is_served, snapshot))
+    result.add(stale.result)
     result.add(rolled.result)
-    result.add(Result.of(job_step.outputs))
+    result.add(job_step.result)
     result.add(events)
     result.problems += snapshot.failing_calls
-    result.add(Result.of(keep_download_pods(downloads.pods, desired, snapshot)))
+    result.add(keep_download_pods(downloads.pods, desired, snapshot))
 
     # What must be remembered on the pool's revisions?
     features = FeatureState(
@@ -162,13 +164,13 @@ def _give_up_failed_cells(desired: Desired, cells: Cells, recalled: Memory, snap
     cells = retries.mark_given_up(cells, before)
 
     result = Result.of(recovery.give_up_failed_cells(desired, cells, before, snapshot))
-    hung, hang_checks = check_hangs(desired, cells, before, snapshot)
-    result.add(Result.of(hang_checks))
+    hangs = check_hangs(desired, cells, before, snapshot)
+    result.add(hangs.result)
 
     after = remember(before, result)
     cells = retries.mark_given_up(cells, after)
     result.add(Result.of(recovery.report_failures(desired, cells, after, snapshot.now)))
-    return Recovered(cells, after, hung, result)
+    return Recovered(cells, after, hangs.withheld, result)
 
 
 def _roll(desired: Desired, cells: Cells, stale: StaleWeights, memory: Memory, snapshot: Snapshot) -> Rolled:
@@ -181,8 +183,8 @@ def _roll(desired: Desired, cells: Cells, stale: StaleWeights, memory: Memory, s
 
     # Which cells are missing or no longer wanted?
     rollout = roll_pool(desired, cells, routing, unproven | downloads.held, before, snapshot)
-    missing, waiting = hold_successors(stale, rollout.missing, routing)
-    created = Result.of(create.create_cells(missing, desired, cells, before, snapshot))
+    successors = delay_successors(stale, rollout.missing, routing)
+    created = Result.of(create.create_cells(successors.allowed, desired, cells, before, snapshot))
 
     # Would a cell that the scheduler cannot place fit with another block, or in another topology domain?
     moved = Result.of(unschedulable.place(desired, cells, rollout.retired, created, before, snapshot))
@@ -190,7 +192,8 @@ def _roll(desired: Desired, cells: Cells, stale: StaleWeights, memory: Memory, s
     cells = retries.mark_given_up(cells, after)
     removed = drain.remove_cells(desired, cells, rollout.retired, routing, desired.failure_kinds, after, snapshot)
 
-    result = Result(waiting=waiting)
+    result = Result()
+    result.add(successors.result)
     result.add(Result.of(sync_routers(routing)))
     result.add(Result.of(dry_runs))
     result.add(downloads.result)

@@ -14,7 +14,8 @@ from workerpool.plan.core.result import Deadline, problems_in
 from workerpool.plan.core.rollout import dry_run
 from workerpool.plan.hangs.step import FAILURE_KINDS
 from workerpool.plan.weights.download_pods import keep_download_pods
-from workerpool.plan.weights.step import follow_weights, prefetch
+from workerpool.plan.weights.prefetch import prefetch
+from workerpool.plan.weights.step import follow_weights
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec
 

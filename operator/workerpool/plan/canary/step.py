@@ -23,9 +23,10 @@ from workerpool.plan.core.observed.snapshot import Problem, Snapshot
 from workerpool.plan.core.result import Deadline, Output, Pending
 from workerpool.plan.core.revisions import at_earlier_revision, can_run_beside, release_of
 from workerpool.plan.core.routing.routers import can_serve
+from workerpool.plan.weights.prefetch import prefetch
 from workerpool.plan.weights.result import Downloads
 from workerpool.plan.weights.state import with_weights
-from workerpool.plan.weights.step import follow_weights, prefetch
+from workerpool.plan.weights.step import follow_weights
 from workerpool.specs.blueprint import Blueprint
 
 REPORT_SECONDS = 5  # The figures change with every request, and each change is a write of the status.

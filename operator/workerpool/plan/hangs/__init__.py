@@ -1,1 +1,4 @@
-"""Engines that pass their health check and do no work."""
+"""Finds engines that pass their health check and do no work, takes them out of routing, and restarts their cells.
+
+Start with `check_hangs` in step.py.
+"""

@@ -4,7 +4,8 @@ One that has had work and made no progress for `hangSeconds` leaves routing and 
 restarted only if that fails too, while its counters can still be read and still have not moved.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from workerpool.api.model import Model
 from workerpool.api.status import seconds
@@ -14,72 +15,138 @@ from workerpool.plan.core.lifecycle import recovery
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, CellKey, Cells
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot
-from workerpool.plan.core.result import Deadline, Output
+from workerpool.plan.core.result import Result
+from workerpool.plan.hangs import reasons
 from workerpool.plan.hangs.requests import ProbeEngine, ProbeResult, WatchProgress
 from workerpool.plan.job import state as job
 from workerpool.specs.group import GroupSpec
 
-HUNG = "Hung"
-FAILURE_KINDS = {HUNG: FailureKind(forgiven_seconds=900, steady_seconds=600)}  # A hang takes minutes to show.
+FAILURE_KINDS = {reasons.HUNG: FailureKind(forgiven_seconds=900, steady_seconds=600)}  # A hang takes minutes to show.
 RESTART_SECONDS = 30  # When many engines stall together, a model restarts `maxUnavailable` cells this often.
 LOG_CHARACTERS = 700  # An event holds 1,024.
 
-Checked = tuple[GroupSpec, Cell, ProbeResult | None]
+
+@dataclass
+class Hangs:
+    withheld: dict[CellKey, str] = field(default_factory=dict)  # the engines to keep out of routing
+    result: Result = field(default_factory=Result)
 
 
-def check_hangs(
-    desired: Desired, cells: Cells, memory: Memory, snapshot: Snapshot
-) -> tuple[Mapping[CellKey, str], Sequence[Output]]:
-    """Returns the engines to keep out of routing, and what to ask and to restart."""
-    withheld, outputs = dict[CellKey, str](), list[Output]()
+@dataclass(frozen=True)
+class Suspect:
+    """An engine that has been asked for a token, and has not given one."""
+
+    group: GroupSpec
+    cell: Cell
+    answer: ProbeResult | None  # None while the probe is under way
+
+    @property
+    def hung(self) -> bool:
+        return self.answer is not None and self.answer.hung
+
+
+def check_hangs(desired: Desired, cells: Cells, memory: Memory, snapshot: Snapshot) -> Hangs:
+    hangs = Hangs()
     for track in desired.blueprint.tracks:
         model = track.model
-        checked = list[Checked]()
-        for group in desired.engines(model.name) if model.hang_seconds else ():
-            outputs += _check_group(model, group, cells, checked, snapshot)
-        ours = model.router.registration == "Operator"
-        withheld |= {cell.key: HUNG for _, cell, result in checked if ours and (not result or result.hung)}
-        outputs += _restart(model, checked, desired, memory, snapshot)
-    return withheld, outputs
+        if not model.hang_seconds:
+            continue
+
+        suspects = []
+        for group in desired.engines(model.name):
+            suspects += _find_suspects(hangs.result, model, group, cells, snapshot)
+
+        if model.router.registration == "Operator":
+            for suspect in suspects:
+                hangs.withheld[suspect.cell.key] = reasons.HUNG
+
+        hung = _to_restart(suspects)
+        if hung:
+            hangs.result.add(_restart(model, hung, desired, memory, snapshot.now))
+    return hangs
 
 
-def _check_group(
-    model: Model, group: GroupSpec, cells: Cells, checked: list[Checked], snapshot: Snapshot
-) -> Iterator[Output]:
-    """Adds to `checked` the engines that are being asked for a token."""
+def _find_suspects(result: Result, model: Model, group: GroupSpec, cells: Cells, snapshot: Snapshot) -> list[Suspect]:
+    """Watches the counters of a group's engines, and probes those that have stalled."""
+    api = group.program.engine_api
     ready = [cell for cell in cells.get(group.name, {}).values() if cell.ready and not cell.draining_since]
-    if not ready or not (api := group.program.engine_api):
-        return
-    yield (watch := WatchProgress(group.name, api, model.hang_seconds, tuple(cell.leader for cell in ready)))
-    stalled, under_job = snapshot.report(watch) or {}, job.is_running(snapshot.status)
-    for cell in (cell for cell in ready if cell.withheld == HUNG or cell.leader.incarnation in stalled):
-        if paused := stalled.get(cell.leader.incarnation, False):
+    if not api or not ready:
+        return []
+
+    watch = WatchProgress(group.name, api, model.hang_seconds, tuple(cell.leader for cell in ready))
+    result.requests.append(watch)
+    stalled = snapshot.report(watch) or {}
+
+    suspects = []
+    for cell in ready:
+        incarnation = cell.leader.incarnation
+        if cell.withheld != reasons.HUNG and incarnation not in stalled:
             continue
-        stall = f"pod {cell.leader.name} has had work and made no progress for {model.hang_seconds} s"
-        if paused is None and under_job:
-            doubt = "cannot say whether the job has paused it; if it has not, delete the pod"
-            yield Problem("EngineStalled", f"{stall}, and {doubt}")
-            continue
-        yield (probe := ProbeEngine(cell.leader.incarnation, api, model.hang_seconds, under_job, cell.leader))
-        if (unknown := snapshot.unknown(probe)) and unknown.refused:
-            yield Problem("EngineStalled", f"{stall}, and {unknown.cause}; if it hangs, delete the pod")
-        else:
-            checked.append((group, cell, snapshot.report(probe)))
+        suspect = _probe(result, watch, group, cell, stalled.get(incarnation, False), snapshot)
+        if suspect:
+            suspects.append(suspect)
+    return suspects
 
 
-def _restart(
-    model: Model, checked: Sequence[Checked], desired: Desired, memory: Memory, snapshot: Snapshot
-) -> Iterator[Output]:
-    # A decode engine that hangs stalls the prefill engines that wait for it, so those wait for its verdict.
-    decode_in_doubt = any(group.role == "decode" and (not result or result.hung) for group, _, result in checked)
-    hung = [(g, c, r) for g, c, r in checked if r and r.hung and not (decode_in_doubt and g.role == "prefill")]
-    if not hung:
-        return
-    failures = filter(None, (memory.failures.get(group.name) for group in desired.engines(model.name)))
-    last = max((seconds(failure.time) for failure in failures if failure.reason == HUNG), default=0)
-    yield Deadline(due := last + min(RESTART_SECONDS, model.hang_seconds))
-    for group, cell, result in hung[: max(1, hung[0][0].max_unavailable)] if snapshot.now >= due else ():
-        cause = f"had work and made no progress for {model.hang_seconds} s, and then gave no token when asked for one"
-        log = f"; its log ends:\n{result.log_end[-LOG_CHARACTERS:]}" if result.log_end else ""
-        yield RecordEvent("EngineHung", f"pod {cell.leader.name} {cause}{log}", group.name)
-        yield from recovery.fail(group, cell, cell.leader.name, Problem(HUNG, cause), memory, snapshot.now)
+def _probe(
+    result: Result, watch: WatchProgress, group: GroupSpec, cell: Cell, paused: bool | None, snapshot: Snapshot
+) -> Suspect | None:
+    """`paused` is None for an engine that cannot say."""
+    if paused:
+        return None
+
+    stall = f"pod {cell.leader.name} has had work and made no progress for {watch.seconds} s"
+    under_job = job.is_running(snapshot.status)
+    if paused is None and under_job:
+        doubt = "cannot say whether the job has paused it; if it has not, delete the pod"
+        result.problems.append(Problem(reasons.ENGINE_STALLED, f"{stall}, and {doubt}"))
+        return None
+
+    probe = ProbeEngine(cell.leader.incarnation, watch.api, watch.seconds, under_job, cell.leader)
+    result.requests.append(probe)
+    unknown = snapshot.unknown(probe)
+    if unknown and unknown.refused:
+        message = f"{stall}, and {unknown.cause}; if it hangs, delete the pod"
+        result.problems.append(Problem(reasons.ENGINE_STALLED, message))
+        return None
+
+    answer = snapshot.report(probe)
+    if answer and not answer.hung:
+        return None
+    return Suspect(group, cell, answer)
+
+
+def _to_restart(suspects: Sequence[Suspect]) -> list[Suspect]:
+    """A decode engine that hangs stalls the prefill engines that wait for it, so those wait for its verdict."""
+    hung = [suspect for suspect in suspects if suspect.hung]
+    if any(suspect.group.role == "decode" for suspect in suspects):
+        return [suspect for suspect in hung if suspect.group.role != "prefill"]
+    return hung
+
+
+def _restart(model: Model, hung: Sequence[Suspect], desired: Desired, memory: Memory, now: float) -> Result:
+    due = _last_restart(model, desired, memory) + min(RESTART_SECONDS, model.hang_seconds)
+    result = Result(deadlines=[due])
+    if now < due:
+        return result
+
+    cause = f"had work and made no progress for {model.hang_seconds} s, and then gave no token when asked for one"
+    problem = Problem(reasons.HUNG, cause)
+    at_once = max(1, hung[0].group.max_unavailable)
+    for suspect in hung[:at_once]:
+        pod = suspect.cell.leader.name
+        message = f"pod {pod} {cause}"
+        if suspect.answer and suspect.answer.log_end:
+            message += f"; its log ends:\n{suspect.answer.log_end[-LOG_CHARACTERS:]}"
+        result.actions.append(RecordEvent(reasons.ENGINE_HUNG, message, suspect.group.name))
+        result.add(Result.of(recovery.fail(suspect.group, suspect.cell, pod, problem, memory, now)))
+    return result
+
+
+def _last_restart(model: Model, desired: Desired, memory: Memory) -> float:
+    last = 0.0
+    for group in desired.engines(model.name):
+        failure = memory.failures.get(group.name)
+        if failure and failure.reason == reasons.HUNG:
+            last = max(last, seconds(failure.time))
+    return last

@@ -8,7 +8,7 @@ from workerpool.api.ray import Job
 from workerpool.api.status import PoolStatus
 from workerpool.plan.core.change import Change
 from workerpool.plan.core.observed.cells import CellKey
-from workerpool.plan.job.stale_weights import UNDER_WAY
+from workerpool.plan.job.state import is_under_way
 from workerpool.specs import ray
 from workerpool.specs.blueprint import Blueprint
 
@@ -19,7 +19,7 @@ def changes(running: Blueprint | None, edited: Blueprint, status: PoolStatus) ->
     was = running.job if running else None
     now = edited.job
     if not now or edited.spec.suspend:
-        if not _is_under_way(status):
+        if not is_under_way(status.job):
             return []
         return [Change(SUBJECT, "stop", [], "suspended" if now else "it is removed")]
     if was:
@@ -30,7 +30,7 @@ def changes(running: Blueprint | None, edited: Blueprint, status: PoolStatus) ->
 
 
 def interruptions(restarted: Collection[CellKey], status: PoolStatus) -> list[Change]:
-    if (ray.HEAD, 0) in restarted and _is_under_way(status):
+    if (ray.HEAD, 0) in restarted and is_under_way(status.job):
         return [Change(SUBJECT, "stop", [], "the head restarts, which fails the attempt that runs")]
     return []
 
@@ -38,7 +38,7 @@ def interruptions(restarted: Collection[CellKey], status: PoolStatus) -> list[Ch
 def _edits(was: Job, now: Job, status: PoolStatus) -> list[Change]:
     if was.run_id != now.run_id:
         cause = "runId changes"
-        if _is_under_way(status):
+        if is_under_way(status.job):
             cause += "; the attempt that runs is stopped"
         return [Change(SUBJECT, "run again", [], cause)]
 
@@ -48,12 +48,8 @@ def _edits(was: Job, now: Job, status: PoolStatus) -> list[Change]:
     cause = "; ".join(f"{field} changes" for field in fields)
     if status.job and status.job.finished:
         obstacle = "the job has finished"
-    elif _is_under_way(status) and ("entrypoint" in fields or "runtimeEnv" in fields):
+    elif is_under_way(status.job) and ("entrypoint" in fields or "runtimeEnv" in fields):
         obstacle = "only a later attempt would use it"
     else:
         return [Change(SUBJECT, "update", [], cause)]
     return [Change(SUBJECT, "not run again", [], f"{cause}, but {obstacle}; change runId to run it")]
-
-
-def _is_under_way(status: PoolStatus) -> bool:
-    return status.job is not None and status.job.state in UNDER_WAY

@@ -1,14 +1,16 @@
 """The reasons that the Ray job gives."""
 
+from typing import Final
+
 # An event: an attempt has succeeded.
-JOB_SUCCEEDED = "JobSucceeded"
+JOB_SUCCEEDED: Final = "JobSucceeded"
 # An event: an attempt has failed. Another follows if `backoffLimit` allows it.
-JOB_ATTEMPT_FAILED = "JobAttemptFailed"
+JOB_ATTEMPT_FAILED: Final = "JobAttemptFailed"
 # The pool is `Stalled`, because the last attempt that `backoffLimit` allows has failed.
-JOB_FAILED = "JobFailed"
+JOB_FAILED: Final = "JobFailed"
 # The pool has no pods, because its job has finished and has `shutdownAfterFinish`.
-JOB_FINISHED = "JobFinished"
+JOB_FINISHED: Final = "JobFinished"
 # The pool is `Stalled`, because its head comes from an earlier pool and may still run that pool's job.
-HEAD_ADOPTED = "HeadAdopted"
+HEAD_ADOPTED: Final = "HeadAdopted"
 # An engine lacks the weights that the job gave its model. It is out of routing, with an event and `Reconciling`.
-STALE_WEIGHTS = "StaleWeights"
+STALE_WEIGHTS: Final = "StaleWeights"

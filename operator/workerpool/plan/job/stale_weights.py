@@ -4,155 +4,114 @@
 process of that model is kept out of routing until its weights change too, which adds it to the list.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from enum import Enum, auto
 
-from workerpool.api import names
 from workerpool.api.model import Model
+from workerpool.api.ray import Job
 from workerpool.api.status import JobEngines
 from workerpool.plan.core.actions import RecordEvent
 from workerpool.plan.core.desired import Desired
-from workerpool.plan.core.lifecycle.create import MissingCell
-from workerpool.plan.core.observed.cells import Cell, CellKey, Cells, find, staying
+from workerpool.plan.core.observed.cells import Cell, CellKey, Cells, staying
 from workerpool.plan.core.observed.snapshot import Snapshot
-from workerpool.plan.core.result import Output, Pending, Waiting
-from workerpool.plan.core.routing.routers import Routing
+from workerpool.plan.core.result import Pending, Result
+from workerpool.plan.job import reasons
+from workerpool.plan.job.processes import (
+    LOST_PROCESS,
+    EngineProcess,
+    WeightVersions,
+    from_status,
+    process_of,
+    to_status,
+)
 from workerpool.plan.job.requests import ReadWeightVersions
+from workerpool.plan.job.state import is_under_way
 from workerpool.specs.group import GroupSpec
-
-STALE_WEIGHTS = "StaleWeights"
-UNDER_WAY = ("Submitting", "Running")
-
-Versions = Mapping[str, str | None]  # by incarnation, for those that answered; None for the initial weights
-
-
-class Entry(NamedTuple):
-    """One process in `status.job.engines`."""
-
-    incarnation: str  # its hash, and empty once the weights are lost
-    updated: bool = False
 
 
 @dataclass
 class StaleWeights:
     trained: list[str] = field(default_factory=list)  # the models whose weights the attempt has changed
-    entries: dict[CellKey, Entry] = field(default_factory=dict)
+    processes: dict[CellKey, EngineProcess] = field(default_factory=dict)
     withheld: dict[CellKey, str] = field(default_factory=dict)
     fails_attempt: str = ""  # why the attempt must be stopped, if it must
     lost: dict[CellKey, bool] = field(default_factory=dict)  # the cells that lost weights, and whether that stops it
-    outputs: list[Output] = field(default_factory=list)
+    result: Result = field(default_factory=Result)
 
     @property
     def engines(self) -> list[JobEngines] | None:
-        groups: dict[str, JobEngines] = {}
-        for (name, index), entry in self.entries.items():
-            group = groups.get(name) or groups.setdefault(name, JobEngines(group=name, incarnations={}, updated=[]))
-            group.incarnations[str(index)] = entry.incarnation
-            group.updated.extend([index] if entry.updated else [])
-        return list(groups.values()) or None
+        return to_status(self.processes)
+
+
+@dataclass(frozen=True)
+class Training:
+    """What the attempt is known to have done to one model."""
+
+    model: str
+    versions: WeightVersions
+    trained: bool  # It has changed the model's weights.
+    unanswered: bool  # It may have, while a restarted operator has yet to ask.
+    loss_stops_attempt: bool
+
+
+class ProcessState(Enum):
+    """How what runs in a cell compares with what the status lists for it."""
+
+    INTACT = auto()  # The listed process runs, with the weights that it had.
+    LOST = auto()  # The listed process, or its weights, are gone.
+    UNLISTED = auto()  # The attempt relies on no process here.
 
 
 def find_stale_weights(desired: Desired, cells: Cells, snapshot: Snapshot) -> StaleWeights:
-    job, status = desired.blueprint.job, snapshot.status.job
+    job = desired.blueprint.job
     if not job:
         return StaleWeights()
-    if not status or status.state not in UNDER_WAY:  # The next attempt begins with these.
-        groups = (group for model in desired.models for group in _updatable(model, desired))
-        return StaleWeights(entries={c.key: _entry(c, {}) for group in groups for c in staying(cells, group.name)})
+    status = snapshot.status.job
+    if not status or not is_under_way(status):
+        return _before_an_attempt(desired, cells)
 
     found = StaleWeights(trained=list(status.trained or ()))
-    entries = dict(_stored(status.engines or ()))
+    listed = from_status(status.engines or ())
     for track in desired.blueprint.tracks:
         model = track.model
-        requests = [_request(group, cells) for group in _updatable(model.name, desired)]
-        reports = [snapshot.report(request) for request in requests]
-        versions = {incarnation: version for report in reports for incarnation, version in (report or {}).items()}
-        found.outputs += requests
+        groups = _updatable(model.name, desired)
+        requests = [_request(group, cells) for group in groups]
+        found.result.requests += requests
+
+        versions, unanswered = _read_versions(requests, snapshot)
         if model.name not in found.trained and any(versions.values()):
             found.trained.append(model.name)
-        stops = (job.on_stale_weights or _default(model, desired)) == "FailAttempt"
-        for group in _updatable(model.name, desired):
-            for index in sorted({*group.indexes, *cells.get(group.name, ())}):
-                cell, entry = find(cells, group.name, index), entries.get((group.name, index))
-                if model.name in found.trained or None in reports:
-                    _review(found, group, index, cell, entry, versions, stops)
-                elif cell and cell.leader.incarnation in versions:  # It began before any training, and so lost nothing.
-                    found.entries[cell.key] = _entry(cell, versions)
-                elif entry:
-                    found.entries[group.name, index] = entry
+        training = Training(
+            model=model.name,
+            versions=versions,
+            trained=model.name in found.trained,
+            unanswered=unanswered,
+            loss_stops_attempt=_loss_stops_attempt(job, model, desired),
+        )
+        for group in groups:
+            _review_group(found, training, group, cells.get(group.name, {}), listed)
     return found
 
 
-def hold_successors(
-    stale: StaleWeights, missing: Iterable[MissingCell], routing: Routing
-) -> tuple[list[MissingCell], list[Waiting]]:
-    """Returns the cells that may be created. A successor can get the same address, where requests may still be sent."""
-    allowed, held = [], []
-    for cell in missing:
-        stops = stale.lost.get((cell.group.name, cell.index))
-        if stops or (stops is not None and _may_hold_a_lost_engine(cell.group.model, routing)):
-            until = "the job has stopped" if stops else "no router holds its address"
-            held.append(Waiting(f"cell {cell.index} of {cell.group.name} is not replaced until {until}"))
-        else:
-            allowed.append(cell)
-    return allowed, held
-
-
-def _review(
-    found: StaleWeights,
-    group: GroupSpec,
-    index: int,
-    cell: Cell | None,
-    entry: Entry | None,
-    versions: Versions,
-    stops: bool,
-) -> None:
-    """One position of a model that the attempt has trained, or may have while a restarted operator has yet to ask."""
-    key, trained = (group.name, index), group.model in found.trained
-    current = _entry(cell, versions) if cell and _runs(cell) else None
-    initial = bool(cell and current and cell.leader.incarnation in versions and not current.updated)
-    # A wrapper that restarts the engine inside its container shows only in the version.
-    if entry and current and entry.incarnation == current.incarnation and not (entry.updated and initial):
-        found.entries[key] = current if current.updated else entry
-        return
-
-    lost = entry if index in group.indexes else None  # A cell that is no longer wanted has no successor.
-    if lost and trained:
-        cause = f"cell {index} of {group.name} has lost the weights that the job gave it"
-        found.outputs += [RecordEvent(STALE_WEIGHTS, cause, group.name)] if lost.incarnation else []
-        found.fails_attempt = found.fails_attempt or (cause if stops else "")
-        lost = Entry("")
-    if current and current.updated and not (lost and stops):
-        found.entries[key] = current
-        return
-    if lost:
-        found.entries[key], found.lost[key] = lost, stops
-    if cell and (lost or initial or not cell.serving):  # Any other engine that serves stays until it has answered.
-        found.withheld[key] = STALE_WEIGHTS
-        if trained and cell.ready:
-            lacks = f"pod {cell.leader.name} lacks the weights that the job gave {group.model}"
-            found.outputs.append(Pending(STALE_WEIGHTS, f"{lacks}, and gets no requests until the job sends them"))
+def _before_an_attempt(desired: Desired, cells: Cells) -> StaleWeights:
+    """The next attempt begins with the processes that run now."""
+    found = StaleWeights()
+    no_versions: WeightVersions = {}
+    for model in desired.models:
+        for group in _updatable(model, desired):
+            for cell in staying(cells, group.name):
+                found.processes[cell.key] = process_of(cell, no_versions)
+    return found
 
 
 def _updatable(model: str, desired: Desired) -> list[GroupSpec]:
-    return [group for group in desired.engines(model) if (api := group.program.engine_api) and api.weight_version]
-
-
-def _runs(cell: Cell) -> bool:
-    """An engine that is only not ready, as on a node that is cut off, may still have its weights."""
-    return not cell.leaving and not any(worker.down or worker.ended for worker in cell.workers)
-
-
-def _entry(cell: Cell, versions: Versions) -> Entry:
-    return Entry(names.digest(cell.leader.incarnation, 8), bool(versions.get(cell.leader.incarnation)))
-
-
-def _stored(groups: Iterable[JobEngines]) -> Iterator[tuple[CellKey, Entry]]:
-    for each in groups:
-        updated = set(map(str, each.updated))
-        for index in filter(str.isdecimal, each.incarnations):
-            yield (each.group, int(index)), Entry(each.incarnations[index], index in updated)
+    groups = []
+    for group in desired.engines(model):
+        api = group.program.engine_api
+        if api and api.weight_version:
+            groups.append(group)
+    return groups
 
 
 def _request(group: GroupSpec, cells: Cells) -> ReadWeightVersions:
@@ -161,17 +120,134 @@ def _request(group: GroupSpec, cells: Cells) -> ReadWeightVersions:
     return ReadWeightVersions(group.name, group.program.engine_api, leaders)
 
 
-def _default(model: Model, desired: Desired) -> str:
-    """Neither a trainer that routes its own requests, nor a router with a fixed list, can be kept from an engine."""
+def _read_versions(requests: Sequence[ReadWeightVersions], snapshot: Snapshot) -> tuple[WeightVersions, bool]:
+    """Returns the versions that are known, and whether some request has no report yet."""
+    versions: dict[str, str | None] = {}
+    unanswered = False
+    for request in requests:
+        report = snapshot.report(request)
+        if report is None:
+            unanswered = True
+        else:
+            versions.update(report)
+    return versions, unanswered
+
+
+def _loss_stops_attempt(job: Job, model: Model, desired: Desired) -> bool:
+    if job.on_stale_weights:
+        return job.on_stale_weights == "FailAttempt"
+    # Neither a trainer that routes its own requests, nor a router with a fixed list, can be kept from an engine.
     routers = desired.routers(model.name)
-    ours = routers and not routers.static and model.router.registration == "Operator"
-    return "KeepOutOfRouting" if ours else "FailAttempt"
+    return not routers or routers.static or model.router.registration != "Operator"
 
 
-def _may_hold_a_lost_engine(model: str, routing: Routing) -> bool:
-    routers = (router for (name, _), its in routing.routers.items() if name == model for router in its)
-    return any(
-        router.state is None or router.state.urls - {engine.url for engine in router.request.engines}
-        for router in routers
-        if router.request
-    )
+def _review_group(
+    found: StaleWeights,
+    training: Training,
+    group: GroupSpec,
+    cells: Mapping[int, Cell],
+    processes: Mapping[CellKey, EngineProcess],
+) -> None:
+    for index in sorted({*group.indexes, *cells}):
+        key = group.name, index
+        cell = cells.get(index)
+        listed = processes.get(key)
+        if training.trained or training.unanswered:
+            _review_cell(found, training, key, cell, listed, wanted=index in group.indexes)
+        elif cell and cell.leader.incarnation in training.versions:
+            # It began before any training, and so lost nothing.
+            found.processes[key] = process_of(cell, training.versions)
+        elif listed:
+            found.processes[key] = listed
+
+
+def _review_cell(
+    found: StaleWeights,
+    training: Training,
+    key: CellKey,
+    cell: Cell | None,
+    listed: EngineProcess | None,
+    wanted: bool,
+) -> None:
+    """One cell, which may be missing, of a model that the attempt has trained or may have."""
+    running = None
+    updated = None  # the running process, if the job has given it weights
+    has_initial_weights = False
+    if cell and _runs(cell):
+        running = process_of(cell, training.versions)
+        if running.updated:
+            updated = running
+        else:
+            has_initial_weights = cell.leader.incarnation in training.versions
+
+    match _state(listed, running, has_initial_weights, wanted):
+        case ProcessState.INTACT:
+            assert listed
+            found.processes[key] = updated or listed
+        case ProcessState.UNLISTED:
+            if updated:
+                found.processes[key] = updated
+            elif cell and (has_initial_weights or not cell.serving):  # Any other stays until it has answered.
+                _withhold(found, training, cell)
+        case ProcessState.LOST:
+            assert listed
+            _review_loss(found, training, key, cell, listed, updated)
+
+
+def _runs(cell: Cell) -> bool:
+    """An engine that is only not ready, as on a node that is cut off, may still have its weights."""
+    return not cell.leaving and not any(worker.down or worker.ended for worker in cell.workers)
+
+
+def _state(
+    listed: EngineProcess | None, running: EngineProcess | None, has_initial_weights: bool, wanted: bool
+) -> ProcessState:
+    if not listed:
+        return ProcessState.UNLISTED
+    same_container = running is not None and running.incarnation == listed.incarnation
+    # A wrapper that restarts the engine inside its container shows only in the version.
+    restarted_inside = listed.updated and has_initial_weights
+    if same_container and not restarted_inside:
+        return ProcessState.INTACT
+    if not wanted:  # A cell that is no longer wanted has no successor.
+        return ProcessState.UNLISTED
+    return ProcessState.LOST
+
+
+def _review_loss(
+    found: StaleWeights,
+    training: Training,
+    key: CellKey,
+    cell: Cell | None,
+    listed: EngineProcess,
+    updated: EngineProcess | None,
+) -> None:
+    if training.trained:
+        _report_loss(found, training, key, listed)
+
+    if updated and not training.loss_stops_attempt:  # The trainer has found the successor, and has sent it the weights.
+        found.processes[key] = updated
+        return
+
+    # The process stays listed until the model is known to have been trained.
+    found.processes[key] = LOST_PROCESS if training.trained else listed
+    found.lost[key] = training.loss_stops_attempt
+    if cell:
+        _withhold(found, training, cell)
+
+
+def _report_loss(found: StaleWeights, training: Training, key: CellKey, listed: EngineProcess) -> None:
+    group, index = key
+    cause = f"cell {index} of {group} has lost the weights that the job gave it"
+    if listed.incarnation:  # Otherwise an earlier pass has said so.
+        found.result.actions.append(RecordEvent(reasons.STALE_WEIGHTS, cause, group))
+    if training.loss_stops_attempt and not found.fails_attempt:
+        found.fails_attempt = cause
+
+
+def _withhold(found: StaleWeights, training: Training, cell: Cell) -> None:
+    found.withheld[cell.key] = reasons.STALE_WEIGHTS
+    if training.trained and cell.ready:
+        lacks = f"pod {cell.leader.name} lacks the weights that the job gave {training.model}"
+        message = f"{lacks}, and gets no requests until the job sends them"
+        found.result.pending.append(Pending(reasons.STALE_WEIGHTS, message))

@@ -10,6 +10,11 @@ def is_running(status: PoolStatus) -> bool:
     return status.job is not None and status.job.state == "Running"
 
 
+def is_under_way(job: JobStatus | None) -> bool:
+    """Whether an attempt has begun and has not ended."""
+    return job is not None and job.state in ("Submitting", "Running")
+
+
 def status_fields(job: JobStatus | None) -> dict[str, object]:
     return {"job": job}
 

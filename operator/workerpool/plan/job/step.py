@@ -1,50 +1,30 @@
 """The Ray job. An attempt is stored in status before it is submitted, and under a name that Ray takes only once."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from enum import Enum, auto
 
-from workerpool.api import names
 from workerpool.api.ray import Job
-from workerpool.api.status import JobStatus, PoolStatus, seconds, timestamp
-from workerpool.plan.core.actions import RecordEvent
+from workerpool.api.status import JobStatus, PoolStatus, timestamp
 from workerpool.plan.core.desired import Stop
-from workerpool.plan.core.lifecycle.create import engine_addresses
-from workerpool.plan.core.lifecycle.retries import backoff
 from workerpool.plan.core.memory import Memory
-from workerpool.plan.core.observed.cells import Cells, find
-from workerpool.plan.core.observed.snapshot import Problem, Snapshot, Worker
-from workerpool.plan.core.result import Deadline, Output
-from workerpool.plan.job.requests import FollowJob, JobReport, Submission
-from workerpool.plan.job.stale_weights import UNDER_WAY, StaleWeights
-from workerpool.specs import placeholders, ray
+from workerpool.plan.core.observed.cells import Cells
+from workerpool.plan.core.observed.snapshot import Problem, Snapshot
+from workerpool.plan.job import attempts, reasons
+from workerpool.plan.job.attempts import JobStep, changed
+from workerpool.plan.job.head import RayHead, find_head, how_it_was_lost
+from workerpool.plan.job.stale_weights import StaleWeights
+from workerpool.plan.job.state import is_under_way
+from workerpool.plan.job.submission import build_submission, is_due, lost_nodes_noticed_at
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.group import SecretRef
-
-# Ray lists a lost node as alive until five checks have failed, which by default takes up to 70 s. An attempt that began
-# sooner would count on its GPUs. Any extra node that is still there after this long has joined from outside the pool.
-LOST_NODE_SECONDS = 90
 
 
-class Step(NamedTuple):
-    status: JobStatus | None
-    outputs: Sequence[Output] = ()
-
-
-@dataclass(frozen=True)
-class Head:
-    """The Ray head, once it has an address."""
-
-    pod: Worker
-    token: SecretRef | None
-
-    @property
-    def run(self) -> str:
-        """A head that restarts forgets its jobs, so each run of its container is another head."""
-        return self.pod.incarnation
-
-    def request(self, status: JobStatus, *, stop: bool = False, submission: Submission | None = None) -> FollowJob:
-        return FollowJob(self.pod.url("dashboard") or "", self.token, status.submission_id or "", stop, submission)
+class JobPhase(Enum):
+    FINISHED = auto()  # It has succeeded, or has no attempt left.
+    WAITING_FOR_GROUPS = auto()  # No attempt is under way, and the pool is not complete.
+    BETWEEN_ATTEMPTS = auto()  # No attempt is under way, and the pool could run one.
+    SUSPENDED = auto()  # The pool was suspended under an attempt, which does not count as a failure.
+    HEAD_LOST = auto()  # The head that had the attempt has restarted or is gone.
+    UNDER_WAY = auto()  # The head has the attempt, or is about to get it.
 
 
 def why_shut_down(blueprint: Blueprint, stored: PoolStatus) -> Stop | None:
@@ -53,132 +33,107 @@ def why_shut_down(blueprint: Blueprint, stored: PoolStatus) -> Stop | None:
     if not job or not job.shutdown_after_finish:
         return None
     if stored.job and stored.job.finished and stored.job.run_id == job.run_id:
-        return Stop("JobFinished", "its job has finished", "the job has finished")
+        return Stop(reasons.JOB_FINISHED, "its job has finished", "the job has finished")
     return None
 
 
 def advance(
     blueprint: Blueprint, cells: Cells, settled: bool, stale: StaleWeights, memory: Memory, snapshot: Snapshot
-) -> Step:
+) -> JobStep:
     """`settled` means that every group is ready and no rollout is under way."""
-    job, status, head = blueprint.job, snapshot.status.job, _head(blueprint, cells)
+    job = blueprint.job
+    head = find_head(blueprint, cells)
     if not job:
-        # Were a job that has left the spec forgotten while it ran, the next job would run beside it.
-        return (head and status and _stopping(head, status, snapshot)) or Step(None)
-    if not status or status.run_id != job.run_id:
-        earlier = status or JobStatus()  # The run before, if there is one, must be stopped first.
-        status = JobStatus(run_id=job.run_id, submission_id=earlier.submission_id, head=earlier.head)
+        return _without_a_job(head, snapshot)
 
+    status = _status_of_run(job, snapshot.status.job)
+    match _phase(status, head, settled, blueprint.spec.suspend):
+        case JobPhase.FINISHED:
+            step = JobStep(status)
+        case JobPhase.WAITING_FOR_GROUPS:
+            step = JobStep(changed(status, message=status.message or "waiting for every group to be ready"))
+        case JobPhase.BETWEEN_ATTEMPTS:
+            assert head
+            step = attempts.begin(head, status, stale, snapshot)
+        case JobPhase.SUSPENDED:
+            ended = changed(status, state="Waiting", end_time=timestamp(snapshot.now), message="the pool was suspended")
+            step = JobStep(ended)
+        case JobPhase.HEAD_LOST:
+            step = attempts.fail(job, status, how_it_was_lost(head, status), snapshot.now)
+        case JobPhase.UNDER_WAY:
+            assert head
+            step = _follow(job, head, status, blueprint, cells, stale, memory, snapshot)
+    return _conclude(job, step)
+
+
+def _without_a_job(head: RayHead | None, snapshot: Snapshot) -> JobStep:
+    """Were a job that has left the spec forgotten while it ran, the next job would run beside it."""
+    status = snapshot.status.job
+    if not head or not status:
+        return JobStep(None)
+    return attempts.stop(head, status, snapshot) or JobStep(None)
+
+
+def _status_of_run(job: Job, latest: JobStatus | None) -> JobStatus:
+    if latest and latest.run_id == job.run_id:
+        return latest
+    earlier = latest or JobStatus()  # The run before, if there is one, must be stopped first.
+    return JobStatus(run_id=job.run_id, submission_id=earlier.submission_id, head=earlier.head)
+
+
+def _phase(status: JobStatus, head: RayHead | None, settled: bool, suspended: bool) -> JobPhase:
     if status.finished:
-        step = Step(status)
-    elif status.state == "Waiting":
-        step = _begin_attempt(head if settled else None, status, stale, snapshot)
-    elif blueprint.spec.suspend:
-        step = Step(_with(status, state="Waiting", end_time=timestamp(snapshot.now), message="the pool was suspended"))
-    elif not head or head.run != status.head:
-        step = _fail_attempt(job, status, JobReport("failed", _how_the_head_was_lost(head, status)), snapshot.now)
-    else:
-        stored = snapshot.stored.job
-        due = status.state == "Submitting" and stored and stored.submission_id == status.submission_id
-        noticed = seconds(status.start_time) + LOST_NODE_SECONDS if status.start_time else snapshot.now
-        submission = _submission(job, blueprint, cells, memory, snapshot.now >= noticed) if due else None
-        request = head.request(status, stop=bool(stale.fails_attempt), submission=submission)
-        report = snapshot.report(request)
-        if report and report.state == "failed" and stale.fails_attempt:
-            report = replace(report, message=f"it was stopped because {stale.fails_attempt}")
-        status = _with(status, trained=stale.trained or None, engines=stale.engines)
-        step = _apply_report(job, status, report, snapshot.now)
-        step = Step(
-            step.status, [request, *step.outputs, *([Deadline(noticed)] if due and snapshot.now < noticed else [])]
-        )
+        return JobPhase.FINISHED
+    if status.state == "Waiting":
+        if head and settled:
+            return JobPhase.BETWEEN_ATTEMPTS
+        return JobPhase.WAITING_FOR_GROUPS
+    if suspended:
+        return JobPhase.SUSPENDED
+    if not head or head.run != status.head:
+        return JobPhase.HEAD_LOST
+    return JobPhase.UNDER_WAY
 
-    if step.status and step.status.engines and step.status.state not in UNDER_WAY:
-        step = Step(_with(step.status, engines=None), step.outputs)
-    if step.status and step.status.state == "Failed":
-        run = f" with runId {job.run_id}" if job.run_id else ""
-        message = f"the Ray job{run} failed: {step.status.message}; change ray.job.runId to run it again"
-        return Step(step.status, [*step.outputs, Problem("JobFailed", message)])
+
+def _follow(
+    job: Job,
+    head: RayHead,
+    status: JobStatus,
+    blueprint: Blueprint,
+    cells: Cells,
+    stale: StaleWeights,
+    memory: Memory,
+    snapshot: Snapshot,
+) -> JobStep:
+    """Submits the attempt if that is due, stops it if an engine has lost its weights, and takes the head's report."""
+    submission = None
+    deadlines = []
+    if is_due(status, snapshot.stored):
+        noticed_at = lost_nodes_noticed_at(status, snapshot.now)
+        submission = build_submission(job, blueprint, cells, memory, more_nodes_allowed=snapshot.now >= noticed_at)
+        deadlines.append(noticed_at)
+
+    request = head.request(status, stop=bool(stale.fails_attempt), submission=submission)
+    report = snapshot.report(request)
+    if report and report.state == "failed" and stale.fails_attempt:
+        report = replace(report, message=f"it was stopped because {stale.fails_attempt}")
+
+    status = changed(status, trained=stale.trained or None, engines=stale.engines)
+    step = attempts.apply_report(job, status, report, snapshot.now)
+    step.result.requests.append(request)
+    step.result.deadlines += deadlines
     return step
 
 
-def _with(status: JobStatus, **fields: Any) -> JobStatus:
-    return status.model_copy(update=fields)
-
-
-def _head(blueprint: Blueprint, cells: Cells) -> Head | None:
-    cell = find(cells, ray.HEAD, 0)
-    if not blueprint.spec.ray or not cell or cell.leaving or not cell.leader.ip:
-        return None
-    return Head(cell.leader, ray.token(blueprint.pool, blueprint.spec.ray))
-
-
-def _stopping(head: Head, status: JobStatus, snapshot: Snapshot) -> Step | None:
-    """The step that stops the latest attempt, or None once this head is known not to run it."""
-    if status.finished or status.head != head.run:
-        return None
-    request = head.request(status, stop=True)
-    if not (report := snapshot.report(request)):
-        return Step(status, [request])
-    if report.state not in ("running", "unreachable"):
-        return None
-    message = f"stopping {status.submission_id}" + (f": {report.message}" if report.message else "")
-    return Step(_with(status, message=message), [request])
-
-
-def _begin_attempt(head: Head | None, status: JobStatus, stale: StaleWeights, snapshot: Snapshot) -> Step:
-    if not head:
-        return Step(_with(status, message=status.message or "waiting for every group to be ready"))
-    if status.end_time and snapshot.now < (due := seconds(status.end_time) + backoff(status.failures)):
-        return Step(status, [Deadline(due)])
-    if head.pod.created < snapshot.created:
-        cause = f"pod {head.pod.name} was adopted from an earlier pool of this name, and may still run that pool's job"
-        message = f"{cause}; delete the pod to run the job on a new head"
-        return Step(_with(status, message=message), [Problem("HeadAdopted", message)])
-    if stopping := _stopping(head, status, snapshot):
-        return stopping
-    attempt, run = status.attempt + 1, names.digest([snapshot.pool.uid, status.run_id, snapshot.pool_generation], 6)
-    name = f"{names.label(snapshot.pool.name)}-{run}-{attempt}"
-    fresh = {"start_time": timestamp(snapshot.now), "end_time": None, "trained": None, "engines": stale.engines}
-    return Step(
-        _with(status, state="Submitting", attempt=attempt, submission_id=name, head=head.run, message="", **fresh)
-    )
-
-
-def _submission(
-    job: Job, blueprint: Blueprint, cells: Cells, memory: Memory, more_nodes_allowed: bool
-) -> Submission | None:
-    addresses = engine_addresses(blueprint.job_uses, blueprint, cells, memory)
-    if addresses is None:
-        return None
-    values: placeholders.Values = {**blueprint.values, **addresses}
-    runtime_env = dict(job.runtime_env)
-    if isinstance(variables := runtime_env.get("env_vars"), dict):
-        runtime_env["env_vars"] = {name: placeholders.expand(str(text), values) for name, text in variables.items()}
-    nodes = sum(group.cells for group in blueprint.groups.values() if group.policy.ray_node)
-    return Submission(placeholders.expand_shell(job.entrypoint, values), runtime_env, nodes, more_nodes_allowed)
-
-
-def _apply_report(job: Job, status: JobStatus, report: JobReport | None, now: float) -> Step:
-    if not report:
-        return Step(status)
-    if report.state == "succeeded":
-        event = RecordEvent("JobSucceeded", f"the Ray job {status.submission_id} succeeded", warning=False)
-        return Step(_with(status, state="Succeeded", end_time=timestamp(now), message="", log_tail=None), [event])
-    if report.state == "failed":
-        return _fail_attempt(job, status, report, now)
-    if report.state == "absent" and status.state == "Running":
-        return _fail_attempt(job, status, JobReport("failed", "the Ray head no longer knows the job"), now)
-    return Step(_with(status, state="Running" if report.state == "running" else status.state, message=report.message))
-
-
-def _fail_attempt(job: Job, status: JobStatus, report: JobReport, now: float) -> Step:
-    failures, message = status.failures + 1, f"attempt {status.attempt}: {report.message}"
-    state = "Failed" if failures > job.backoff_limit else "Waiting"
-    ending = {"end_time": timestamp(now), "message": message, "log_tail": report.log_tail}
-    return Step(_with(status, state=state, failures=failures, **ending), [RecordEvent("JobAttemptFailed", message)])
-
-
-def _how_the_head_was_lost(head: Head | None, status: JobStatus) -> str:
-    restarted = head and (status.head or "").startswith(f"{head.pod.uid}/")
-    how = f"pod {head.pod.name} restarted" if head and restarted else "its pod was deleted or replaced"
-    return f"the Ray head was lost ({how}), and the job with it"
+def _conclude(job: Job, step: JobStep) -> JobStep:
+    """An attempt that is over relies on no engine, and a job that has failed stalls the pool."""
+    status = step.status
+    if not status or is_under_way(status):
+        return step
+    if status.engines:
+        status = changed(status, engines=None)
+    if status.state == "Failed":
+        run = f" with runId {job.run_id}" if job.run_id else ""
+        message = f"the Ray job{run} failed: {status.message}; change ray.job.runId to run it again"
+        step.result.problems.append(Problem(reasons.JOB_FAILED, message))
+    return JobStep(status, step.result)

@@ -1,8 +1,10 @@
 """The reasons that weights give. Those of a download that fails are in workerpool/weights/failure.py."""
 
+from typing import Final
+
 # The pool is `Reconciling`, because a path is being looked up. No pod is made from it until that is done.
-RESOLVING_WEIGHTS = "ResolvingWeights"
+RESOLVING_WEIGHTS: Final = "ResolvingWeights"
 # The pool is `Reconciling`, because a rollout waits for its nodes to fetch the new weights and image.
-FETCHING_WEIGHTS = "FetchingWeights"
+FETCHING_WEIGHTS: Final = "FetchingWeights"
 # The pool is `Stalled`, because a pod exited or ran out of memory before it had resolved its path.
-WEIGHTS_DOWNLOAD_FAILED = "WeightsDownloadFailed"
+WEIGHTS_DOWNLOAD_FAILED: Final = "WeightsDownloadFailed"

@@ -41,13 +41,17 @@ def updated(status: PoolStatus, found: Iterable[WeightsStatus], history: Sequenc
 
     for news in found:
         known = entries.get((news.path, news.refresh_id), news)
-        nodes = list(dict.fromkeys([*known.nodes, *news.nodes]))
         update = {
-            "nodes": nodes[:MAX_NODES] if len(news.nodes) >= MAX_NODES else nodes[-MAX_NODES:],
+            "nodes": _merge_nodes(known.nodes, news.nodes),
             "progress": known.progress or news.progress,
         }
         entries[news.path, news.refresh_id] = known.model_copy(update=update)
-    return [entry for entry in entries.values() if any(_is_in(revision, entry) for revision in history)]
+
+    kept = []
+    for entry in entries.values():
+        if any(_is_in(revision, entry) for revision in history):
+            kept.append(entry)
+    return kept
 
 
 def status_fields(entries: Sequence[WeightsStatus]) -> dict[str, object]:
@@ -78,6 +82,14 @@ def urgent(status: PoolStatus) -> object:
 def awaited(status: PoolStatus) -> object:
     """No pod is made from a revision that a restart of the operator could lose."""
     return [entry.revision for entry in status.weights or ()]
+
+
+def _merge_nodes(known: Sequence[str], seen: Sequence[str]) -> list[str]:
+    """New nodes push out the oldest, unless so many are seen that the list would change in every pass."""
+    nodes = list(dict.fromkeys([*known, *seen]))
+    if len(seen) >= MAX_NODES:
+        return nodes[:MAX_NODES]
+    return nodes[-MAX_NODES:]
 
 
 def _is_in(revision: Revision, entry: WeightsStatus) -> bool:
