@@ -8,9 +8,8 @@ from workerpool.api.pool import Pool, parse_spec
 from workerpool.api.schema import SpecError
 from workerpool.manifests.attempt import Attempt
 from workerpool.manifests.pod import pod
-from workerpool.plan.checks import worker_specs
+from workerpool.plan.checks import check_new, worker_specs
 from workerpool.ports import layout
-from workerpool.specs.pool import check_new
 
 POOL = Pool("chat", "ns")
 PAIR = [{"name": "p", "role": "prefill"}, {"name": "d", "role": "decode"}]

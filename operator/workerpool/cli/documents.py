@@ -11,10 +11,9 @@ from workerpool.api.pool import Pool, parse_spec
 from workerpool.api.schema import API_VERSION, KIND, Json, SpecError, refuse
 from workerpool.cli import dialect
 from workerpool.cli.output import fail
-from workerpool.plan.checks import worker_specs
+from workerpool.plan.checks import check_new, worker_specs
 from workerpool.specs import size
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.pool import check_new
 
 T = TypeVar("T")
 MAX_BYTES = 8 << 20

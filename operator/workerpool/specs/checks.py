@@ -31,22 +31,23 @@ def shapes(spec: PoolSpec, groups: Sequence[GroupSpec]) -> Iterator[str]:
 
 def references(blueprint: Blueprint) -> Iterator[str]:
     """Problems with what one part of the spec says of another."""
-    shared = list(blueprint.values)
-    for model in blueprint.spec.models:
-        shared.append(f"models.{model.name}.addrs")
-
+    shared = pool_placeholders(blueprint)
     for group in blueprint.groups.values():
         own_ports = [f"ports.{port.name}" for port in group.ports]
         known = {*shared, *placeholders.CELL_NAMES, *own_ports}
         for path, text in placeholders.group_texts(group):
-            yield from _placeholders(blueprint, path, text, known)
+            yield from placeholder_problems(blueprint, path, text, known)
             if ".podTemplate." in path:
                 yield from _own_ip_in_template(group, path, text)
-
-    if blueprint.job:
-        for path, text in placeholders.job_texts(blueprint.job):
-            yield from _placeholders(blueprint, path, text, shared)
     yield from _dependencies(blueprint)
+
+
+def pool_placeholders(blueprint: Blueprint) -> list[str]:
+    """Those that have the same value everywhere in the pool."""
+    known = list(blueprint.values)
+    for model in blueprint.spec.models:
+        known.append(f"models.{model.name}.addrs")
+    return known
 
 
 def _own_ip_in_template(group: GroupSpec, path: str, text: str) -> Iterator[str]:
@@ -183,7 +184,7 @@ def _merged(spec: PoolSpec, group: GroupSpec) -> Iterator[str]:
             yield from model_path.problems(model.path, group.settings)
 
 
-def _placeholders(blueprint: Blueprint, path: str, text: str, known: Collection[str]) -> Iterator[str]:
+def placeholder_problems(blueprint: Blueprint, path: str, text: str, known: Collection[str]) -> Iterator[str]:
     for name in dict.fromkeys(placeholders.used(text)):
         if name not in known:
             yield f"{path}: $({name}) is not a placeholder here; {_suggestion(name, known)}"

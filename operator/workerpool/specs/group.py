@@ -137,7 +137,6 @@ class CachedWeights:
     revision: str = ""
     layout: Layout = "usual"
     named: tuple[str, ...] = ()  # the files and folders of the path that the engine's args name
-    objections: tuple[str, ...] = ()  # to those args, for which a new spec is refused
 
     @property
     def refresh_id(self) -> str:

@@ -8,7 +8,7 @@ from itertools import islice
 from workerpool.api.group import WorkerGroup
 from workerpool.api.pool import Pool, PoolSpec
 from workerpool.api.schema import SpecError, refuse
-from workerpool.specs import checks, endpoint, inputs, limits, model, ray, registries, size, weights
+from workerpool.specs import checks, endpoint, inputs, limits, model, ray, registries
 from workerpool.specs.blueprint import Blueprint, Check
 from workerpool.specs.group import GroupSpec, Program
 from workerpool.specs.settings import Settings
@@ -19,7 +19,7 @@ MAX_MISTAKEN_REFERENCES = 20
 
 def build_blueprint(pool: Pool, spec: PoolSpec, image_mirror: str = "", check: Check | None = None) -> Blueprint:
     """Raises one SpecError with everything that is wrong. plan/checks.py calls this with the features' checks."""
-    groups, problems = _groups(pool, spec)
+    groups, problems = build_groups(pool, spec)
     blueprint = Blueprint(pool, spec, {group.name: group for group in groups}, image_mirror, check)
     if not problems:  # with a group missing, references to it would look like mistakes
         problems += islice(checks.references(blueprint), MAX_MISTAKEN_REFERENCES)
@@ -32,20 +32,7 @@ def build_blueprint(pool: Pool, spec: PoolSpec, image_mirror: str = "", check: C
     return blueprint
 
 
-def check_new(pool: Pool, spec: PoolSpec, running: PoolSpec | None = None) -> size.Size:
-    """Refuses a size or args that an earlier release took, unless the pool is `running` with them already.
-
-    Call it before `build_blueprint` for a spec that is new. One from a pool's history has been accepted already.
-    """
-    groups, _ = _groups(pool, spec)
-    accepted = _groups(pool, running)[0] if running else []
-    if problem := size.problem(groups, size.of(accepted)):
-        raise SpecError(problem)
-    refuse(weights.new_objections(groups, accepted))
-    return size.of(groups)
-
-
-def _groups(pool: Pool, spec: PoolSpec) -> tuple[list[GroupSpec], list[str]]:
+def build_groups(pool: Pool, spec: PoolSpec) -> tuple[list[GroupSpec], list[str]]:
     """The groups that can be built, and what is wrong with the others."""
     refuse(registries.problems(spec))
     groups: list[GroupSpec] = []

@@ -1,7 +1,7 @@
 """A group whose model comes from the cache, or takes adapters, gets a `weights` container beside each worker."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from workerpool.api import downloads, names
@@ -44,6 +44,10 @@ def named_mount(path: str) -> str:
     return "/".join((NAMED_MOUNTS, *plain))
 
 
+def model_mounts(path: str) -> tuple[str, str]:
+    return MODEL_MOUNT, named_mount(path)
+
+
 def with_cache(pool: Pool, model: Model, group: GroupSpec, files: Files) -> GroupSpec:
     remote, is_engine = downloads.is_remote(model.path), group.policy.is_engine
     if not remote and not (model.lora and is_engine):
@@ -75,35 +79,11 @@ def with_cache(pool: Pool, model: Model, group: GroupSpec, files: Files) -> Grou
 
 def _as_args_ask(cached: CachedWeights, model: Model, group: GroupSpec) -> CachedWeights:
     runtime = RUNTIMES[model.runtime]
-    mounts = (MODEL_MOUNT, named_mount(model.path))
     return replace(
         cached,
         layout=runtime.weight_flags.layout(as_mounted(model).path, group.settings),
-        named=weight_args.named(runtime, group.settings, mounts),
-        objections=tuple(weight_args.problems(runtime, model.path, group.settings, mounts)),
+        named=weight_args.named(runtime, group.settings, model_mounts(model.path)),
     )
-
-
-def new_objections(groups: Iterable[GroupSpec], running: Iterable[GroupSpec]) -> Iterator[str]:
-    """What args ask of cached weights in vain. A group that already runs with such a flag may keep it."""
-    kept = set()
-    for group in running:
-        for objection in _objections(group):
-            kept.add((group.name, _without_field(objection)))
-
-    for group in groups:
-        for objection in _objections(group):
-            if (group.name, _without_field(objection)) not in kept:
-                yield objection
-
-
-def _objections(group: GroupSpec) -> tuple[str, ...]:
-    return group.weights.objections if group.weights else ()
-
-
-def _without_field(objection: str) -> str:
-    """The field changes when an earlier model is removed."""
-    return objection.partition(": ")[2]
 
 
 def pinned_commit(path: str) -> str:
@@ -119,26 +99,17 @@ def at_revision(group: GroupSpec, revision: str) -> GroupSpec:
 
 
 def problems(model: Model, path: str) -> Iterator[str]:
-    remote = downloads.is_remote(model.path)
-    malformed = list(_malformed(model.path, f"{path}.path"))
-    yield from malformed
-    if remote and not malformed:
-        needs_one_file = RUNTIMES[model.runtime].weight_files == "gguf"
-        if needs_one_file and not downloads.locate(model.path).file:
-            yield f"{path}.path: {model.runtime} loads one GGUF file; name it, as in hf://org/name/model.gguf"
-
-    for i, adapter in enumerate(model.adapters or ()):
-        yield from _malformed(adapter.path, f"{path}.adapters[{i}].path")
-
-    if model.lora:
+    """What must hold before the model's groups can be built. plan/weights has the other checks."""
+    if not downloads.is_remote(model.path):
         return
-    if model.weights.given() and not remote:
-        yield f"{path}.weights: nothing is downloaded; begin path with hf:// or s3://, or remove weights"
-    if "max_adapter_rank" in model.model_fields_set:
-        yield f"{path}.maxAdapterRank: LoRA is off; add adapters, or remove it"
+    malformed = list(address_problems(model.path, f"{path}.path"))
+    if malformed:
+        yield from malformed
+    elif RUNTIMES[model.runtime].weight_files == "gguf" and not downloads.locate(model.path).file:
+        yield f"{path}.path: {model.runtime} loads one GGUF file; name it, as in hf://org/name/model.gguf"
 
 
-def _malformed(address: str, field: str) -> Iterator[str]:
+def address_problems(address: str, field: str) -> Iterator[str]:
     if not downloads.is_remote(address):
         return
     try:
