@@ -178,7 +178,9 @@ class RollingOut:
     def __init__(self, sim, release, name, *roles):
         self.sim = sim
         groups = [{"name": role, "role": role, "replicas": 2, "rollout": ROLLOUT} for role in roles]
-        self.pool = Pool(sim, name, models=[model(release, *groups)])
+        # Releases hashed this default when it was written out, so these pods are stamped in mid-rollout.
+        transport = {"kvTransfer": "mooncake"} if "prefill" in roles else {}
+        self.pool = Pool(sim, name, models=[model(release, *groups, **transport)])
         self.pools = [self.pool]
 
     def engines(self, **labels):

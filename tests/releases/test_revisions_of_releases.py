@@ -7,15 +7,14 @@ import pytest
 import yaml
 
 from testbed.artifacts import releases
-from tests.specs.test_revisions import DEFAULTS, EMPTY, TERSE, labels, planned, written
+from tests.specs.test_revisions import DEFAULTS, EMPTY, TERSE, labels, migrated, planned, written
 from workerpool.api import names
-from workerpool.specs.revisions import as_running
 
 SPECS = [TERSE, *map(written, DEFAULTS + EMPTY), written(*DEFAULTS)]
 
 
 @pytest.mark.parametrize("commit", releases.RELEASES)
-def test_the_pods_of_a_release_keep_their_revisions_and_generations(commit):
+def test_the_pods_of_a_release_get_todays_revisions_and_generations(commit):
     head = {"apiVersion": "workerpool.dev/v1alpha1", "kind": "WorkerPool"}
     pools = [head | {"metadata": {"name": f"p{i}"}, "spec": spec} for i, spec in enumerate(SPECS)]
     command = [releases.command(commit), "render", "-"]
@@ -24,6 +23,6 @@ def test_the_pods_of_a_release_keep_their_revisions_and_generations(commit):
     for i, spec in enumerate(SPECS):
         own = [pod for pod in pods if pod[names.POOL] == f"p{i}"]
         running = {(pod[names.GROUP_NAME], pod[names.REVISION], pod.get(names.GENERATION, "")) for pod in own}
-        assert labels(as_running(planned(spec), running)) == running, spec
+        assert migrated(running, planned(spec)) == labels(planned(spec)), spec
         if spec not in map(written, EMPTY):  # There are too many ways to write an empty value to try them all.
-            assert labels(as_running(planned(TERSE), running)) == running, spec
+            assert migrated(running, planned(TERSE)) == labels(planned(TERSE)), spec

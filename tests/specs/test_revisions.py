@@ -1,28 +1,69 @@
-"""A revision that changes restarts users' pods when they upgrade. revisions.json changes only with the examples."""
+"""A revision that changes restarts users' pods when they upgrade, unless the hash gets a new version and a migration.
+
+revisions.json has the examples' names for each version, and an entry in it changes only with its example.
+"""
 
 import itertools
 import json
 import operator
 from functools import reduce
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from testbed.paths import CHECKOUT
 from workerpool.api.pool import Pool, parse_spec
+from workerpool.api.status import PoolStatus
 from workerpool.cli import documents
 from workerpool.plan.checks import worker_specs
-from workerpool.specs.revisions import as_running
+from workerpool.plan.hash_migration import find_renames
+from workerpool.specs.inputs import HASH_VERSION
+
+RECORDED = json.loads(Path(__file__).with_name("revisions.json").read_text())
+
+
+def examples():
+    for path in sorted(CHECKOUT.glob("examples/*.yaml")):
+        for document in documents.read(str(path)):
+            yield path.stem, documents.blueprint(document, "default")
+
+
+def migrated(running, blueprint):
+    """What becomes of the labels of pods that have no version, each given as a group, a revision and a generation."""
+    pods = []
+    for name, revision, generation in running:
+        model = blueprint.groups[name].model
+        pods.append(SimpleNamespace(group=name, model=model, revision=revision, generation=generation, identity={}))
+    renames = find_renames([blueprint], (), pods, PoolStatus())
+
+    found = set()
+    for pod in pods:
+        revision = renames.revisions.get((pod.group, pod.revision), pod.revision)
+        generation = renames.generations.get((pod.model, pod.generation), pod.generation)
+        found.add((pod.group, revision, generation))
+    return found
 
 
 def test_the_examples_keep_their_revisions_and_generations():
-    found = {
-        f"{path.stem}/{name}": f"{group.revision} {group.generation}".strip()
-        for path in sorted(CHECKOUT.glob("examples/*.yaml"))
-        for document in documents.read(str(path))
-        for name, group in documents.blueprint(document, "default").groups.items()
-    }
-    assert found == json.loads(Path(__file__).with_name("revisions.json").read_text())
+    found = {}
+    for example, blueprint in examples():
+        for name, group in blueprint.groups.items():
+            found[f"{example}/{name}"] = f"{group.revision} {group.generation}".strip()
+    assert found == RECORDED[HASH_VERSION]
+
+
+@pytest.mark.parametrize("version", sorted(RECORDED.keys() - {HASH_VERSION}))
+def test_the_names_of_an_earlier_version_become_todays(version):
+    checked = set()
+    for example, blueprint in examples():
+        for name, group in blueprint.groups.items():
+            key = f"{example}/{name}"
+            if key in RECORDED[version]:
+                revision, _, generation = RECORDED[version][key].partition(" ")
+                assert migrated({(name, revision, generation)}, blueprint) == {(name, group.revision, group.generation)}
+                checked.add(key)
+    assert checked == RECORDED[version].keys()
 
 
 @pytest.mark.parametrize(
@@ -89,10 +130,7 @@ def labels(blueprint):
 
 @pytest.mark.parametrize("edit", DEFAULTS + EMPTY, ids=str)
 def test_writing_a_default_out_or_leaving_it_out_restarts_nothing(edit):
-    terse, wordy = planned(TERSE), planned(written(edit))
-    assert labels(as_running(wordy, labels(terse))) == labels(terse)
-    assert labels(as_running(terse, labels(wordy))) == labels(wordy)
-    assert labels(terse) == labels(wordy) or "kvTransfer" in edit[1]
+    assert labels(planned(written(edit))) == labels(planned(TERSE))
 
 
 @pytest.mark.parametrize(
@@ -110,4 +148,5 @@ def test_writing_a_default_out_or_leaving_it_out_restarts_nothing(edit):
 )
 def test_a_real_change_is_one_in_both_directions(edit, restarted):
     for before, after in itertools.permutations([planned(TERSE), planned(written(edit))]):
-        assert {name for name, *_ in labels(as_running(after, labels(before))) - labels(before)} == restarted
+        assert {name for name, *_ in labels(after) - labels(before)} == restarted
+        assert {name for name, *_ in labels(after) - migrated(labels(before), after)} == restarted

@@ -21,6 +21,7 @@ SERVING = f"{GROUP}/serving"
 ENDPOINT = f"{GROUP}/endpoint"
 
 RECORD = f"{GROUP}/record"
+HASH_VERSION = f"{GROUP}/hash-version"  # of the hash that gave a pod its revision and its generation
 DRAINING_SINCE = f"{GROUP}/draining-since"
 SPEC_HASH = f"{GROUP}/spec-hash"
 OUT_OF_ROUTING = f"{GROUP}/out-of-routing"  # why a ready engine that is not draining gets no requests

@@ -18,6 +18,7 @@ from workerpool.kube.client import Api, ApiError, connect
 from workerpool.plan.checks import effective_spec
 from workerpool.plan.core.observed import parse
 from workerpool.plan.core.observed.cells import Cells, by_group
+from workerpool.plan.hash_migration import find_renames
 from workerpool.specs.blueprint import Blueprint
 
 T = TypeVar("T")
@@ -63,6 +64,9 @@ class LivePool:
         for body in self.pods:
             with suppress(KeyError, ValueError):  # It has the label, but the operator did not make it.
                 workers.append(parse.worker(body))
+        if self.blueprint:
+            renames = find_renames([self.blueprint], (), workers, self.status)
+            workers = [renames.worker(worker) for worker in workers]
         return by_group(worker for worker in workers if worker.component != names.WEIGHTS)
 
     @cached_property

@@ -81,10 +81,9 @@ class PodWriter:
 
     async def restore_identity(self, action: RestoreIdentity) -> None:
         labels = {key: action.identity.get(key) for key in identity.LABELS}
-        await self._patch(
-            action.worker, {"labels": labels, "annotations": {names.RECORD: action.identity[names.RECORD]}}
-        )
-        self.objects.log("restored the labels and the record of", "Pod", action.worker.name)
+        annotations = {key: action.identity.get(key) for key in identity.ANNOTATIONS}
+        await self._patch(action.worker, {"labels": labels, "annotations": annotations})
+        self.objects.log("wrote the labels and the record of", "Pod", action.worker.name)
 
     async def restore_metadata(self, action: RestoreMetadata) -> None:
         changes: Json = {}

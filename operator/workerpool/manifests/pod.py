@@ -9,7 +9,7 @@ from workerpool.api.status import Quarantine
 from workerpool.manifests import container, corrections, disruption, gang, gpu_nodes, weights
 from workerpool.manifests.attempt import Attempt, leader_host
 from workerpool.manifests.metadata import group_selector, metadata
-from workerpool.specs import placeholders, template
+from workerpool.specs import inputs, placeholders, template
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import PRE_STOP_SECONDS, Context, GroupSpec
 
@@ -33,6 +33,7 @@ def pod(blueprint: Blueprint, group: GroupSpec, attempt: Attempt, index: int, pr
     meta = metadata(pool, names.pod(pool, group.name, attempt.cell, index))
     meta["labels"] |= _labels(group, attempt, index)
     meta["annotations"] = {names.RECORD: record.model_dump_json(exclude_defaults=True)}
+    meta["annotations"][names.HASH_VERSION] = inputs.HASH_VERSION
     meta["annotations"] |= disruption.annotations(group)
     spec = _spec(blueprint, group, attempt, index)
     launch = group.program.launch(context)

@@ -43,6 +43,6 @@ def why_outdated(
         if not blueprint:
             continue
         old = with_weights(blueprint, stored).groups.get(group.name)
-        if old and revision in old.same_revisions:
+        if old and old.revision == revision:
             return why(old, group)
     return why(None, group)

@@ -19,7 +19,6 @@ from workerpool.plan.weights.state import with_weights
 from workerpool.plan.weights.step import blocked_groups, preferred_nodes
 from workerpool.ports.ledger import Ledger
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.revisions import as_running
 
 NO_CLUSTER = Cluster((), lambda: Ledger((), ()), list, lambda _: ())
 
@@ -45,10 +44,7 @@ def decide(
     releases = Releases(resolved)
     if history:
         releases = plan_releases(resolved, history, bool(stopped), cells, memory, snapshot)
-
-    # A spec that only writes a default out, or leaves one out, is still the spec of the pods that run.
-    pods = [(pod.group, pod.revision, pod.generation) for pod in snapshot.workers]
-    blueprint = as_running(releases.blueprint, pods)
+    blueprint = releases.blueprint
 
     # A model that may sleep remembers a start that failed, and after a failed edit it runs as it last served.
     review = Review(blueprint)

@@ -12,10 +12,11 @@ from workerpool.plan.causes import why
 from workerpool.plan.core.change import Change
 from workerpool.plan.core.desired import Desired
 from workerpool.plan.core.history import Revision
-from workerpool.plan.core.observed.cells import CellKey, Cells, staying
+from workerpool.plan.core.observed.cells import CellKey, Cells, by_group, every, staying
 from workerpool.plan.core.observed.snapshot import Worker
 from workerpool.plan.core.routing.routers import can_serve
 from workerpool.plan.desired import foresee
+from workerpool.plan.hash_migration import find_renames
 from workerpool.plan.job import diff as job
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec
@@ -29,6 +30,14 @@ def changes(
     history: Sequence[Revision] = (),
 ) -> list[Change]:
     status = status or PoolStatus()
+
+    # The operator may not have stamped the pods yet, and the edit may return to a spec that it does not know.
+    workers = [worker for cell in every(cells) for worker in cell.workers]
+    renames = find_renames([edited, running or edited], history, workers, status)
+    cells = by_group(renames.worker(worker) for worker in workers)
+    status = renames.status(status)
+    history = renames.history(history)
+
     desired = foresee(edited, cells, status)
     after = desired.blueprint
     before = foresee(running, cells, status).blueprint if running else None

@@ -37,6 +37,7 @@ from workerpool.plan.core.status.events import follow_changes
 from workerpool.plan.core.status.progress import measure_progress
 from workerpool.plan.desired import decide
 from workerpool.plan.hangs.step import FAILURE_KINDS, check_hangs
+from workerpool.plan.hash_migration import migrate
 from workerpool.plan.job import step as job
 from workerpool.plan.job.engine_list import engine_list
 from workerpool.plan.job.stale_weights import StaleWeights, find_stale_weights
@@ -80,10 +81,19 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
         result.problems.append(Problem("InvalidSpec", str(spec.error), outranks=True))
 
     # Which pods are the pool's workers? Orphans are adopted, and labels that someone has changed are put back.
-    workers, claims = ownership.claim_pods(spec.blueprint, recalled, snapshot)
-    result.add(Result.of(claims))
-    snapshot = replace(snapshot, workers=workers, other_pods=[pod for pod in snapshot.workers if not pod.readable])
-    observed = by_group(workers)
+    claimed = ownership.claim_pods(spec.blueprint, recalled, snapshot)
+    result.add(claimed.result)
+    other_pods = [pod for pod in snapshot.workers if not pod.readable]
+    snapshot = replace(snapshot, workers=claimed.workers, other_pods=other_pods)
+
+    # From here on, every revision, generation and release has the name that today's hash gives it.
+    migrated = migrate(spec.blueprint, history, recalled, snapshot)
+    result.add(migrated.result)
+    snapshot = migrated.snapshot
+    history = list(migrated.history)
+    recalled = migrated.memory
+
+    observed = by_group(snapshot.workers)
     if not spec.blueprint:
         return _without_a_spec(spec.suspend, observed, result, recalled, snapshot)
 

@@ -12,9 +12,7 @@ from workerpool.api.model import Role
 from workerpool.api.record import DEFAULT_METRICS_PATH, STATIC
 from workerpool.api.schema import Json
 from workerpool.api.serving import Autoscale, Weights
-from workerpool.specs import inputs
 from workerpool.specs.engine_api import EngineApi
-from workerpool.specs.inputs import Input
 from workerpool.specs.policy import POLICIES, Policy
 from workerpool.specs.settings import Settings
 
@@ -166,9 +164,7 @@ class GroupSpec:
     served_name: str | None = None
     role: Role = "regular"
     generation: str = ""  # engines and routers of different generations never meet
-    same_generations: Sequence[str] = ()  # the names that other ways to write the spec give the same generation
-    inputs: Mapping[str, Input] = field(default_factory=dict)  # the fields beyond `settings` that shape the pods
-    running_revision: str = ""  # the name of the same revision that its running pods carry, see revisions.py
+    inputs: Json = field(default_factory=dict)  # the fields beyond `settings` that shape the pods; None is no input
     weights: CachedWeights | None = None
     autoscale: Autoscale | None = None
     chosen_indexes: tuple[int, ...] | None = None  # the autoscaler's, which may have gaps
@@ -199,16 +195,12 @@ class GroupSpec:
     @cached_property
     def revision_inputs(self) -> Json:
         """Only what the user wrote, so that a new release or a new default restarts nothing."""
-        return inputs.plain({**self.settings.inputs, **self.inputs})
+        fields = self.settings.inputs | self.inputs
+        return {name: value for name, value in fields.items() if value is not None}
 
     @cached_property
     def revision(self) -> str:
-        return self.running_revision or names.digest(self.revision_inputs)
-
-    @cached_property
-    def same_revisions(self) -> Sequence[str]:
-        """The names that this revision gets from each way to write the spec."""
-        return inputs.revisions({**self.settings.inputs, **self.inputs})
+        return names.digest(self.revision_inputs)
 
     @cached_property
     def ports(self) -> tuple[PortSpec, ...]:

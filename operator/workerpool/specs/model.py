@@ -14,7 +14,6 @@ from workerpool.api.schema import Json, SpecError, refuse
 from workerpool.specs import inputs, placeholders, session, weights
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec
-from workerpool.specs.inputs import Input
 from workerpool.specs.routers import ROUTERS, has_router, router_of
 from workerpool.specs.runtimes import RUNTIMES, api_key, lora
 from workerpool.specs.settings import Layer, Settings
@@ -29,13 +28,13 @@ def builders(pool: Pool, spec: PoolSpec, model: Model, path: str) -> Iterator[Ca
         Settings(f"{path}.engines[{i}]", engine, (("spec", spec), (path, model)))
         for i, engine in enumerate(model.engines)
     ]
-    generations = _generations(model, engines)
+    generation = _generation(model, engines)
     for engine, settings in zip(model.engines, engines, strict=True):
-        yield partial(_engine, pool, spec, model, engine, settings, generations)
+        yield partial(_engine, pool, spec, model, engine, settings, generation)
     handed_down = ContainerDefaults.model_validate(_pick(model.given(), "network", "image"))
     layers: tuple[Layer, ...] = (("spec", spec), (path, handed_down))
     if has_router(model):
-        yield partial(_router, pool, model, Settings(f"{path}.router", model.router, layers), generations)
+        yield partial(_router, pool, model, Settings(f"{path}.router", model.router, layers), generation)
     if server := model.session_server:
         yield partial(_session, pool, model, server, Settings(f"{path}.sessionServer", server, layers))
 
@@ -78,44 +77,58 @@ def _pick(given: Json, *keys: str) -> Json:
     return {key: given[key] for key in keys if key in given}
 
 
-def _kv_transfer(model: Model) -> Input:
-    """The default stays in the hash when it is written out, since that is how running generations got their names."""
-    default = RUNTIMES[model.runtime].default_kv_transfer if model.disaggregated else None
-    others = [None, default] if model.kv_transfer in (None, default) else []
-    return Input(model.kv_transfer, model.kv_transfer, others)
+def _kv_transfer(model: Model) -> str | None:
+    """The transport, unless it is the runtime's default."""
+    if model.kv_transfer == RUNTIMES[model.runtime].default_kv_transfer:
+        return None
+    return model.kv_transfer
 
 
-def _generations(model: Model, engines: list[Settings]) -> list[str]:
-    """The generation's name, and then those that it gets if a default `kvTransfer` is written out or left out.
-
-    A KV cache is good only between engines with the same code, weights and transport.
-    """
+def _generation(model: Model, engines: list[Settings]) -> str:
+    """A KV cache is good only between engines with the same code, weights and transport."""
     if not model.disaggregated:
-        return []
-    images = sorted({(engine.role, settings.image) for engine, settings in zip(model.engines, engines, strict=True)})
+        return ""
+    images = {(engine.role, settings.image) for engine, settings in zip(model.engines, engines, strict=True)}
     shared = {"path": model.path, "runtime": model.runtime}
-    shared |= {"refreshId": model.weights.refresh_id} if model.weights.refresh_id else {}
-    transports = dict.fromkeys([model.kv_transfer, *_kv_transfer(model).others])
-    return [names.digest([images, shared | ({"kvTransfer": each} if each else {})]) for each in transports]
+    if model.weights.refresh_id:
+        shared["refreshId"] = model.weights.refresh_id
+    transport = _kv_transfer(model)
+    if transport:
+        shared["kvTransfer"] = transport
+    return names.digest([sorted(images), shared])
 
 
-def _engine(
-    pool: Pool, spec: PoolSpec, model: Model, engine: Engine, settings: Settings, generations: list[str]
-) -> GroupSpec:
-    runtime, bounds = RUNTIMES[model.runtime], engine.autoscale
+def _engine(pool: Pool, spec: PoolSpec, model: Model, engine: Engine, settings: Settings, generation: str) -> GroupSpec:
+    runtime = RUNTIMES[model.runtime]
     program = runtime.program(weights.as_mounted(model), engine, settings)
     program = lora.with_admin_key(pool, model, runtime, settings, program)
     program = api_key.with_generated_key(pool, model.name, program)
+
+    cells = engine.replicas
+    if engine.autoscale:
+        cells = min(max(cells, engine.autoscale.min), engine.autoscale.max)
+
     # The kubelet would bring it back with its initial weights, to routers that only the operator can warn.
     guarded = bool(spec.ray and spec.ray.job and spec.ray.job.on_stale_weights)
     guarded &= bool(program.engine_api and program.engine_api.weight_version)
+
+    fields = inputs.of(engine, "role", "gpus", "nodes")
+    fields["path"] = model.path
+    fields["runtime"] = model.runtime
+    fields["servedName"] = inputs.unless_default(model.served_name, model.name)
+    fields["kvTransfer"] = _kv_transfer(model)
+    if guarded and engine.nodes == 1:
+        fields["restartPolicy"] = "Never"
+    if generation:
+        fields["generation"] = generation
+
     group = GroupSpec(
         name=f"{model.name}-{engine.name}",
         component="engine",
         settings=settings,
         program=program,
-        cells=min(max(engine.replicas, bounds.min), bounds.max) if bounds else engine.replicas,
-        autoscale=bounds,
+        cells=cells,
+        autoscale=engine.autoscale,
         surges_alone=model.canary is not None,
         restarts_in_place=not guarded,
         cell_size=engine.nodes,
@@ -124,19 +137,22 @@ def _engine(
         model=model.name,
         served_name=model.served_name or model.name,
         role=engine.role,
-        generation=generations[0] if generations else "",
-        same_generations=generations,
-        inputs=inputs.of(engine, "role", "gpus", "nodes")
-        | {"path": inputs.exactly(model.path), "runtime": inputs.exactly(model.runtime)}
-        | {"servedName": inputs.with_default(model.served_name, model.name), "kvTransfer": _kv_transfer(model)}
-        | ({"restartPolicy": inputs.exactly("Never")} if guarded and engine.nodes == 1 else {})
-        | ({"generation": Input(generations[0], generations[0], generations)} if generations else {}),
+        generation=generation,
+        inputs=fields,
     )
     return weights.with_cache(pool, model, group, runtime.weight_files)
 
 
-def _router(pool: Pool, model: Model, settings: Settings, generations: list[str]) -> GroupSpec:
+def _router(pool: Pool, model: Model, settings: Settings, generation: str) -> GroupSpec:
     refuse(_pairing_problems(model, settings))
+
+    fields = inputs.of(model.router, "policy", "registration")
+    fields["kind"] = inputs.unless_default(model.router.kind, RUNTIMES[model.runtime].default_router)
+    fields["runtime"] = model.runtime
+    fields["kvTransfer"] = _kv_transfer(model)
+    if model.disaggregated:
+        fields["disaggregated"] = True
+
     return GroupSpec(
         name=f"{model.name}-router",
         component="router",
@@ -145,12 +161,8 @@ def _router(pool: Pool, model: Model, settings: Settings, generations: list[str]
         cells=model.router.replicas,
         default_image=_default_router_image(model),
         model=model.name,
-        generation=generations[0] if generations else "",
-        same_generations=generations,
-        inputs=inputs.of(model.router, "policy", "registration")
-        | {"kind": inputs.with_default(model.router.kind, RUNTIMES[model.runtime].default_router)}
-        | {"runtime": inputs.exactly(model.runtime), "kvTransfer": _kv_transfer(model)}
-        | {"disaggregated": inputs.exactly(model.disaggregated or None)},
+        generation=generation,
+        inputs=fields,
     )
 
 
@@ -182,6 +194,6 @@ def _session(pool: Pool, model: Model, server: SessionServer, settings: Settings
         program=session.program(pool, weights.as_mounted(model), server, settings),
         cells=server.replicas,
         model=model.name,
-        inputs=inputs.of(server, "config") | {"path": inputs.exactly(model.path)},
+        inputs=inputs.of(server, "config") | {"path": model.path},
     )
     return weights.with_cache(pool, model, group, "tokenizer")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 
 from workerpool.api import names
@@ -67,7 +66,6 @@ def builders(pool: Pool, spec: PoolSpec, ray: Ray) -> Iterator[Callable[[], Grou
 
 def _group(pool: Pool, ray: Ray, node: RayNode, settings: Settings) -> GroupSpec:
     workers = node if isinstance(node, RayWorkerGroup) else None
-    auth = inputs.of(ray, "auth")["auth"]
     return GroupSpec(
         name=f"ray-{workers.name}" if workers else HEAD,
         component="ray-worker" if workers else "ray-head",
@@ -75,7 +73,7 @@ def _group(pool: Pool, ray: Ray, node: RayNode, settings: Settings) -> GroupSpec
         program=_program(pool, node, settings, token(pool, ray), head=not workers),
         cells=workers.replicas if workers else 1,
         gpus=node.gpus,
-        inputs=inputs.of(node, "gpus", "workerPorts") | {"auth": replace(auth, written=auth.written or None)},
+        inputs=inputs.of(node, "gpus", "workerPorts") | inputs.of(ray, "auth"),
     )
 
 

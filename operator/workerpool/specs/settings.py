@@ -8,7 +8,6 @@ from workerpool.api.group import ContainerDefaults, EnvVar, Group, PodDefaults, 
 from workerpool.api.names import MAIN_CONTAINER
 from workerpool.api.schema import Json
 from workerpool.specs import inputs, template
-from workerpool.specs.inputs import Input
 
 Layer = tuple[str, PodDefaults]  # where it stands in the spec, and what it sets
 DEFAULTS = PodDefaults()
@@ -82,22 +81,19 @@ class Settings:
         return frozenset((*(variable.name for variable in self.env), *in_templates))
 
     @cached_property
-    def inputs(self) -> dict[str, Input]:
+    def inputs(self) -> Json:
         """The fields that every group has and that shape its pods. Sizes and rollout settings do not."""
-        own = inputs.of(self.group, "command", "ports", "stableAddresses", "gang", "topologyKey")
-        plain_env = [{key: value for key, value in var.given().items() if value} for var in self.env]
-        plain_templates = [plain for each in self.templates if (plain := each.model_dump(exclude_defaults=True))]
-        found = own | {
-            "image": inputs.exactly(self.image),
-            "network": inputs.with_default(self._given("network"), DEFAULTS.network),
-            "gpuResource": inputs.with_default(self._given("gpu_resource"), DEFAULTS.gpu_resource),
-            "args": inputs.exactly(self.args),
-            "env": Input([var.given() for var in self.env], plain_env),
-            "resources": Input(self.resources, _without_empty(self.resources)),
-            "podTemplate": Input([each.given() for each in self.templates], plain_templates),
-        }
-        # For these fields an empty value is the same as none.
-        return {name: Input(i.written or None, i.plain or None, [*filter(None, i.others)]) for name, i in found.items()}
+        found = inputs.of(self.group, "command", "ports", "stableAddresses", "gang", "topologyKey")
+        found["image"] = self.image
+        found["network"] = inputs.unless_default(self._given("network"), DEFAULTS.network)
+        found["gpuResource"] = inputs.unless_default(self._given("gpu_resource"), DEFAULTS.gpu_resource)
+        found["args"] = self.args
+        found["env"] = [_without_empty(variable.given()) for variable in self.env]
+        found["resources"] = _without_empty(self.resources)
+
+        templates = [each.model_dump(exclude_defaults=True) for each in self.templates]
+        found["podTemplate"] = [each for each in templates if each]
+        return _without_empty(found)
 
 
 def _without_empty(fields: Json) -> Json:

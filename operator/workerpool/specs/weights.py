@@ -8,7 +8,7 @@ from workerpool.api import downloads, names
 from workerpool.api.downloads import Files
 from workerpool.api.model import Model
 from workerpool.api.pool import Pool
-from workerpool.specs import inputs, weight_args
+from workerpool.specs import weight_args
 from workerpool.specs.group import CachedWeights, GroupSpec, PortSpec, SecretRef
 from workerpool.specs.runtimes import RUNTIMES
 
@@ -68,10 +68,10 @@ def with_cache(pool: Pool, model: Model, group: GroupSpec, files: Files) -> Grou
         program=replace(own, ports=[*own.ports, PortSpec(names.WEIGHTS)], secrets=[*own.secrets, token(pool)]),
         inputs={
             **group.inputs,
-            "weights.secret": inputs.exactly(model.weights.secret),
-            "weights.claim": inputs.exactly(model.weights.claim),
-            "adapters": inputs.exactly("on" if cached.adapters else None),
-            "maxAdapterRank": inputs.exactly(model.max_adapter_rank if cached.adapters else None),
+            "weights.secret": model.weights.secret,
+            "weights.claim": model.weights.claim,
+            "adapters": "on" if cached.adapters else None,
+            "maxAdapterRank": model.max_adapter_rank if cached.adapters else None,
         },
     )
     return at_revision(group, commit) if (commit := pinned_commit(model.path)) else group
@@ -94,7 +94,7 @@ def pinned_commit(path: str) -> str:
 def at_revision(group: GroupSpec, revision: str) -> GroupSpec:
     """The revision of the weights is part of the group's, so that all cells of one revision load the same bytes."""
     assert group.weights
-    with_revision = {**group.inputs, "weights revision": inputs.exactly(revision)}
+    with_revision = {**group.inputs, "weights revision": revision}
     return replace(group, weights=replace(group.weights, revision=revision), inputs=with_revision)
 
 

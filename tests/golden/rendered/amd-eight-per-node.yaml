@@ -71,6 +71,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20000,"count":17,"ports":{"http":20000,"internal":20001},"servedName":"qwen","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"]}'
+    workerpool.dev/hash-version: '1'
 spec:
   restartPolicy: Always
   enableServiceLinks: false
@@ -228,6 +229,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20136,"count":2,"ports":{"http":20136,"metrics":20137},"drainSeconds":120,"admin":"vllm"}'
+    workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always

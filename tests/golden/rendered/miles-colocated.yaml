@@ -110,6 +110,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"ports":{"gcs":8000,"dashboard":8001,"client":8002,"node-manager":8003,"object-manager":8004,"runtime-env":8005,"agent-grpc":8006,"agent-http":8007,"metrics":8008,"scaler-metrics":8009,"dash-metrics":8010,"workers":8011}}'
+    workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
@@ -477,6 +478,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"ports":{"node-manager":8000,"object-manager":8001,"runtime-env":8002,"agent-grpc":8003,"agent-http":8004,"metrics":8005,"workers":8006}}'
+    workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always

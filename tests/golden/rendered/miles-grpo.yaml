@@ -132,6 +132,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20000,"count":17,"ports":{"http":20000,"nccl":20001,"dist":20002,"store":20016},"servedName":"policy","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
+    workerpool.dev/hash-version: '1'
 spec:
   restartPolicy: Never
   enableServiceLinks: false
@@ -301,6 +302,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"ports":{"gcs":8000,"dashboard":8001,"client":8002,"node-manager":8003,"object-manager":8004,"runtime-env":8005,"agent-grpc":8006,"agent-http":8007,"metrics":8008,"scaler-metrics":8009,"dash-metrics":8010,"workers":8011}}'
+    workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always

@@ -345,6 +345,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20000,"count":1,"ports":{"http":20000},"servedName":"smol","drainSeconds":120,"loadMetrics":["llamacpp:requests_processing","llamacpp:requests_deferred"]}'
+    workerpool.dev/hash-version: '1'
 spec:
   restartPolicy: Always
   enableServiceLinks: false
@@ -463,6 +464,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20003,"count":2,"ports":{"http":20003,"metrics":20004},"drainSeconds":120,"admin":"sglang","adminSecret":"quickstart-smol-router-key"}'
+    workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
@@ -597,6 +599,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20005,"count":45,"ports":{"gcs":20005,"dashboard":20006,"client":20007,"node-manager":20008,"object-manager":20009,"runtime-env":20010,"agent-grpc":20011,"agent-http":20012,"metrics":20013,"scaler-metrics":20014,"dash-metrics":20015,"workers":20016}}'
+    workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
@@ -818,6 +821,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20050,"count":40,"ports":{"node-manager":20050,"object-manager":20051,"runtime-env":20052,"agent-grpc":20053,"agent-http":20054,"metrics":20055,"workers":20056}}'
+    workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always

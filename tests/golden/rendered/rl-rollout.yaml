@@ -192,6 +192,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20000,"count":1,"ports":{"http":20000},"servedName":"policy","host":"rl-policy-engine-0-0.rl-policy-engine-pods.ml.svc","drainSeconds":120,"loadMetrics":["llamacpp:requests_processing","llamacpp:requests_deferred"]}'
+    workerpool.dev/hash-version: '1'
 spec:
   restartPolicy: Always
   enableServiceLinks: false
@@ -312,6 +313,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20002,"count":2,"ports":{"http":20002,"metrics":20003},"drainSeconds":120,"admin":"sglang","adminSecret":"rl-policy-router-key"}'
+    workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
@@ -451,6 +453,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20004,"count":43,"ports":{"gcs":20004,"dashboard":20005,"client":20006,"node-manager":20007,"object-manager":20008,"runtime-env":20009,"agent-grpc":20010,"agent-http":20011,"metrics":20012,"scaler-metrics":20013,"dash-metrics":20014,"workers":20015}}'
+    workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
@@ -669,6 +672,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20047,"count":40,"ports":{"node-manager":20047,"object-manager":20048,"runtime-env":20049,"agent-grpc":20050,"agent-http":20051,"metrics":20052,"workers":20053}}'
+    workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always

@@ -124,13 +124,14 @@ metadata:
     workerpool.dev/cell: '0'
     workerpool.dev/worker: '0'
     workerpool.dev/component: engine
-    workerpool.dev/revision: 8625eaac9f
+    workerpool.dev/revision: 151a230780
     workerpool.dev/cell-id: deepseek-v3-prefill-0-ee4fb9
     workerpool.dev/model: v3
-    workerpool.dev/generation: e178af31e7
+    workerpool.dev/generation: 243f67829b
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20000,"count":27,"ports":{"http":20000,"nccl":20001,"dist":20002,"store":20025,"bootstrap":20026},"cellSize":2,"role":"prefill","servedName":"deepseek-v3","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs","sglang:num_prefill_prealloc_queue_reqs"]}'
+    workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Never
@@ -363,13 +364,14 @@ metadata:
     workerpool.dev/cell: '0'
     workerpool.dev/worker: '1'
     workerpool.dev/component: engine
-    workerpool.dev/revision: 8625eaac9f
+    workerpool.dev/revision: 151a230780
     workerpool.dev/cell-id: deepseek-v3-prefill-0-ee4fb9
     workerpool.dev/model: v3
-    workerpool.dev/generation: e178af31e7
+    workerpool.dev/generation: 243f67829b
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20000,"count":25,"ports":{"http":20000,"nccl":20001,"dist":20002},"cellSize":2,"role":"prefill","servedName":"deepseek-v3","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs","sglang:num_prefill_prealloc_queue_reqs"]}'
+    workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Never
@@ -591,13 +593,14 @@ metadata:
     workerpool.dev/cell: '0'
     workerpool.dev/worker: '0'
     workerpool.dev/component: engine
-    workerpool.dev/revision: 1558cb94e7
+    workerpool.dev/revision: 0f6e496c66
     workerpool.dev/cell-id: deepseek-v3-decode-0-94b137
     workerpool.dev/model: v3
-    workerpool.dev/generation: e178af31e7
+    workerpool.dev/generation: 243f67829b
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20027,"count":42,"ports":{"http":20027,"nccl":20028,"dist":20029,"store":20068},"cellSize":4,"role":"decode","servedName":"deepseek-v3","drainSeconds":600,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
+    workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Never
@@ -859,13 +862,14 @@ metadata:
     workerpool.dev/cell: '0'
     workerpool.dev/worker: '1'
     workerpool.dev/component: engine
-    workerpool.dev/revision: 1558cb94e7
+    workerpool.dev/revision: 0f6e496c66
     workerpool.dev/cell-id: deepseek-v3-decode-0-94b137
     workerpool.dev/model: v3
-    workerpool.dev/generation: e178af31e7
+    workerpool.dev/generation: 243f67829b
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20027,"count":41,"ports":{"http":20027,"nccl":20028,"dist":20029},"cellSize":4,"role":"decode","servedName":"deepseek-v3","drainSeconds":600,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
+    workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Never
@@ -1119,13 +1123,14 @@ metadata:
     workerpool.dev/cell: '0'
     workerpool.dev/worker: '2'
     workerpool.dev/component: engine
-    workerpool.dev/revision: 1558cb94e7
+    workerpool.dev/revision: 0f6e496c66
     workerpool.dev/cell-id: deepseek-v3-decode-0-94b137
     workerpool.dev/model: v3
-    workerpool.dev/generation: e178af31e7
+    workerpool.dev/generation: 243f67829b
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20027,"count":41,"ports":{"http":20027,"nccl":20028,"dist":20029},"cellSize":4,"role":"decode","servedName":"deepseek-v3","drainSeconds":600,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
+    workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Never
@@ -1379,13 +1384,14 @@ metadata:
     workerpool.dev/cell: '0'
     workerpool.dev/worker: '3'
     workerpool.dev/component: engine
-    workerpool.dev/revision: 1558cb94e7
+    workerpool.dev/revision: 0f6e496c66
     workerpool.dev/cell-id: deepseek-v3-decode-0-94b137
     workerpool.dev/model: v3
-    workerpool.dev/generation: e178af31e7
+    workerpool.dev/generation: 243f67829b
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20027,"count":41,"ports":{"http":20027,"nccl":20028,"dist":20029},"cellSize":4,"role":"decode","servedName":"deepseek-v3","drainSeconds":600,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
+    workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Never
@@ -1639,13 +1645,14 @@ metadata:
     workerpool.dev/cell: '0'
     workerpool.dev/worker: '0'
     workerpool.dev/component: router
-    workerpool.dev/revision: e1e709c459
+    workerpool.dev/revision: 838a061cc2
     workerpool.dev/cell-id: deepseek-v3-router-0-23fbaf
     workerpool.dev/model: v3
-    workerpool.dev/generation: e178af31e7
+    workerpool.dev/generation: 243f67829b
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20069,"count":2,"ports":{"http":20069,"metrics":20070},"drainSeconds":120,"admin":"sglang","adminSecret":"deepseek-v3-router-key"}'
+    workerpool.dev/hash-version: '1'
     cluster-autoscaler.kubernetes.io/safe-to-evict: 'true'
 spec:
   restartPolicy: Always

@@ -115,6 +115,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20000,"count":19,"ports":{"http":20000,"nccl":20001,"dist":20002,"store":20017,"bootstrap":20018},"role":"prefill","servedName":"qwen","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs","sglang:num_prefill_prealloc_queue_reqs"]}'
+    workerpool.dev/hash-version: '1'
 spec:
   restartPolicy: Always
   enableServiceLinks: false
@@ -290,6 +291,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20076,"count":26,"ports":{"http":20076,"nccl":20077,"dist":20078,"store":20101},"cellSize":2,"role":"decode","servedName":"qwen","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
+    workerpool.dev/hash-version: '1'
 spec:
   restartPolicy: Never
   enableServiceLinks: false
@@ -492,6 +494,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20076,"count":25,"ports":{"http":20076,"nccl":20077,"dist":20078},"cellSize":2,"role":"decode","servedName":"qwen","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
+    workerpool.dev/hash-version: '1'
 spec:
   restartPolicy: Never
   enableServiceLinks: false
@@ -686,6 +689,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20128,"count":2,"ports":{"http":20128,"metrics":20129},"drainSeconds":120,"admin":"sglang","adminSecret":"chat-qwen-router-key"}'
+    workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always

@@ -119,6 +119,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20000,"count":17,"ports":{"http":20000,"nccl":20001,"dist":20002,"store":20016},"servedName":"chat","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
+    workerpool.dev/hash-version: '1'
 spec:
   restartPolicy: Always
   enableServiceLinks: false
@@ -277,6 +278,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20051,"count":2,"ports":{"http":20051,"metrics":20052},"drainSeconds":120,"admin":"sglang","adminSecret":"search-chat-router-key"}'
+    workerpool.dev/hash-version: '1'
     cluster-autoscaler.kubernetes.io/safe-to-evict: 'true'
 spec:
   restartPolicy: Always
@@ -417,6 +419,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20055,"count":17,"ports":{"http":20055,"internal":20056},"servedName":"embed","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"]}'
+    workerpool.dev/hash-version: '1'
 spec:
   restartPolicy: Always
   enableServiceLinks: false

@@ -82,13 +82,14 @@ metadata:
     workerpool.dev/cell: '0'
     workerpool.dev/worker: '0'
     workerpool.dev/component: engine
-    workerpool.dev/revision: a73af1d5f7
+    workerpool.dev/revision: 1310dcd58d
     workerpool.dev/cell-id: split-qwen-prefill-0-8c8576
     workerpool.dev/model: qwen
-    workerpool.dev/generation: 5d948947d4
+    workerpool.dev/generation: 25b73a719d
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20000,"count":19,"ports":{"http":20000,"internal":20001,"nixl":20017},"role":"prefill","servedName":"qwen","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"]}'
+    workerpool.dev/hash-version: '1'
 spec:
   restartPolicy: Always
   enableServiceLinks: false
@@ -246,13 +247,14 @@ metadata:
     workerpool.dev/cell: '0'
     workerpool.dev/worker: '0'
     workerpool.dev/component: engine
-    workerpool.dev/revision: d08d8e4334
+    workerpool.dev/revision: f755a7c556
     workerpool.dev/cell-id: split-qwen-decode-0-9e0fbf
     workerpool.dev/model: qwen
-    workerpool.dev/generation: 5d948947d4
+    workerpool.dev/generation: 25b73a719d
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20038,"count":21,"ports":{"http":20038,"internal":20039,"nixl":20055},"role":"decode","servedName":"qwen","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"]}'
+    workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
@@ -415,13 +417,14 @@ metadata:
     workerpool.dev/cell: '0'
     workerpool.dev/worker: '0'
     workerpool.dev/component: router
-    workerpool.dev/revision: 7be0adfe86
+    workerpool.dev/revision: 8fae31ad3a
     workerpool.dev/cell-id: split-qwen-router-0-e41954
     workerpool.dev/model: qwen
-    workerpool.dev/generation: 5d948947d4
+    workerpool.dev/generation: 25b73a719d
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":20059,"count":2,"ports":{"http":20059,"metrics":20060},"drainSeconds":120,"admin":"static","upstreams":["http://split-qwen-prefill-0-0:20000","http://split-qwen-prefill-1-0:20019","http://split-qwen-decode-0-0:20038"]}'
+    workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always

@@ -21,7 +21,6 @@ from workerpool.plan.core.observed.snapshot import Problem, Snapshot
 from workerpool.plan.core.result import Deadline, Output
 from workerpool.plan.core.revisions import at_earlier_revision, can_run_beside, release_of
 from workerpool.plan.weights.state import with_weights
-from workerpool.specs import revisions
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec
 
@@ -127,8 +126,7 @@ class _Model:
         blueprint = at_earlier_revision(self.review.blueprint, worked, self.model)
         plain = {group.name: replace(group, surges_alone=False) for group in blueprint.engines(name)}
         blueprint = replace(blueprint, groups={**blueprint.groups, **plain})
-        pods = ((pod.group, pod.revision, pod.generation) for pod in self.snapshot.workers if pod.model == name)
-        self.review.blueprint = blueprint = revisions.as_running(blueprint, pods)
+        self.review.blueprint = blueprint
 
         self.review.starts.failing.difference_update(group.name for group in self.written.engines(name))
         for group in self._sized(blueprint):

@@ -103,9 +103,8 @@ def _is_a_release(
         return True
     if has_served(history, last.model, release):
         return False
-    was, now = (
-        {(g.name, name) for g in each.engines(last.model) for name in g.same_revisions} for each in (stable, current)
-    )
+    was = {(group.name, group.revision) for group in stable.engines(last.model)}
+    now = {(group.name, group.revision) for group in current.engines(last.model)}
     ready = {(cell.leader.group, cell.leader.revision) for cell in cells_of(last.model, cells) if cell.ready}
     return last.state != "Stable" or ready.isdisjoint(now - was)
 
@@ -127,8 +126,8 @@ def _last_status(
     # A sleeping model has no cell to tell by. If one edit adds `canary` and a release, the spec before it is stable.
     just_edited = not running and not last and snapshot.status.observed_generation != snapshot.pool_generation
     for revision, its in _newest_first(history[:-1] if just_edited else history, current, snapshot):
-        made = {group.name: group.same_revisions for group in its.engines(model)}
-        if made and all(cell.leader.revision in made.get(cell.leader.group, ()) for cell in running):
+        made = {group.name: group.revision for group in its.engines(model)}
+        if made and all(cell.leader.revision == made.get(cell.leader.group) for cell in running):
             update = {"stable_spec": revision.digest}
             return last.model_copy(update=update) if last else CanaryStatus(model=model, stable_spec=revision.digest)
     return last

@@ -62,7 +62,7 @@ class SetOutOfRouting:
 
 @dataclass(frozen=True)
 class RestoreIdentity:
-    """Gives a pod back the labels and the record that it was created with."""
+    """Gives a pod back the identity that it was created with, or stamps it with the names of a new hash."""
 
     worker: Worker
     identity: Identity

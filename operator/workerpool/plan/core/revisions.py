@@ -114,6 +114,6 @@ def _serves(blueprint: Blueprint, model: str, cells: Cells) -> bool:
     roles = []
     for group in blueprint.engines(model):
         running = {cell.leader.revision for cell in staying(cells, group.name) if cell.serving}
-        if group.revision in running or (running and not running.isdisjoint(group.same_revisions)):
+        if group.revision in running:
             roles.append(group.role)
     return can_serve(roles)

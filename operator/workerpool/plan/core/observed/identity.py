@@ -1,4 +1,4 @@
-"""The labels and the annotation by which a pod says which worker it is. They never change after its creation."""
+"""The labels and annotations by which a pod says which worker it is. Only a new version of the hash changes them."""
 
 import functools
 import zlib
@@ -19,20 +19,26 @@ LABELS = (
     names.REVISION,
     names.CELL_ID,
 )
-KEYS = (*LABELS, names.RECORD)
+ANNOTATIONS = (names.RECORD, names.HASH_VERSION)
+# The cell's id cannot be worked out again, so the status holds it as it is.
+_IN_CHECKSUM = (*(key for key in LABELS if key != names.CELL_ID), names.RECORD)
 
 Identity = Mapping[str, str]  # the values of those keys that a pod has
 
 
 def of(metadata: Json) -> Identity:
-    labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
+    labels = metadata.get("labels", {})
+    annotations = metadata.get("annotations", {})
     found = {key: labels[key] for key in LABELS if key in labels}
-    return found | {names.RECORD: annotations[names.RECORD]} if names.RECORD in annotations else found
+    found |= {key: annotations[key] for key in ANNOTATIONS if key in annotations}
+    return found
 
 
 def checksum(identity: Identity) -> str:
-    """The cell's id is left out: it cannot be worked out again, so the status holds it as it is."""
-    text = "\n".join(identity.get(key, "") for key in KEYS if key != names.CELL_ID)
+    values = [identity.get(key, "") for key in _IN_CHECKSUM]
+    if names.HASH_VERSION in identity:  # Stored statuses hold the checksums of pods that have none.
+        values.append(identity[names.HASH_VERSION])
+    text = "\n".join(values)
     return f"{zlib.crc32(text.encode()):08x}"
 
 
