@@ -10,6 +10,7 @@ from workerpool.plan.core.actions import Apply, RecordEvent
 from workerpool.plan.core.history import KEPT, keep_history, kept_revisions
 from workerpool.plan.core.observed import parse
 from workerpool.plan.core.observed.snapshot import Snapshot
+from workerpool.plan.core.result import Result
 
 
 def spec(image, replicas=2, **more):
@@ -90,7 +91,7 @@ def test_someone_elses_controller_revision_with_the_pools_label_is_left_alone(wo
         world.pools["p"].pool, 1, 0, world.shared.cluster, PoolStatus(), PoolStatus(), (), [*ours, theirs]
     )
     history = kept_revisions(snapshot.objects, PoolStatus(), world.spec)
-    assert list(keep_history(history, world.wanted["p"], snapshot)) == []
+    assert keep_history(history, world.wanted["p"], snapshot) == Result()
 
 
 def test_each_scaling_and_rollout_has_one_event_for_its_start_and_one_for_its_end(world):

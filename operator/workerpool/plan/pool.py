@@ -109,10 +109,10 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
     # Which ready engines must get no requests?
     adapters = review_adapters(desired, recovered.cells, snapshot)
     stale = find_stale_weights(desired, recovered.cells, snapshot)
-    gated, gate_actions = gate.withhold(recovered.cells, {**adapters.withheld, **stale.withheld, **recovered.hung})
+    gated = gate.withhold(recovered.cells, {**adapters.withheld, **stale.withheld, **recovered.hung})
 
     # Which cells are created, moved and removed?
-    rolled = _roll(desired, gated, stale, recovered.memory, snapshot)
+    rolled = _roll(desired, gated.cells, stale, recovered.memory, snapshot)
     cells = rolled.cells
     memory = rolled.memory
 
@@ -130,23 +130,21 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
     # How far is the pool from its spec? The Ray job starts only when it is complete.
     progress = measure_progress(desired, cells, rolled.retired, rolled.routing, memory)
     job_step = job.advance(blueprint, cells, progress.settled, stale, memory, snapshot)
-    changes, events = follow_changes(
-        progress, cells, partial(why_outdated, history, blueprint, snapshot.stored), memory
-    )
+    changes = follow_changes(progress, cells, partial(why_outdated, history, blueprint, snapshot.stored), memory)
 
     # The conditions name the first problem and the first few waits, so this order is one of precedence.
     result.add(Result.of(pod_edits.repair_pods(blueprint, cells, snapshot)))
-    result.add(Result.of(endpoint.outputs))
-    result.add(Result.of(keep_objects(blueprint, cells, endpoint, engine_list(blueprint, cells), snapshot)))
+    result.add(endpoint.result)
+    result.add(keep_objects(blueprint, cells, endpoint, engine_list(blueprint, cells), snapshot))
     result.add(followed.result)
     result.add(recovered.result)
-    result.actions += gate_actions
+    result.add(gated.result)
     result.add(adapters.result)
     result.add(sync_adapters(desired, cells, adapters.statuses, endpoint.table_is_served, snapshot))
     result.add(stale.result)
     result.add(rolled.result)
     result.add(job_step.result)
-    result.add(events)
+    result.add(changes.result)
     result.problems += snapshot.failing_calls
     result.add(keep_download_pods(downloads.pods, desired, snapshot))
 
@@ -163,7 +161,9 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
     # What does the status say?
     scaling = scaling_condition(decision.scaling.sized, cells, progress)
     verdicts, judged = conditions.derive(progress, endpoint, result, scaling, memory, snapshot)
-    to_store = replace(judged, changes=changes, generations=generations.to_remember(blueprint, memory, snapshot))
+    to_store = replace(
+        judged, changes=changes.under_way, generations=generations.to_remember(blueprint, memory, snapshot)
+    )
     status = build.full_status(desired, cells, endpoint.status, verdicts, to_store, snapshot)
     return collect(result, state.with_state(status, features), snapshot)
 
@@ -188,11 +188,11 @@ def _roll(desired: Desired, cells: Cells, stale: StaleWeights, memory: Memory, s
     routing = observe_routing(cells, snapshot)
 
     # No cell is given up for a revision until the API server would take its pods and the nodes have its weights.
-    unproven, dry_runs = dry_run.check_new_revisions(desired, cells, snapshot)
+    dry_runs = dry_run.check_new_revisions(desired, cells, snapshot)
     downloads = prefetch_for_rollouts(desired, cells, snapshot)
 
     # Which cells are missing or no longer wanted?
-    rollout = roll_pool(desired, cells, routing, unproven | downloads.held, before, snapshot)
+    rollout = roll_pool(desired, cells, routing, dry_runs.unproven | downloads.held, before, snapshot)
     successors = delay_successors(stale, rollout.missing, routing)
     created = Result.of(create.create_cells(successors.allowed, desired, cells, before, snapshot))
 
@@ -204,10 +204,10 @@ def _roll(desired: Desired, cells: Cells, stale: StaleWeights, memory: Memory, s
 
     result = Result()
     result.add(successors.result)
-    result.add(Result.of(sync_routers(routing)))
-    result.add(Result.of(dry_runs))
+    result.add(sync_routers(routing))
+    result.add(dry_runs.result)
     result.add(downloads.result)
-    result.add(Result.of(rollout.outputs))
+    result.add(rollout.result)
     result.add(created)
     result.add(moved)
     result.add(Result.of(removed))
@@ -228,13 +228,13 @@ def _keep_revisions(
     resolve = partial(weights.with_weights, status=snapshot.stored)
     noted = note_served(history, written, runs_from, resolve, cells, memory)
     recorded = state.with_records(noted, features, snapshot.stored)
-    return Result.of(keep_history(recorded, spec, snapshot, runs_from.values()))
+    return keep_history(recorded, spec, snapshot, runs_from.values())
 
 
 def _without_a_spec(suspend: bool, cells: Cells, result: Result, memory: Memory, snapshot: Snapshot) -> Plan:
     """With no valid spec nothing can be created. The routers still follow the engines, and the pool can be stopped."""
     routing = observe_routing(cells, snapshot)
-    result.add(Result.of(sync_routers(routing)))
+    result.add(sync_routers(routing))
     if suspend:
         retired = {cell.key for cell in every(cells)}
         result.add(Result.of(drain.remove_cells(None, cells, retired, routing, FAILURE_KINDS, memory, snapshot)))

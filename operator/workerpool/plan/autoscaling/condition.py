@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from workerpool.plan.autoscaling.sizes import Sized
 from workerpool.plan.core.observed.cells import Cells
-from workerpool.plan.core.status.conditions import Verdict
+from workerpool.plan.core.status.conditions import ConditionState
 from workerpool.plan.core.status.progress import Progress
 
 # The first of these reasons that some group has is the pool's.
@@ -12,7 +12,7 @@ UNDER_WAY = ("NoRoom", "Waking", "ScalingUp", "ScalingDown")
 AT_REST = ("DemandUnknown", "Asleep", "Steady")
 
 
-def scaling_condition(sized: Mapping[str, Sized], cells: Cells, progress: Progress) -> dict[str, Verdict]:
+def scaling_condition(sized: Mapping[str, Sized], cells: Cells, progress: Progress) -> dict[str, ConditionState]:
     """A pool that does not autoscale has none."""
     found: dict[str, list[str]] = {}
     for name, each in sized.items():
@@ -22,7 +22,7 @@ def scaling_condition(sized: Mapping[str, Sized], cells: Cells, progress: Progre
     for reason in (*UNDER_WAY, *AT_REST):
         if reason in found:
             message = "; ".join(filter(None, found[reason][:3]))
-            return {"Scaling": Verdict(reason in UNDER_WAY, reason, message)}
+            return {"Scaling": ConditionState(reason in UNDER_WAY, reason, message)}
     return {}
 
 

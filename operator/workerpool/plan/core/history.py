@@ -6,7 +6,7 @@ the first is written only at the first edit, or when it has something to record.
 
 import functools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -20,7 +20,7 @@ from workerpool.manifests import history as manifests
 from workerpool.plan.core.actions import Apply, DeleteObject
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.snapshot import Owned, Snapshot
-from workerpool.plan.core.result import Output, after_refusal
+from workerpool.plan.core.result import Result, after_refusal
 from workerpool.plan.core.spec import EffectiveSpec, without_size
 from workerpool.specs.blueprint import Blueprint, Check
 from workerpool.specs.pool import build_blueprint
@@ -37,13 +37,17 @@ class Revision:
 
     @property
     def has_stored_record(self) -> bool:
-        return bool(self.stored and _record(self.stored.annotations.get(names.RECORD, "")))
+        if not self.stored:
+            return False
+        return _record_on(self.stored) is not None
 
     @property
     def created(self) -> float | None:
         with suppress(ValueError):
             return seconds(self.record.created or "")
-        return self.stored.created if self.stored else None
+        if self.stored:
+            return self.stored.created
+        return None
 
     @property
     def spec(self) -> Json:
@@ -55,7 +59,7 @@ class Revision:
         return _digest(self.source)
 
     def blueprint(self, like: Blueprint) -> Blueprint | None:
-        """What it would make today, or None if this release refuses it."""
+        """What it would make today, or None if this version of the operator refuses it."""
         return _blueprint(like.pool, self.source, like.spec.replicas, like.image_mirror, like.check)
 
 
@@ -75,37 +79,53 @@ def has_served(history: Sequence[Revision], model: str, release: str) -> bool:
 
 def last_served(history: Sequence[Revision], model: str) -> Revision | None:
     """The newest revision whose engines of this model have served. None means unknown."""
-    return next((revision for revision in reversed(history) if model in revision.record.served), None)
+    for revision in reversed(history):
+        if model in revision.record.served:
+            return revision
+    return None
 
 
 def recall_history(spec: EffectiveSpec, memory: Memory, snapshot: Snapshot) -> tuple[list[Revision], Memory]:
-    """Also moves the last valid spec aside at an edit, so that it lasts until a ControllerRevision holds it."""
+    """Also moves the last valid spec aside at an edit, so that it lasts until a ControllerRevision has it."""
     stored = {revision.source for revision in stored_revisions(snapshot.objects)}
     previous = memory.previous_spec
     if not previous and memory.last_valid_spec != spec.source:
         previous = _last_valid(memory.last_valid_spec)
     if previous in stored or previous == spec.without_size:
         previous = None
+
     history = _revisions(snapshot.objects, [previous, spec.without_size])
     return history, replace(memory, previous_spec=previous, last_valid_spec=spec.source)
 
 
 def keep_history(
     history: Sequence[Revision], spec: EffectiveSpec, snapshot: Snapshot, in_use: Iterable[str] = ()
-) -> Iterator[Output]:
+) -> Result:
     """Stores the revisions that are kept, and only then deletes the others. `in_use` are digests of some to keep."""
+    result = Result()
     if not _is_worth_storing(history, spec):
-        return
-    kept = _kept(history, set(in_use))
-    wanted = {manifests.name(snapshot.pool, revision.number, revision.digest): revision for revision in kept}
+        return result
+
     existing = {found.name: found for found in _ours(snapshot.objects)}
-    for name, revision in wanted.items():
-        if apply := _write(revision, existing.get(name), snapshot.pool):
-            yield from after_refusal(apply.key, snapshot)
-            if snapshot.may_write(apply.key):
-                yield apply
-    if wanted.keys() <= existing.keys():
-        yield from (DeleteObject(found) for name, found in existing.items() if name not in wanted)
+    wanted = set()
+    for revision in _kept(history, set(in_use)):
+        name = manifests.name(snapshot.pool, revision.number, revision.digest)
+        wanted.add(name)
+
+        apply = _write(revision, existing.get(name), snapshot.pool)
+        if not apply:
+            continue
+        result.add(after_refusal(apply.key, snapshot))
+        if snapshot.may_write(apply.key):
+            result.actions.append(apply)
+
+    if not wanted.issubset(existing):
+        return result
+
+    for name, found in existing.items():
+        if name not in wanted:
+            result.actions.append(DeleteObject(found))
+    return result
 
 
 def _is_worth_storing(history: Sequence[Revision], spec: EffectiveSpec) -> bool:
@@ -119,48 +139,80 @@ def _is_worth_storing(history: Sequence[Revision], spec: EffectiveSpec) -> bool:
 def _kept(history: Sequence[Revision], in_use: set[str]) -> list[Revision]:
     """The latest, and however old they are, those that a model runs from or last served from."""
     for model in history[-1].spec.get("models", ()):
-        if served := last_served(history, model["name"]):
+        served = last_served(history, model["name"])
+        if served:
             in_use.add(served.digest)
-    return [*(revision for revision in history[:-KEPT] if revision.digest in in_use), *history[-KEPT:]]
+
+    older = [revision for revision in history[:-KEPT] if revision.digest in in_use]
+    return [*older, *history[-KEPT:]]
 
 
 def _write(revision: Revision, found: Owned | None, pool: Pool) -> Apply | None:
     """An object that was not written for this pool is copied and not adopted, since it may refuse every patch.
 
     The API server compares `data` byte for byte, and a patch turns it into JSON as Go writes it. So whoever wrote it
-    in another way, as an earlier release did and a restore may, has made the whole object immutable.
+    in another way, as an earlier operator did and a restore may, has made the whole object immutable.
     """
     record = revision.record
     if not found and revision.created:
         record = record.model_copy(update={"created": timestamp(revision.created)})
+
     manifest = manifests.controller_revision(pool, revision.number, revision.digest, revision.source, record)
-    if found and found.owner and manifest["metadata"]["annotations"].items() <= found.annotations.items():
+    annotations = manifest["metadata"]["annotations"]
+    if found and found.owner and annotations.items() <= found.annotations.items():
         return None
     return Apply(manifest, found)
 
 
-def _ours(objects: Iterable[Owned]) -> Iterator[Owned]:
+def _ours(objects: Iterable[Owned]) -> list[Owned]:
     """A StatefulSet's ControllerRevisions have its pods' labels, which may include a pool's."""
+    ours = []
     for found in objects:
+        if found.kind != manifests.KIND:
+            continue
         ownerless = not found.owners and names.SPEC_HASH in found.annotations
-        if found.kind == manifests.KIND and (found.owner or ownerless):
-            yield found
+        if found.owner or ownerless:
+            ours.append(found)
+    return ours
 
 
 def _revisions(objects: Iterable[Owned], newer: Sequence[str | None]) -> list[Revision]:
     """A spec that comes back moves to the end, under a new number, as a Deployment's revision does."""
-    stored = sorted(filter(None, map(_read, _ours(objects))), key=_precedence)
-    history = {each.source: each for each in stored}
-    sources = list(filter(None, newer))
+    by_source = _stored_by_source(objects)
+    sources = [source for source in newer if source]
     for source, following in pairwise([*sources, ""]):
-        numbers, known = {each.number for each in history.values()}, history.get(source)
-        if known and (following or known.number == max(numbers)):
-            continue
-        # Two are written at the first edit, and the later one may have been stored first.
-        gap = history[following].number - 1 if following in history else 0
-        number = gap if gap and gap not in numbers else max(numbers, default=0) + 1
-        history[source] = Revision(number, source, record=RevisionRecord(served=known.record.served if known else {}))
-    return sorted(history.values(), key=lambda each: each.number)
+        numbers = {revision.number for revision in by_source.values()}
+        record = RevisionRecord(served={})
+
+        known = by_source.get(source)
+        if known:
+            if following or known.number == max(numbers):
+                continue
+            record = RevisionRecord(served=known.record.served)
+
+        number = _free_number(numbers, by_source.get(following))
+        by_source[source] = Revision(number, source, record=record)
+    return sorted(by_source.values(), key=lambda revision: revision.number)
+
+
+def _stored_by_source(objects: Iterable[Owned]) -> dict[str, Revision]:
+    stored = []
+    for found in _ours(objects):
+        revision = _read(found)
+        if revision:
+            stored.append(revision)
+
+    stored.sort(key=_precedence)
+    return {revision.source: revision for revision in stored}
+
+
+def _free_number(numbers: Collection[int], following: Revision | None) -> int:
+    # Two are written at the first edit, and the later one may have been stored first.
+    if following:
+        before = following.number - 1
+        if before and before not in numbers:
+            return before
+    return max(numbers, default=0) + 1
 
 
 def _precedence(revision: Revision) -> tuple[int, bool, bool, str]:
@@ -172,8 +224,13 @@ def _precedence(revision: Revision) -> tuple[int, bool, bool, str]:
 def _read(found: Owned) -> Revision | None:
     match found.content:
         case {"revision": int(number), "data": {"spec": str(source)}}:
-            return Revision(number, source, found, _record(found.annotations.get(names.RECORD, "")) or RevisionRecord())
+            record = _record_on(found) or RevisionRecord()
+            return Revision(number, source, found, record)
     return None
+
+
+def _record_on(found: Owned) -> RevisionRecord | None:
+    return _record(found.annotations.get(names.RECORD, ""))
 
 
 @functools.lru_cache(256)
@@ -197,5 +254,6 @@ def _digest(source: str) -> str:
 @functools.lru_cache(256)
 def _blueprint(pool: Pool, source: str, replicas: int, image_mirror: str, check: Check | None) -> Blueprint | None:
     with suppress(SpecError, ValueError, TypeError):
-        return build_blueprint(pool, parse_spec(json.loads(source) | {"replicas": replicas}), image_mirror, check)
+        spec = parse_spec(json.loads(source) | {"replicas": replicas})
+        return build_blueprint(pool, spec, image_mirror, check)
     return None

@@ -1,6 +1,6 @@
 """The pool's objects other than pods. Each is created if it is missing, and repaired if someone has changed it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable
 
 from workerpool.api.schema import Json
 from workerpool.manifests import disruption, history, service
@@ -8,9 +8,9 @@ from workerpool.manifests.attempt import companions
 from workerpool.manifests.metadata import owned_by_pod
 from workerpool.plan.core.actions import Apply, DeleteObject
 from workerpool.plan.core.observed import drift
-from workerpool.plan.core.observed.cells import Cells, staying
+from workerpool.plan.core.observed.cells import Cell, Cells, staying
 from workerpool.plan.core.observed.snapshot import Owned, Snapshot
-from workerpool.plan.core.result import Deadline, Output, after_refusal
+from workerpool.plan.core.result import Result, after_refusal
 from workerpool.plan.core.routing.endpoint import EndpointPlan
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.gangs import GANG_KINDS
@@ -23,29 +23,54 @@ BUDGET_DELAY_SECONDS = 60
 
 def keep_objects(
     blueprint: Blueprint, cells: Cells, endpoint: EndpointPlan, extra: Iterable[Json], snapshot: Snapshot
-) -> Iterator[Output]:
+) -> Result:
     """Keeps the Services, the budgets, the objects of the cells and the endpoint, and `extra`. Deletes the rest."""
+    result = Result()
     left_alone = (*endpoint.frozen_kinds, history.KIND)
     existing = {(found.kind, found.name): found for found in snapshot.objects if found.kind not in left_alone}
+
     manifests = [*service.services(blueprint), *_of_cells(blueprint, cells, snapshot), *endpoint.objects, *extra]
     for group in blueprint.groups.values():
-        budget, its = disruption.budget(blueprint.pool, group), cells.get(group.name, {}).values()
-        if (budget["kind"], budget["metadata"]["name"]) in existing or sum(c.ready for c in its) >= group.cells:
+        budget = disruption.budget(blueprint.pool, group)
+        members = cells.get(group.name, {}).values()
+        if _key(budget) in existing or _count_ready(members) >= group.cells:
             manifests.append(budget)
-        elif its:
-            due = min(cell.leader.created for cell in its) + BUDGET_DELAY_SECONDS
-            yield Deadline(due)
-            manifests += [budget] if snapshot.now >= due else []
+        elif members:
+            due = min(cell.leader.created for cell in members) + BUDGET_DELAY_SECONDS
+            result.deadlines.append(due)
+            if snapshot.now >= due:
+                manifests.append(budget)
+
     for manifest in manifests:
-        found = existing.pop((manifest["kind"], manifest["metadata"]["name"]), None)
-        if found and drift.matches(found, manifest):
-            continue
-        # Secrets are not cached, so the only sign that they may be orphans is that another object is one.
-        apply = Apply(manifest, found, _generated_secrets(blueprint) if found and found.orphaned else ())
-        yield from after_refusal(apply.key, snapshot)
-        if snapshot.may_write(apply.key):
-            yield apply
-    yield from (DeleteObject(found) for found in existing.values() if _is_left_over(found, snapshot))
+        found = existing.pop(_key(manifest), None)
+        if not found or not drift.matches(found, manifest):
+            result.add(_write(manifest, found, blueprint, snapshot))
+
+    for found in existing.values():
+        if _is_left_over(found, snapshot):
+            result.actions.append(DeleteObject(found))
+    return result
+
+
+def _key(manifest: Json) -> tuple[str, str]:
+    return manifest["kind"], manifest["metadata"]["name"]
+
+
+def _count_ready(cells: Collection[Cell]) -> int:
+    return sum(cell.ready for cell in cells)
+
+
+def _write(manifest: Json, found: Owned | None, blueprint: Blueprint, snapshot: Snapshot) -> Result:
+    # Secrets are not cached, so the only sign that they may be orphans is that another object is one.
+    if found and found.orphaned:
+        apply = Apply(manifest, found, _generated_secrets(blueprint))
+    else:
+        apply = Apply(manifest, found)
+
+    result = after_refusal(apply.key, snapshot)
+    if snapshot.may_write(apply.key):
+        result.actions.append(apply)
+    return result
 
 
 def _is_left_over(found: Owned, snapshot: Snapshot) -> bool:
@@ -60,19 +85,27 @@ def _is_left_over(found: Owned, snapshot: Snapshot) -> bool:
     return all(worker.cell_id != found.name for worker in snapshot.workers)
 
 
-def _of_cells(blueprint: Blueprint, cells: Cells, snapshot: Snapshot) -> Iterator[Json]:
+def _of_cells(blueprint: Blueprint, cells: Cells, snapshot: Snapshot) -> list[Json]:
     """What was created together with each cell. The spec does not say what belongs to a cell of an earlier revision."""
     being_created = {name for name, refusal in snapshot.refusals.items() if refusal.under_way}
+    manifests = []
     for group in blueprint.groups.values():
         if group.name in being_created:  # The same objects are being written.
             continue
-        for cell in staying(cells, group.name) if group.cell_size > 1 or group.settings.group.gang else ():
-            if cell.whole and cell.is_current(group):
-                for manifest in companions(blueprint.pool, group, cell.leader.cell_id):
-                    yield owned_by_pod(manifest, cell.leader.name, cell.leader.uid)
+        if group.cell_size == 1 and not group.settings.group.gang:
+            continue
+
+        for cell in staying(cells, group.name):
+            if not cell.whole or not cell.is_current(group):
+                continue
+            leader = cell.leader
+            for manifest in companions(blueprint.pool, group, leader.cell_id):
+                manifests.append(owned_by_pod(manifest, leader.name, leader.uid))
+    return manifests
 
 
 def _generated_secrets(blueprint: Blueprint) -> frozenset[SecretRef]:
-    return frozenset(
-        secret for group in blueprint.groups.values() for secret in group.program.secrets if secret.generated
-    )
+    secrets = []
+    for group in blueprint.groups.values():
+        secrets += group.generated_secrets
+    return frozenset(secrets)

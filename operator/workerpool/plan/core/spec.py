@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 
 from workerpool.api.schema import Json, SpecError
 from workerpool.specs.blueprint import Blueprint
 
 MAX_STORED_BYTES = 64 << 10  # A larger spec is not copied into the status, which has a limit of its own.
+STOPS = {"suspend": True, "replicas": 0}
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,28 @@ def without_size(spec: Json) -> str:
 
 def read_spec(spec: Json, last_valid: str | None, build: Callable[[Json], Blueprint]) -> EffectiveSpec:
     """Of an invalid spec only `suspend: true` and `replicas: 0` take effect, so that stopping always works."""
-    stops = {key: value for key, value in (("suspend", True), ("replicas", 0)) if spec.get(key) == value}
+    stops: Json = {}
+    for key, value in STOPS.items():
+        if spec.get(key) == value:
+            stops[key] = value
+
     try:
-        blueprint, source = build(spec), json.dumps(spec, separators=(",", ":"))
+        blueprint = build(spec)
     except SpecError as error:
-        with suppress(SpecError, ValueError, TypeError):  # Someone may have edited the status too.
-            last = json.loads(last_valid or "")
-            return EffectiveSpec(build(last | stops), last_valid, error, "suspend" in stops, without_size(last))
-        return EffectiveSpec(None, None, error, "suspend" in stops)
+        return _fall_back(last_valid, stops, error, build)
+
+    source = json.dumps(spec, separators=(",", ":"))
     stored = source if len(source) <= MAX_STORED_BYTES else None
-    return EffectiveSpec(blueprint, stored, None, blueprint.spec.suspend, without_size(spec))
+    return EffectiveSpec(blueprint, stored, suspend=blueprint.spec.suspend, without_size=without_size(spec))
+
+
+def _fall_back(
+    last_valid: str | None, stops: Json, error: SpecError, build: Callable[[Json], Blueprint]
+) -> EffectiveSpec:
+    suspend = "suspend" in stops
+    try:
+        spec = json.loads(last_valid or "")
+        blueprint = build(spec | stops)
+    except (SpecError, ValueError, TypeError):  # Someone may have edited the status too.
+        return EffectiveSpec(None, error=error, suspend=suspend)
+    return EffectiveSpec(blueprint, last_valid, error, suspend, without_size(spec))

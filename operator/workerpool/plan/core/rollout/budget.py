@@ -24,63 +24,129 @@ class Budget(NamedTuple):
     unavailable: int = 1
     max_updated: float = math.inf  # how many cells may be at the new revision for now
 
+    @property
+    def size_with_surge(self) -> int:
+        return self.size + self.surge
 
-class Step(NamedTuple):
+    @property
+    def surge_positions(self) -> range:
+        return range(self.size, self.size_with_surge)
+
+
+class RolloutStep(NamedTuple):
     create: list[int]
     retire: list[int]  # a draining cell that is not in here is wanted again
 
 
-def roll(cells: Mapping[int, CellState], budget: Budget) -> Step:
+def roll(cells: Mapping[int, CellState], budget: Budget) -> RolloutStep:
     """The positions to fill and those to empty. A later step fills an emptied position, once its cell is gone."""
-    size, top = budget.size, budget.size + budget.surge
+    surplus = _scale_down(cells, budget)
 
-    # Scaling down. The last cell that serves stays until one of those that are to remain serves too.
-    retire = [i for i in cells if i >= top]
-    if retire and size and not any(cell.available or cell.stuck for i, cell in cells.items() if i < top):
-        retire = sorted(set(retire) - {min((i for i in retire if cells[i].ready), default=None)})
+    # Outdated cells are replaced as far as the budget allows. Surge cells are created for those that must wait.
+    outdated = [position for position, cell in cells.items() if position < budget.size and not cell.current]
+    replaced = _replaceable(cells, outdated, budget)
+    waiting = sum(cells[position].ready for position in set(outdated).difference(replaced))
 
-    # Replacing outdated cells, as many as the budget allows. Surge cells are created for those that must wait.
-    outdated = [i for i, cell in cells.items() if i < size and not cell.current]
-    replaced = _replaceable(cells, outdated, budget) if outdated else []
-    waiting = sum(cells[i].ready for i in set(outdated).difference(replaced))
+    for position in budget.surge_positions:
+        surge = cells.get(position)
+        if not surge:
+            continue
+        if surge.current and waiting:
+            continue
+        if not _stands_in(surge, cells, budget.size, outdated):
+            surplus.append(position)
 
-    # Removing the surge cells that are no longer needed.
-    for i in range(size, top):
-        if (surge := cells.get(i)) and not (surge.current and waiting) and not _stands_in(surge, cells, size, outdated):
-            retire.append(i)
-    return Step([i for i in range(size + min(budget.surge, waiting)) if i not in cells], retire + replaced)
+    wanted = budget.size + min(budget.surge, waiting)
+    empty = [position for position in range(wanted) if position not in cells]
+    return RolloutStep(create=empty, retire=surplus + replaced)
+
+
+def _scale_down(cells: Mapping[int, CellState], budget: Budget) -> list[int]:
+    """The last cell that serves stays until one of those that are to remain serves too."""
+    end = budget.size_with_surge
+    surplus = sorted(position for position in cells if position >= end)
+    if not surplus or not budget.size:
+        return surplus
+
+    remaining = [cell for position, cell in cells.items() if position < end]
+    if any(cell.available or cell.stuck for cell in remaining):
+        return surplus
+
+    ready = [position for position in surplus if cells[position].ready]
+    if ready:
+        surplus.remove(ready[0])
+    return surplus
 
 
 def _replaceable(cells: Mapping[int, CellState], outdated: Sequence[int], budget: Budget) -> list[int]:
-    counted = [cell for i, cell in cells.items() if i < budget.size + budget.surge]
-    spare = sum(cell.available for cell in counted) - (budget.size - budget.unavailable)
-    max_updated = budget.max_updated - (budget.size - len(outdated))
-    # A cell that is not ready for a moment is not given up for a revision that has yet to show that it works.
-    proven = all(cell.available for cell in counted if cell.current)
+    if not outdated:
+        return []
+
+    end = budget.size_with_surge
+    counted = [cell for position, cell in cells.items() if position < end]
+    available = sum(cell.available for cell in counted)
+    spare = available - (budget.size - budget.unavailable)
+    updated = budget.size - len(outdated)
+    revision_works = all(cell.available for cell in counted if cell.current)
+
+    # The surge cell of an earlier rollout may have the GPUs that this one waits for.
     replaced = []
-    # The surge cell of an earlier rollout may hold the GPUs that this one waits for.
-    for i in range(budget.size, budget.size + budget.surge) if any(cell.stuck for cell in counted) else ():
-        if (surge := cells.get(i)) and surge.available and not surge.current and spare > 0:
-            replaced.append(i)
-            spare -= 1
-    # First those that are not ready, then those that drain already, then earlier generations, then from the top down.
-    for i in sorted(outdated, key=lambda i: (cells[i].ready, not cells[i].draining, not cells[i].older, -i)):
-        cell = cells[i]
-        within_budget = max_updated > 0 and spare >= cell.available
-        nothing_to_lose = cell.broken or proven
-        if within_budget if cell.ready else nothing_to_lose:
-            replaced.append(i)
+    if spare > 0 and any(cell.stuck for cell in counted):
+        replaced = _earlier_surge(cells, budget)[:spare]
+        spare -= len(replaced)
+
+    for position in _in_order_of_replacement(cells, outdated):
+        cell = cells[position]
+        if cell.ready:
+            may_go = updated < budget.max_updated and spare >= cell.available
+        else:
+            # A cell that is not ready for a moment is not given up for a revision that has yet to show that it works.
+            may_go = cell.broken or revision_works
+
+        if may_go:
+            replaced.append(position)
             spare -= cell.available
-            max_updated -= 1
+            updated += 1
     return replaced
+
+
+def _earlier_surge(cells: Mapping[int, CellState], budget: Budget) -> list[int]:
+    """The positions of the surge cells that are available and outdated."""
+    positions = []
+    for position in budget.surge_positions:
+        surge = cells.get(position)
+        if surge and surge.available and not surge.current:
+            positions.append(position)
+    return positions
+
+
+def _in_order_of_replacement(cells: Mapping[int, CellState], outdated: Sequence[int]) -> list[int]:
+    """First those that are not ready, then those that drain already, then earlier generations, then from the top."""
+
+    def rank(position: int) -> tuple[bool, bool, bool, int]:
+        cell = cells[position]
+        return cell.ready, not cell.draining, not cell.older, -position
+
+    return sorted(outdated, key=rank)
 
 
 def _stands_in(surge: CellState, cells: Mapping[int, CellState], size: int, outdated: Sequence[int]) -> bool:
     """Whether a surge cell serves in place of one that is coming. One that is stuck may need the surge cell's GPUs."""
-    inside = [cells.get(i) for i in range(size)]
-    proven = surge.current or any(cell and cell.available for cell in inside)
-    coming = any(not cell or not (cell.available or (cell.stuck and proven)) for cell in inside)
-    return surge.ready and (coming or bool(outdated))
+    if not surge.ready:
+        return False
+    if outdated:
+        return True
+
+    regular = [cell for position, cell in cells.items() if position < size]
+    if len(regular) < size:
+        return True
+
+    revision_works = surge.current or any(cell.available for cell in regular)
+    for cell in regular:
+        needs_the_room = cell.stuck and revision_works
+        if not cell.available and not needs_the_room:
+            return True
+    return False
 
 
 def limits_in_step(progress: Mapping[str, tuple[int, int]]) -> dict[str, int]:
@@ -90,4 +156,8 @@ def limits_in_step(progress: Mapping[str, tuple[int, int]]) -> dict[str, int]:
     """
     steps = min(size for _, size in progress.values())
     finished = min(done * steps // size for done, size in progress.values())
-    return {name: math.ceil((finished + 1) * size / steps) for name, (_, size) in progress.items()}
+
+    limits = {}
+    for name, (_, size) in progress.items():
+        limits[name] = math.ceil((finished + 1) * size / steps)
+    return limits

@@ -1,158 +1,142 @@
-"""The rollout of one model.
+"""The generations of a model: which of them serve, when an older one ends, and what its routers are made from.
 
 Prefill and decode engines can exchange a KV cache only if they have the same image, model and transport. Those that
 do are a generation, and each generation has routers of its own. A model of regular engines has one generation, "".
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Sequence
 
 from workerpool.api.status import Generation
 from workerpool.plan.core.memory import Memory
-from workerpool.plan.core.observed.cells import Cell, CellKey, every, staying
+from workerpool.plan.core.observed.cells import Cell, CellKey
 from workerpool.plan.core.observed.snapshot import Snapshot
-from workerpool.plan.core.rollout import budget
-from workerpool.plan.core.rollout.groups import (
-    Rollout,
-    Situation,
-    expects_requests,
-    is_available,
-    is_held,
-    is_stuck,
-    roll_group,
-)
-from workerpool.plan.core.routing.routers import can_serve
+from workerpool.plan.core.rollout.situation import Situation, is_available, rolls_on_delete
+from workerpool.plan.core.routing.routers import GenerationKey, can_serve
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec
 from workerpool.specs.model import earlier_routers, router_source
 
 
-def belongs_to(cell: Cell, models: Collection[str]) -> bool:
-    return cell.leader.policy.rolls_with_model and cell.leader.model in models
+def serves(cells: Sequence[Cell], situation: Situation) -> bool:
+    """Whether the cells of one generation are known to be able to answer a request."""
+    if not can_serve(_roles(cell for cell in cells if cell.serving)):
+        return False
+
+    group = situation.desired.routers(cells[0].leader.model)
+    if not group or not group.cells:
+        return True
+
+    routers = [cell for cell in cells if cell.leader.policy.is_router]
+    return any(is_available(group, router, situation) and situation.routing.is_filled(router) for router in routers)
 
 
-def roll_model(model: str, at: Situation) -> Rollout:
-    engines, routers = at.desired.engines(model), at.desired.routers(model)
-    newest, by_generation = engines[0].generation, dict[str, list[Cell]]()
-    cells = [cell for cell in every(at.cells) if not cell.leaving and belongs_to(cell, [model])]
-    for cell in cells:
-        by_generation.setdefault(cell.leader.generation, []).append(cell)
-    changing = bool(by_generation.keys() - {newest})
+def end_older(
+    cells: Sequence[Cell], newest: str, retired: frozenset[CellKey], situation: Situation
+) -> tuple[list[str], frozenset[CellKey]]:
+    """Returns the older generations of a model's cells that go on, and the cells to retire in view of that.
 
-    # Half a generation serves no one, so none of it begins until all of it is known to be possible.
-    hold = changing and any(group.name in at.held for group in (*engines, routers) if group)
-    max_updated = _keep_in_step(engines, hold, at) if changing and newest else {}
-    rollout = Rollout(retired=_retire_removed_groups(model, cells, at))
-    for group in engines:
-        rollout = rollout.plus(roll_group(group, at, hold=hold, max_updated=max_updated.get(group.name)))
+    A generation ends, routers and all, when it loses a role. The last one that serves waits until another does.
+    """
+    by_generation = _by_generation(cells)
+    serving = {generation for generation, members in by_generation.items() if serves(members, situation)}
 
-    lasting, retired = _end_older_generations(by_generation, newest, rollout.retired, at)
-    rollout = replace(rollout, retired=retired)
-    if not routers:
-        return rollout
-    for generation in lasting if hold else (newest, *lasting):
-        group = _routers_of(generation, routers, at)
-        taken = [cell.index for cell in rollout.missing if cell.group.name == group.name]
-        rollout = rollout.plus(roll_group(group, at, hold=generation != newest, taken=taken))
-    return rollout
+    lasting = []
+    ending = {}  # each with the roles that it has left
+    for generation in sorted(by_generation.keys() - {newest}):
+        roles = _roles(cell for cell in by_generation[generation] if cell.key not in retired)
+        if can_serve(roles):
+            lasting.append(generation)
+        else:
+            ending[generation] = roles
+
+    # Those that serve are the first to be asked to wait.
+    for generation in sorted(ending, key=lambda name: name not in serving):
+        members = by_generation[generation]
+        spared: Collection[CellKey] = ()
+        if serving.isdisjoint([newest, *lasting]):
+            spared = _engines_to_spare(members, ending[generation], situation)
+
+        if spared:
+            retired = retired.difference(spared)
+            lasting.append(generation)
+        else:
+            retired = retired.union(cell.key for cell in members if not _waits_for_the_user(cell, situation))
+    return lasting, retired
+
+
+def routers_of(generation: str, newest: GroupSpec, situation: Situation) -> GroupSpec:
+    """An older generation's routers are made as they were: the new image or flags may not suit its engines."""
+    if generation == newest.generation:
+        return newest
+
+    source = None
+    for stored in situation.memory.generations:
+        if stored.model == newest.model and stored.name == generation:
+            source = stored.spec
+            break
+    return earlier_routers(situation.desired.blueprint, newest, generation, source)
 
 
 def to_remember(blueprint: Blueprint, memory: Memory, snapshot: Snapshot) -> Sequence[Generation]:
     """What the routers of each generation are made from is kept for as long as it is wanted or has pods."""
-    wanted = {}
+    kept: dict[GenerationKey, Generation] = {}
+    if memory.generations:
+        running = {(worker.model, worker.generation) for worker in snapshot.workers}
+        for stored in memory.generations:
+            if (stored.model, stored.name) in running:
+                kept[stored.model, stored.name] = stored
+
     for track in blueprint.tracks:
         model = track.model
         if model.disaggregated:
-            generation = blueprint.engines(model.name)[0].generation
-            wanted[model.name, generation] = router_source(blueprint.spec, model)
-    running = {(worker.model, worker.generation) for worker in snapshot.workers} if memory.generations else set()
-    kept = {(g.model, g.name): g.spec for g in memory.generations if (g.model, g.name) in running} | wanted
-    return tuple(Generation(model=model, name=name, spec=spec) for (model, name), spec in kept.items())
+            name = blueprint.engines(model.name)[0].generation
+            source = router_source(blueprint.spec, model)
+            kept[model.name, name] = Generation(model=model.name, name=name, spec=source)
+    return tuple(kept.values())
 
 
-def _retire_removed_groups(model: str, cells: Sequence[Cell], at: Situation) -> frozenset[CellKey]:
-    """The engines of a group that was removed or renamed serve on until the others can, or need their GPUs."""
-    if not (removed := [cell for cell in cells if cell.leader.group not in at.desired.groups]):
-        return frozenset()
-    engines = at.desired.engines(model)
-    successors = [(group, cell) for group in engines for cell in staying(at.cells, group.name)]
-    available = [c for group, c in successors if c.leader.generation == group.generation and is_available(group, c, at)]
-    routers = [c for c in cells if c.leader.policy.is_router and c.leader.generation == engines[0].generation]
-    no_room = any(is_stuck(cell, at.snapshot.now) for _, cell in successors) or any(
-        at.snapshot.is_over_quota(group.name) for group in engines
-    )
-    needed = (
-        expects_requests(model, at.desired) and not (available and _serves([*available, *routers], at)) and not no_room
-    )
-    return frozenset(cell.key for cell in removed if not (needed and cell.serving and cell.leader.policy.is_engine))
+def _by_generation(cells: Sequence[Cell]) -> dict[str, list[Cell]]:
+    by_generation: dict[str, list[Cell]] = {}
+    for cell in cells:
+        by_generation.setdefault(cell.leader.generation, []).append(cell)
+    return by_generation
 
 
-def _keep_in_step(engines: Sequence[GroupSpec], hold: bool, at: Situation) -> Mapping[str, int]:
-    """How many cells of each group may be new for now, so that prefill and decode advance together."""
-
-    def finished(group: GroupSpec) -> int:
-        new = (c for c in staying(at.cells, group.name) if hold or is_held(group, at) or c.is_current(group))
-        return sum(cell.ready and (bool(cell.draining_since) or is_available(group, cell, at)) for cell in new)
-
-    progress = {group.name: (finished(group), group.cells) for group in engines if group.cells}
-    return budget.limits_in_step(progress) if progress else {}
-
-
-def _end_older_generations(
-    by_generation: Mapping[str, Sequence[Cell]], newest: str, retired: frozenset[CellKey], at: Situation
-) -> tuple[list[str], frozenset[CellKey]]:
-    """Returns the older generations that go on, and the cells to retire in view of that.
-
-    A generation ends, routers and all, when it loses a role. The last one that serves waits until another does.
-    """
-    serving = {generation for generation, cells in by_generation.items() if _serves(cells, at)}
-    kept_roles = {
-        generation: _roles([cell for cell in cells if cell.key not in retired])
-        for generation, cells in sorted(by_generation.items())
-        if generation != newest
-    }
-    lasting = [generation for generation, roles in kept_roles.items() if can_serve(roles)]
-    for ending in sorted(kept_roles.keys() - lasting, key=lambda generation: (generation not in serving, generation)):
-        ready = [cell for cell in by_generation[ending] if cell.ready and cell.leader.policy.is_engine]
-        last = {c.leader.record.role: c for c in ready if c.leader.record.role not in kept_roles[ending]}.values()
-        still_needed = can_serve(_roles(ready)) and serving.isdisjoint((newest, *lasting))
-        # An ending that has begun is not called off merely because the routers have not answered.
-        begun = any(cell.draining_since and not at.routing.is_known(cell.leader.model) for cell in last)
-        if still_needed and not begun and all(_can_wait(cell, at) for cell in last):
-            retired -= {cell.key for cell in last}
-            lasting.append(ending)
-        else:
-            retired |= {cell.key for cell in by_generation[ending] if not _waits_for_the_user(cell, at)}
-    return lasting, retired
-
-
-def _roles(cells: Sequence[Cell]) -> set[str]:
+def _roles(cells: Iterable[Cell]) -> set[str]:
     return {cell.leader.record.role for cell in cells if cell.leader.policy.is_engine}
 
 
-def _serves(cells: Sequence[Cell], at: Situation) -> bool:
-    """Whether the cells of one generation are known to be able to answer a request."""
-    group, routers = at.desired.routers(cells[0].leader.model), (cell for cell in cells if cell.leader.policy.is_router)
-    routed = (
-        not group or not group.cells or any(is_available(group, c, at) and at.routing.is_filled(c) for c in routers)
-    )
-    return routed and can_serve(_roles([cell for cell in cells if cell.serving]))
+def _engines_to_spare(cells: Sequence[Cell], roles_left: Collection[str], situation: Situation) -> list[CellKey]:
+    """One ready engine of each role that a generation is losing, or none if it cannot go on with those."""
+    ready = [cell for cell in cells if cell.ready and cell.leader.policy.is_engine]
+    if not can_serve(_roles(ready)):
+        return []
+
+    last_of_role = {}
+    for engine in ready:
+        role = engine.leader.record.role
+        if role not in roles_left:
+            last_of_role[role] = engine
+
+    for engine in last_of_role.values():
+        # An ending that has begun is not called off merely because the routers have not answered.
+        if engine.draining_since and not situation.routing.is_known(engine.leader.model):
+            return []
+        if not _can_wait(engine, situation):
+            return []
+    return [engine.key for engine in last_of_role.values()]
 
 
-def _can_wait(engine: Cell, at: Situation) -> bool:
+def _can_wait(engine: Cell, situation: Situation) -> bool:
     """The only cell of a group without surge cannot wait, because its successor needs its place."""
-    group = at.desired.groups.get(engine.leader.group)
-    return bool(group and (group.cells > 1 or group.max_unavailable < group.cells))
+    group = situation.desired.groups.get(engine.leader.group)
+    if not group:
+        return False
+    return group.cells > 1 or group.max_unavailable < group.cells
 
 
-def _waits_for_the_user(cell: Cell, at: Situation) -> bool:
-    group = at.desired.groups.get(cell.leader.group)
-    return bool(group and group.policy.is_engine and group.settings.group.rollout.type == "OnDelete")
-
-
-def _routers_of(generation: str, newest: GroupSpec, at: Situation) -> GroupSpec:
-    """An older generation's routers are made as they were: the new image or flags may not suit its engines."""
-    if generation == newest.generation:
-        return newest
-    stored = (g.spec for g in at.memory.generations if (g.model, g.name) == (newest.model, generation))
-    return earlier_routers(at.desired.blueprint, newest, generation, next(stored, None))
+def _waits_for_the_user(cell: Cell, situation: Situation) -> bool:
+    group = situation.desired.groups.get(cell.leader.group)
+    if not group:
+        return False
+    return group.policy.is_engine and rolls_on_delete(group)

@@ -1,21 +1,22 @@
-"""Which engines each router should hold, and which it was last seen to hold. All of it follows from the pods alone."""
+"""Which engines each router should have, and which it was last seen to have. All of it follows from the pods alone."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from workerpool.api.record import STATIC
+from workerpool.plan.core import reasons
 from workerpool.plan.core.observed.cells import Cell, Cells, every
 from workerpool.plan.core.observed.snapshot import Snapshot, Unknown, Worker
 from workerpool.plan.core.requests import RouterState, SyncRouter
-from workerpool.plan.core.result import Deadline, Output
+from workerpool.plan.core.result import Result
 from workerpool.plan.core.routing import unreachable
 from workerpool.specs.group import PRE_STOP_SECONDS, SecretRef, Upstream
 from workerpool.specs.routers import admin_api
 
 CLOSING_SECONDS = PRE_STOP_SECONDS + 2  # a router that was deleted this long ago takes no new request
 
-Generation = tuple[str, str]  # a model's name and the value of its pods' `generation` label
+GenerationKey = tuple[str, str]  # a model's name and the value of its pods' `generation` label
 
 
 def out_of_routing(engine: Cell) -> str | None:
@@ -24,8 +25,12 @@ def out_of_routing(engine: Cell) -> str | None:
     A model without a router is reached through its Service, which follows readiness and the `serving` label instead.
     """
     if not engine.ready:
-        return "NotReady"
-    return engine.withheld or ("Draining" if engine.draining_since else None)
+        return reasons.NOT_READY
+    if engine.withheld:
+        return engine.withheld
+    if engine.draining_since:
+        return reasons.DRAINING
+    return None
 
 
 def can_serve(roles: Iterable[str]) -> bool:
@@ -36,13 +41,21 @@ def can_serve(roles: Iterable[str]) -> bool:
 
 def upstream(engine: Cell, with_key: bool = False) -> Upstream:
     record = engine.leader.record
-    bootstrap = record.ports.get("bootstrap") if record.role == "prefill" else None
-    secret = SecretRef(*record.key_secret, generated=False) if with_key and record.key_secret else None
-    return Upstream(engine.leader.url(by_name=True) or "", record.role, bootstrap, record.served_name, secret)
+    url = engine.leader.url(by_name=True) or ""
+
+    bootstrap_port = None
+    if record.role == "prefill":
+        bootstrap_port = record.ports.get("bootstrap")
+
+    key_secret = None
+    if with_key and record.key_secret:
+        key_secret = SecretRef(*record.key_secret, generated=False)
+
+    return Upstream(url, record.role, bootstrap_port, record.served_name, key_secret)
 
 
 @dataclass(frozen=True)
-class Router:
+class ObservedRouter:
     pod: Worker
     state: RouterState | None  # none while it is unknown
     request: SyncRouter | None = None  # none for a router that cannot be told about engines, or need not be
@@ -52,41 +65,61 @@ class Router:
     def in_service(self) -> bool:
         return self.pod.ready_since is not None and not self.pod.deleted_since
 
+    @property
+    def is_filled(self) -> bool:
+        """Whether it is known to have every engine that it is being told of."""
+        if not self.request:
+            return True
+        if self.state is None:
+            return False
+        return self.state.urls >= {engine.url for engine in self.request.engines}
+
     def lacks(self, engine: Cell) -> bool:
-        """Whether it is known not to hold the engine."""
+        """Whether it is known not to have the engine."""
         return self.state is not None and engine.leader.url(by_name=True) not in self.state.urls
+
+    def is_closed(self, now: float) -> bool:
+        if not self.pod.deleted_since:
+            return False
+        return now >= self.pod.deleted_since + CLOSING_SECONDS
 
 
 @dataclass(frozen=True)
 class Routing:
-    engines: Mapping[Generation, Sequence[Cell]]
-    routers: Mapping[Generation, Sequence[Router]]
+    engines: Mapping[GenerationKey, Sequence[Cell]]
+    routers: Mapping[GenerationKey, Sequence[ObservedRouter]]
     now: float
 
     def is_known(self, model: str) -> bool:
-        """Whether the model's routers in service, or all of them if none is, have said which engines they hold."""
-        routers = [router for (name, _), its in self.routers.items() if name == model for router in its]
-        asked = [router for router in routers if router.in_service] or [router for router in routers if router.request]
+        """Whether the model's routers in service, or all of them if none is, have said which engines they have."""
+        routers: list[ObservedRouter] = []
+        for (name, _), of_generation in self.routers.items():
+            if name == model:
+                routers += of_generation
+
+        asked = [router for router in routers if router.in_service]
+        if not asked:
+            asked = [router for router in routers if router.request]
         return all(router.state is not None for router in asked)
 
     def is_missing(self, engine: Cell) -> bool:
-        """Whether some router in service is known not to hold it. Without `is_known`, False proves nothing."""
-        return any(router.lacks(engine) for router in self._routers_of(engine) if router.in_service)
+        """Whether some router in service is known not to have it. Without `is_known`, False proves nothing."""
+        return any(router.in_service and router.lacks(engine) for router in self._routers_of(engine))
 
     def is_filled(self, router: Cell) -> bool:
-        """Whether a router is known to hold every engine that it should."""
-        its = self.routers.get((router.leader.model, router.leader.generation), ())
-        return all(
-            found.state is not None and found.state.urls >= {engine.url for engine in found.request.engines}
-            for found in its
-            if found.request and found.pod.uid == router.leader.uid
-        )
+        """Whether a router is known to have every engine that it should."""
+        leader = router.leader
+        for observed in self.routers.get((leader.model, leader.generation), ()):
+            if observed.pod.uid == leader.uid:
+                return observed.is_filled
+        return True
 
     def may_send_to(self, engine: Cell) -> bool:
         """Whether some router may still send it a new request, and would stop if it were told to."""
         for router in self._routers_of(engine):
-            closed = router.pod.deleted_since and self.now >= router.pod.deleted_since + CLOSING_SECONDS
-            if not closed and not router.lacks(engine) and not _keeps_draining_engines(router.pod):
+            if router.is_closed(self.now) or router.lacks(engine):
+                continue
+            if not _keeps_draining_engines(router.pod):
                 return True
         return False
 
@@ -95,50 +128,83 @@ class Routing:
 
         An engine that is listed stays so while it is not ready, or each lapse would replace the routers.
         """
-        listed = {url for router in self.routers.get((model, generation), ()) for url in router.pod.record.upstreams}
-        engines = (c for c in self.engines.get((model, generation), ()) if not c.leaving and not c.draining_since)
-        allowed = (cell for cell in engines if not (cell.ready and cell.withheld))
-        return tuple(upstream(cell) for cell in allowed if cell.ready or upstream(cell).url in listed)
+        listed: set[str] = set()
+        for router in self.routers.get((model, generation), ()):
+            listed.update(router.pod.record.upstreams)
 
-    def _routers_of(self, engine: Cell) -> Sequence[Router]:
-        first = engine.leader
-        return self.routers.get((first.model, first.generation), ()) if first.policy.is_engine else ()
+        upstreams = []
+        for engine in self.engines.get((model, generation), ()):
+            if engine.leaving or engine.draining_since:
+                continue
+            if engine.ready and engine.withheld:
+                continue
+            candidate = upstream(engine)
+            if engine.ready or candidate.url in listed:
+                upstreams.append(candidate)
+        return tuple(upstreams)
+
+    def _routers_of(self, engine: Cell) -> Sequence[ObservedRouter]:
+        leader = engine.leader
+        if not leader.policy.is_engine:
+            return ()
+        return self.routers.get((leader.model, leader.generation), ())
 
 
 def observe_routing(cells: Cells, snapshot: Snapshot) -> Routing:
-    engines: defaultdict[Generation, list[Cell]] = defaultdict(list)
-    routers: defaultdict[Generation, list[Router]] = defaultdict(list)
+    engines: defaultdict[GenerationKey, list[Cell]] = defaultdict(list)
+    router_pods = []
     for cell in every(cells):
-        if cell.leader.policy.is_engine:
-            engines[cell.leader.model, cell.leader.generation].append(cell)
-    for pod in (cell.leader for cell in every(cells) if cell.leader.record.admin and not cell.leader.stopped):
-        generation = pod.model, pod.generation
-        routers[generation].append(_router(pod, engines.get(generation, ()), snapshot))
+        leader = cell.leader
+        if leader.policy.is_engine:
+            engines[leader.model, leader.generation].append(cell)
+        if leader.record.admin and not leader.stopped:
+            router_pods.append(leader)
+
+    routers: defaultdict[GenerationKey, list[ObservedRouter]] = defaultdict(list)
+    for pod in router_pods:
+        generation = (pod.model, pod.generation)
+        routers[generation].append(_observe_router(pod, engines.get(generation, ()), snapshot))
     return Routing(dict(engines), dict(routers), snapshot.now)
 
 
-def sync_routers(routing: Routing) -> Iterator[Output]:
-    for router in (router for routers in routing.routers.values() for router in routers):
-        if router.request:
-            yield router.request
-        yield from unreachable.report(router.pod, router.unknown, routing.now)
-        if router.pod.deleted_since:
-            yield Deadline(router.pod.deleted_since + CLOSING_SECONDS)
+def sync_routers(routing: Routing) -> Result:
+    result = Result()
+    for routers in routing.routers.values():
+        for router in routers:
+            if router.request:
+                result.requests.append(router.request)
+            if router.unknown:
+                result.add(unreachable.report(router.pod, router.unknown, routing.now))
+            if router.pod.deleted_since:
+                result.deadlines.append(router.pod.deleted_since + CLOSING_SECONDS)
+    return result
 
 
-def _router(pod: Worker, engines: Sequence[Cell], snapshot: Snapshot) -> Router:
-    record, url = pod.record, pod.url()
+def _observe_router(pod: Worker, engines: Sequence[Cell], snapshot: Snapshot) -> ObservedRouter:
+    record = pod.record
+    url = pod.url()
     if record.admin == STATIC:
-        return Router(pod, RouterState(frozenset(record.upstreams)))
-    if not url or not record.admin or pod.down:  # A router that does not run holds nothing.
-        return Router(pod, RouterState())
+        return ObservedRouter(pod, RouterState(frozenset(record.upstreams)))
+    if not url or not record.admin or pod.down:  # A router that does not run has no engines.
+        return ObservedRouter(pod, RouterState())
     if pod.deleted_since:  # It keeps its engines for the requests that still arrive.
-        return Router(pod, None)
-    allowed = (None, "Draining") if _keeps_draining_engines(pod) else (None,)
-    wanted = frozenset(upstream(cell, record.guards_engines) for cell in engines if out_of_routing(cell) in allowed)
-    request = SyncRouter(pod.uid, url, record.admin, record.admin_secret, wanted)
+        return ObservedRouter(pod, None)
+
+    request = SyncRouter(pod.uid, url, record.admin, record.admin_secret, _wanted_upstreams(pod, engines))
     state = snapshot.report(request)
-    return Router(pod, state, request, state.failure if state else snapshot.unknown(request))
+    if state:
+        return ObservedRouter(pod, state, request, state.failure)
+    return ObservedRouter(pod, None, request, snapshot.unknown(request))
+
+
+def _wanted_upstreams(router: Worker, engines: Sequence[Cell]) -> frozenset[Upstream]:
+    keeps_draining = _keeps_draining_engines(router)
+    wanted = []
+    for engine in engines:
+        reason = out_of_routing(engine)
+        if reason is None or (reason == reasons.DRAINING and keeps_draining):
+            wanted.append(upstream(engine, router.record.guards_engines))
+    return frozenset(wanted)
 
 
 def _keeps_draining_engines(router: Worker) -> bool:

@@ -31,12 +31,14 @@ def routing_table(blueprint: Blueprint, spec: EndpointSpec, routes: Routes, newe
         version = stored.version
         if stored.model_copy(update={"version": 0}) != table:
             version += 1
-    return table.model_copy(update={"version": max(version, newest, snapshot.pool_generation)})
+
+    version = max(version, newest, snapshot.pool_generation)
+    return table.model_copy(update={"version": version})
 
 
 def _stored(snapshot: Snapshot) -> Table | None:
     for found in snapshot.objects:
-        if (found.kind, found.name) == ("ConfigMap", manifests.name(snapshot.pool)):
+        if found.kind == "ConfigMap" and found.name == manifests.name(snapshot.pool):
             with suppress(KeyError, ValueError):  # Someone may have edited it.
                 return Table.model_validate_json(found.content["data"][FILE_NAME])
     return None

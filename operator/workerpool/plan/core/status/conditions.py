@@ -1,10 +1,11 @@
 """The `Ready`, `Reconciling` and `Stalled` conditions. They are derived in each pass, and no step reads them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from workerpool.api.status import Condition, timestamp
+from workerpool.plan.core import reasons
 from workerpool.plan.core.memory import Memory, served_model
 from workerpool.plan.core.observed.cells import Cells
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot
@@ -13,11 +14,16 @@ from workerpool.plan.core.routing.endpoint import EndpointPlan, is_down
 from workerpool.plan.core.status.progress import Progress
 
 MAX_MESSAGE = 4000
+MAX_DETAILS = 3  # of each kind, in one message
+MAX_SHORT_GROUPS = 5  # in one message
 ENDPOINT = "spec/endpoint"  # its entry in `status.served`, which no group's name can equal
+FILLING_ROUTERS = "the routers are being filled"
 
 
-class Verdict(NamedTuple):
-    holds: bool
+class ConditionState(NamedTuple):
+    """A condition without its type and its times."""
+
+    is_true: bool
     reason: str
     message: str = ""
 
@@ -26,7 +32,7 @@ def derive(
     progress: Progress,
     endpoint: EndpointPlan,
     result: Result,
-    extra: Mapping[str, Verdict],
+    extra: Mapping[str, ConditionState],
     memory: Memory,
     snapshot: Snapshot,
 ) -> tuple[list[Condition], Memory]:
@@ -35,31 +41,81 @@ def derive(
     `extra` are the conditions that features add, by type.
     """
     ready = _ready(progress, endpoint, memory)
-    outage = ready.message if ready.reason == "Outage" else ""
-    reconciling = _reconciling(progress, endpoint, outage, [waiting.message for waiting in result.waiting])
-    if result.pending:
-        reconciling = _with_pending(reconciling, result.pending, ready)
-    if result.unreachable:
-        messages = [f"pod {pod.worker} {pod.message}" for pod in result.unreachable[:3]]
-        reconciling = Verdict(True, "Unreachable", "; ".join(filter(None, [*messages, reconciling.message])))
-    elif not reconciling.holds and ready.reason == "Starting":
-        reconciling = Verdict(True, "Registering", ready.message)
-
+    reconciling = _reconciling(progress, endpoint, ready, result)
     conditions = _conditions(ready, reconciling, result.problems, extra, snapshot)
+
     served = _served(progress, endpoint, ready, memory)
-    return conditions, replace(memory, was_complete=ready.holds, served=served)
+    return conditions, replace(memory, was_complete=ready.is_true, served=served)
 
 
-def _with_pending(reconciling: Verdict, pending: Sequence[Pending], ready: Verdict) -> Verdict:
-    messages = [each.message for each in pending[:3]]
-    messages += reconciling.message.split("; ")
-    reason = pending[0].reason
-    if reconciling.holds and not ready.holds:  # That it is starting is the larger fact, also during an outage.
-        reason = reconciling.reason
-    return Verdict(True, reason, "; ".join(filter(None, dict.fromkeys(messages))))
+def derive_without_a_spec(
+    cells: Cells, result: Result, memory: Memory, snapshot: Snapshot
+) -> tuple[list[Condition], Memory]:
+    """The pool stays ready for as long as its endpoint, and every group that served, still has a ready pod."""
+    invalid = ConditionState(False, reasons.INVALID_SPEC)
+    ready = invalid
+    if memory.was_complete and not _has_lost_a_group(cells, memory) and not is_down(snapshot):
+        ready = ConditionState(True, reasons.SERVING)
+
+    conditions = _conditions(ready, invalid, result.problems, {}, snapshot)
+    return conditions, replace(memory, was_complete=ready.is_true)
 
 
-def _served(progress: Progress, endpoint: EndpointPlan, ready: Verdict, memory: Memory) -> frozenset[str]:
+def _has_lost_a_group(cells: Cells, memory: Memory) -> bool:
+    for name in memory.served:
+        if "/" in name:  # It is a model or the endpoint.
+            continue
+        if not any(cell.ready for cell in cells.get(name, {}).values()):
+            return True
+    return False
+
+
+def _ready(progress: Progress, endpoint: EndpointPlan, memory: Memory) -> ConditionState:
+    """A pool becomes ready when it is complete. It stays so while every model can answer and no group is lost."""
+    stopped = progress.desired.stopped
+    if stopped:
+        return ConditionState(False, stopped.reason, "no pod is meant to run")
+
+    outage = _outage(progress, endpoint, memory)
+    if outage:
+        return ConditionState(False, reasons.OUTAGE, f"outage: {outage}")
+
+    if not _is_serving(progress, endpoint, memory):
+        message = _shortfall(progress) or endpoint.unavailable or FILLING_ROUTERS
+        return ConditionState(False, reasons.STARTING, message)
+
+    if progress.desired.models and not progress.answering:
+        message = "no model has the engines to answer a request, as the spec asks"
+        return ConditionState(True, reasons.SCALED_TO_ZERO, message)
+    return ConditionState(True, reasons.SERVING)
+
+
+def _outage(progress: Progress, endpoint: EndpointPlan, memory: Memory) -> str:
+    """What has served and no longer does, if anything."""
+    groups = [name for name in progress.short if name in memory.served and not progress.ready[name]]
+    if groups:
+        return f"no cell of {', '.join(groups)} is ready"
+
+    models = [model for model in progress.unanswered if memory.has_served(model)]
+    if models:
+        return f"no engine can be given a request for model {', '.join(models)}"
+
+    if ENDPOINT in memory.served:
+        return endpoint.unavailable
+    return ""
+
+
+def _is_serving(progress: Progress, endpoint: EndpointPlan, memory: Memory) -> bool:
+    if progress.unanswered or endpoint.unavailable:
+        return False
+    if progress.complete:
+        return True
+    if not memory.was_complete:
+        return False
+    return bool(progress.answering) or any(progress.ready.values())
+
+
+def _served(progress: Progress, endpoint: EndpointPlan, ready: ConditionState, memory: Memory) -> frozenset[str]:
     """What it would be an outage to lose."""
     desired = progress.desired
     up = {served_model(model) for model in progress.answering}
@@ -68,95 +124,118 @@ def _served(progress: Progress, endpoint: EndpointPlan, ready: Verdict, memory: 
         if progress.ready[name] and group.track == "stable" and not may_be_empty:
             up.add(name)
 
-    down = {*progress.short, *map(served_model, progress.unanswered)}
+    down = {served_model(model) for model in progress.unanswered}
+    down.update(progress.short)
+
     if endpoint.status and endpoint.unavailable:
         down.add(ENDPOINT)
     elif endpoint.status:
         up.add(ENDPOINT)
 
-    if ready.holds:
+    if ready.is_true:
         return frozenset(up)
     return memory.served & (up | down)
 
 
-def derive_without_a_spec(
-    cells: Cells, result: Result, memory: Memory, snapshot: Snapshot
-) -> tuple[list[Condition], Memory]:
-    """The pool stays ready for as long as its endpoint, and every group that served, still has a ready pod."""
-    intact = all(any(cell.ready for cell in cells.get(name, {}).values()) for name in memory.served if "/" not in name)
-    invalid = Verdict(False, "InvalidSpec")
-    ready = Verdict(True, "Serving") if memory.was_complete and intact and not is_down(snapshot) else invalid
-    return _conditions(ready, invalid, result.problems, {}, snapshot), replace(memory, was_complete=ready.holds)
+def _reconciling(progress: Progress, endpoint: EndpointPlan, ready: ConditionState, result: Result) -> ConditionState:
+    details = []
+    if ready.reason == reasons.OUTAGE:
+        details.append(ready.message)
+    details.append(_shortfall(progress))
+    details.append(endpoint.pending)
+    details += [waiting.message for waiting in result.waiting[:MAX_DETAILS]]
+
+    reconciling = _main_work(progress, endpoint, _join(details))
+    if result.pending:
+        reconciling = _with_pending(reconciling, result.pending, ready)
+
+    if result.unreachable:
+        messages = [f"pod {pod.worker} {pod.message}" for pod in result.unreachable[:MAX_DETAILS]]
+        return ConditionState(True, reasons.UNREACHABLE, _join([*messages, reconciling.message]))
+    if not reconciling.is_true and ready.reason == reasons.STARTING:
+        return ConditionState(True, reasons.REGISTERING, ready.message)
+    return reconciling
 
 
-def _ready(progress: Progress, endpoint: EndpointPlan, memory: Memory) -> Verdict:
-    """A pool becomes ready when it is complete. It stays so while every model can answer and no group is lost."""
-    if stopped := progress.desired.stopped:
-        return Verdict(False, stopped.reason, "no pod is meant to run")
-    if down := [name for name in progress.short if name in memory.served and not progress.ready[name]]:
-        return Verdict(False, "Outage", f"outage: no cell of {', '.join(down)} is ready")
-    if down := [model for model in progress.unanswered if served_model(model) in memory.served]:
-        return Verdict(False, "Outage", f"outage: no engine can be given a request for model {', '.join(down)}")
-    if endpoint.unavailable and ENDPOINT in memory.served:
-        return Verdict(False, "Outage", f"outage: {endpoint.unavailable}")
-    still_serving = memory.was_complete and (progress.answering or any(progress.ready.values()))
-    if not (progress.unanswered or endpoint.unavailable) and (still_serving or progress.complete):
-        if progress.desired.models and not progress.answering:
-            return Verdict(True, "ScaledToZero", "no model has the engines to answer a request, as the spec asks")
-        return Verdict(True, "Serving")
-    return Verdict(False, "Starting", _shortfall(progress) or endpoint.unavailable or "the routers are being filled")
-
-
-def _reconciling(progress: Progress, endpoint: EndpointPlan, outage: str, waits: Sequence[str]) -> Verdict:
-    details = [text for text in (outage, _shortfall(progress), endpoint.pending, *waits[:3]) if text]
+def _main_work(progress: Progress, endpoint: EndpointPlan, details: str) -> ConditionState:
+    """`Reconciling` as far as the cells and the endpoint tell."""
     if progress.rolling:
-        return Verdict(True, "RollingOut", "; ".join([f"updating {', '.join(progress.rolling)}", *details]))
+        updating = f"updating {', '.join(progress.rolling)}"
+        return ConditionState(True, reasons.ROLLING_OUT, _join([updating, details]))
     if progress.short:
-        return Verdict(True, "Starting", "; ".join(details))
+        return ConditionState(True, reasons.STARTING, details)
     if progress.shrinking:
-        return Verdict(True, "Draining", f"removing cells of {', '.join(progress.shrinking)}")
+        return ConditionState(True, reasons.DRAINING, f"removing cells of {', '.join(progress.shrinking)}")
     if progress.registering:
-        return Verdict(True, "Registering", "the routers are being filled")
+        return ConditionState(True, reasons.REGISTERING, FILLING_ROUTERS)
     if endpoint.pending:
-        return Verdict(True, "UpdatingEndpoint", endpoint.pending)
+        return ConditionState(True, reasons.UPDATING_ENDPOINT, endpoint.pending)
     if progress.desired.stopped:
-        return Verdict(False, progress.desired.stopped.reason)
-    return Verdict(False, "Settled")
+        return ConditionState(False, progress.desired.stopped.reason)
+    return ConditionState(False, reasons.SETTLED)
+
+
+def _with_pending(reconciling: ConditionState, pending: Sequence[Pending], ready: ConditionState) -> ConditionState:
+    messages = [work.message for work in pending[:MAX_DETAILS]]
+    messages += reconciling.message.split("; ")
+
+    reason = pending[0].reason
+    if reconciling.is_true and not ready.is_true:  # That it is starting is the larger fact, also during an outage.
+        reason = reconciling.reason
+    return ConditionState(True, reason, _join(dict.fromkeys(messages)))
 
 
 def _shortfall(progress: Progress) -> str:
-    wanted = progress.desired.groups
-    return ", ".join(
-        f"{name} has {ready} of {wanted[name].cells} cells ready" for name, ready in [*progress.short.items()][:5]
-    )
+    parts = []
+    for name, ready in progress.short.items():
+        wanted = progress.desired.groups[name].cells
+        parts.append(f"{name} has {ready} of {wanted} cells ready")
+    return ", ".join(parts[:MAX_SHORT_GROUPS])
+
+
+def _join(messages: Iterable[str]) -> str:
+    return "; ".join(message for message in messages if message)
 
 
 def _conditions(
-    ready: Verdict, reconciling: Verdict, problems: Sequence[Problem], extra: Mapping[str, Verdict], snapshot: Snapshot
+    ready: ConditionState,
+    reconciling: ConditionState,
+    problems: Sequence[Problem],
+    extra: Mapping[str, ConditionState],
+    snapshot: Snapshot,
 ) -> list[Condition]:
     """The last conditions are consulted only to keep the report steady: its times, and which problem it names."""
-    stalled = Verdict(False, "NotStalled")
+    stalled = ConditionState(False, reasons.NOT_STALLED)
     if problems:
         problem = _problem_to_name(problems, snapshot.status.condition("Stalled"))
-        stalled = Verdict(True, problem.reason, problem.message[:MAX_MESSAGE])
-        reconciling = stalled._replace(holds=False)  # kstatus reads the two as opposites
-    verdicts = {"Ready": ready, "Reconciling": reconciling, "Stalled": stalled, **extra}
-    since = {(last.type, last.status == "True"): last.last_transition_time for last in snapshot.status.conditions}
-    return [
-        Condition(
-            type=kind,
-            status="True" if verdict.holds else "False",
-            reason=verdict.reason,
-            message=verdict.message,
-            last_transition_time=since.get((kind, verdict.holds)) or timestamp(snapshot.now),
-            observed_generation=snapshot.pool_generation,
-        )
-        for kind, verdict in verdicts.items()
-    ]
+        stalled = ConditionState(True, problem.reason, problem.message[:MAX_MESSAGE])
+        reconciling = stalled._replace(is_true=False)  # kstatus reads the two as opposites
+
+    states = {"Ready": ready, "Reconciling": reconciling, "Stalled": stalled, **extra}
+    return [_condition(kind, state, snapshot) for kind, state in states.items()]
+
+
+def _condition(kind: str, state: ConditionState, snapshot: Snapshot) -> Condition:
+    since = None
+    for last in snapshot.status.conditions:
+        was_true = last.status == "True"
+        if last.type == kind and was_true == state.is_true:
+            since = last.last_transition_time
+
+    return Condition(
+        type=kind,
+        status="True" if state.is_true else "False",
+        reason=state.reason,
+        message=state.message,
+        last_transition_time=since or timestamp(snapshot.now),
+        observed_generation=snapshot.pool_generation,
+    )
 
 
 def _problem_to_name(problems: Sequence[Problem], named: Condition | None) -> Problem:
     for problem in problems:
-        if problem.outranks or (named and problem.message == named.message):
+        if problem.outranks:
+            return problem
+        if named and problem.message == named.message:
             return problem
     return problems[0]

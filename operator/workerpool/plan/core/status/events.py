@@ -1,8 +1,10 @@
 """An event for the start and for the end of each scaling and each rollout of a group."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Literal
 
+from workerpool.plan.core import reasons
 from workerpool.plan.core.actions import RecordEvent
 from workerpool.plan.core.desired import Desired
 from workerpool.plan.core.memory import Memory
@@ -15,35 +17,41 @@ UnderWay = Literal["Scaling", "RollingOut"]
 Explain = Callable[[GroupSpec, str], str]  # says how a group differs from its cells of this revision
 
 
-def follow_changes(
-    progress: Progress, cells: Cells, explain: Explain, memory: Memory
-) -> tuple[Mapping[str, UnderWay], Result]:
-    """Returns the changes that are under way, and an event for each one that has begun or ended since the last pass."""
+@dataclass(frozen=True)
+class GroupChanges:
+    under_way: Mapping[str, UnderWay]  # by group
+    result: Result  # an event for each change that has begun or ended since the last pass
+
+
+def follow_changes(progress: Progress, cells: Cells, explain: Explain, memory: Memory) -> GroupChanges:
     desired = progress.desired
-    changes: dict[str, UnderWay] = {}
+    under_way: dict[str, UnderWay] = {}
     result = Result()
     for name, before in _last_sizes(desired, memory).items():
         group = desired.groups.get(name)
         change = memory.changes.get(name)
         size = group.cells if group else 0
+
         if size != before:
             message = f"{name} is scaled from {before} to {_cells(size)}: {_why_scaled(name, desired)}"
-            result.actions.append(_event("ScalingStarted", message))
+            result.actions.append(_event(reasons.SCALING_STARTED, message))
             change = change or "Scaling"
+
         if group and name in progress.rolling and change != "RollingOut":
             message = f"{name} is rolled out at revision {group.revision}: {_why_rolled(group, cells, explain)}"
-            result.actions.append(_event("RolloutStarted", message))
+            result.actions.append(_event(reasons.ROLLOUT_STARTED, message))
             change = "RollingOut"
 
         if not change:
             continue
         if name in progress.rolling or name in progress.changing:
-            changes[name] = change
+            under_way[name] = change
         elif change == "RollingOut" and group:
-            result.actions.append(_event("RolloutFinished", f"{name} has {_cells(size)} at revision {group.revision}"))
+            message = f"{name} has {_cells(size)} at revision {group.revision}"
+            result.actions.append(_event(reasons.ROLLOUT_FINISHED, message))
         else:
-            result.actions.append(_event("ScalingFinished", f"{name} has {_cells(size)}"))
-    return changes, result
+            result.actions.append(_event(reasons.SCALING_FINISHED, f"{name} has {_cells(size)}"))
+    return GroupChanges(under_way, result)
 
 
 def _last_sizes(desired: Desired, memory: Memory) -> dict[str, int]:
@@ -59,7 +67,9 @@ def _event(reason: str, message: str) -> RecordEvent:
 
 
 def _cells(count: int) -> str:
-    return f"{count} cell{'' if count == 1 else 's'}"
+    if count == 1:
+        return "1 cell"
+    return f"{count} cells"
 
 
 def _why_scaled(name: str, desired: Desired) -> str:
@@ -75,6 +85,8 @@ def _why_rolled(group: GroupSpec, cells: Cells, explain: Explain) -> str:
     causes = []
     if any(leader.restart_asked for leader in outdated):
         causes.append("a restart was asked for")
-    for revision in {leader.revision for leader in outdated} - {group.revision}:
+
+    revisions = {leader.revision for leader in outdated}
+    for revision in revisions - {group.revision}:
         causes.append(explain(group, revision))
     return "; ".join(dict.fromkeys(causes))
