@@ -1,6 +1,6 @@
 """Creating the cells that a rollout finds missing: when each may be tried, and what its pods are told."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from workerpool.api import names
@@ -11,11 +11,11 @@ from workerpool.manifests.pod import pod
 from workerpool.plan.core.actions import Create, cell_key
 from workerpool.plan.core.desired import Desired
 from workerpool.plan.core.lifecycle import failing_nodes
-from workerpool.plan.core.lifecycle.blocks import BlockChooser
+from workerpool.plan.core.lifecycle.blocks import BlockChooser, needs_a_block
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cells, find, staying
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot
-from workerpool.plan.core.result import Output, after_refusal
+from workerpool.plan.core.result import Result, after_refusal
 from workerpool.ports import layout
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec, SecretRef, Upstream
@@ -39,69 +39,120 @@ def create_cells(
     memory: Memory,
     snapshot: Snapshot,
     limit: float = WORKERS_PER_PASS,
-) -> Iterator[Output]:
-    blueprint = desired.blueprint
+) -> Result:
     may_wait = desired.can_spare(cells)  # These groups can do without, so a full quota is no problem of theirs.
-    chooser, tried_after_refusal = BlockChooser(memory, snapshot), set[str]()
+    chooser = BlockChooser(memory, snapshot)
+    tried_after_refusal: set[str] = set()
+
+    result = Result()
     for wanted in missing:
         if limit <= 0:
-            return
-        group, partial = wanted.group, find(cells, wanted.group.name, wanted.index)
-        key, retry = cell_key(group.name, wanted.index), memory.retries.get((group.name, wanted.index))
-        yield from after_refusal(key, snapshot)
-        excused = snapshot.quota_problem(group.name) if group.name in may_wait else None
-        yield from (output for output in after_refusal(group.name, snapshot) if output is not excused)
-        backing_off = retry and not partial and snapshot.now < seconds(retry.not_before)
-        if backing_off or not snapshot.may_write(key) or not snapshot.may_write(group.name):
+            break
+        group = wanted.group
+        result.add(after_refusal(cell_key(group.name, wanted.index), snapshot))
+        result.add(_after_group_refusal(group.name, group.name in may_wait, snapshot))
+        if not _is_due(wanted, cells, memory, snapshot):
             continue
+
         if group.name in snapshot.refusals:  # After a refusal, one cell finds out whether the cause has gone.
             if group.name in tried_after_refusal:
                 continue
             tried_after_refusal.add(group.name)
-        engines = engine_addresses(blueprint.uses[group.name], blueprint, cells, memory)
-        if engines is None:
-            continue
-        blocks = chooser.choose(group, wanted.index, partial)
-        if isinstance(blocks, Problem):
-            yield blocks
-            continue
-        attempt = Attempt(
-            cell=wanted.index,
-            id=partial.leader.cell_id
-            if partial
-            else names.cell_id(snapshot.pool, group.name, wanted.index, snapshot.now),
-            blocks=blocks,
-            generation=group.generation,
-            upstreams=wanted.upstreams,
-            addresses=engines,
-            quarantine=chooser.quarantine,
-            domain=retry.domain if retry else None,
-            avoided_nodes=failing_nodes.avoided_by(group.name, wanted.index, memory),
-            preferred_nodes=desired.preferred_nodes.get(group.name, ()),
-            options=snapshot.cluster.pod_options,
-        )
-        creation = _creation(blueprint, group, attempt, cells, snapshot)
-        limit -= len(creation.pods)
-        yield creation
+
+        attempt = _attempt(wanted, chooser, desired, cells, memory, snapshot)
+        if isinstance(attempt, Problem):
+            result.problems.append(attempt)
+        elif attempt:
+            creation = _creation(desired.blueprint, group, attempt, cells, snapshot)
+            result.actions.append(creation)
+            limit -= len(creation.pods)
+    return result
+
+
+def _after_group_refusal(group: str, may_wait: bool, snapshot: Snapshot) -> Result:
+    result = after_refusal(group, snapshot)
+    if may_wait and snapshot.quota_problem(group):
+        result.problems.clear()
+    return result
+
+
+def _is_due(wanted: MissingCell, cells: Cells, memory: Memory, snapshot: Snapshot) -> bool:
+    """Whether the waits after a refusal and after a failure are over."""
+    group = wanted.group.name
+    if not snapshot.may_write(group) or not snapshot.may_write(cell_key(group, wanted.index)):
+        return False
+    if find(cells, group, wanted.index):  # The attempt has begun, and is only completed.
+        return True
+    retry = memory.retries.get((group, wanted.index))
+    return not retry or snapshot.now >= seconds(retry.not_before)
+
+
+def _attempt(
+    wanted: MissingCell, chooser: BlockChooser, desired: Desired, cells: Cells, memory: Memory, snapshot: Snapshot
+) -> Attempt | Problem | None:
+    """What a cell's pods are told, or why it has no ports. None while an engine that it must be told of has none."""
+    group = wanted.group
+    blueprint = desired.blueprint
+    addresses = engine_addresses(blueprint.uses[group.name], blueprint, cells, memory)
+    if addresses is None:
+        return None
+
+    partial = find(cells, group.name, wanted.index)
+    blocks = chooser.choose(group, wanted.index, partial)
+    if isinstance(blocks, Problem):
+        return blocks
+
+    cell_id = (
+        partial.leader.cell_id if partial else names.cell_id(snapshot.pool, group.name, wanted.index, snapshot.now)
+    )
+    retry = memory.retries.get((group.name, wanted.index))
+    return Attempt(
+        cell=wanted.index,
+        id=cell_id,
+        blocks=blocks,
+        generation=group.generation,
+        upstreams=wanted.upstreams,
+        addresses=addresses,
+        quarantine=chooser.quarantine,
+        domain=retry.domain if retry else None,
+        avoided_nodes=failing_nodes.avoided_by(group.name, wanted.index, memory),
+        preferred_nodes=desired.preferred_nodes.get(group.name, ()),
+        options=snapshot.cluster.pod_options,
+    )
 
 
 def engine_addresses(
     used: frozenset[str], blueprint: Blueprint, cells: Cells, memory: Memory
 ) -> Mapping[str, Sequence[str]] | None:
     """The values of the `$(models.NAME.addrs)` among these placeholders, or None while some engine has no port yet."""
-    values: dict[str, list[str]] = {name: [] for name in used if name.endswith(".addrs")}
-    for name, found in values.items():
-        for engines in blueprint.engines(name.split(".")[1]):
-            for index in range(engines.cells):
-                reserved = memory.reservations.get(names.pod(blueprint.pool, engines.name, index, 0))
-                if cell := find(cells, engines.name, index):
-                    ports = cell.leader.record.ports
-                elif reserved or not (engines.settings.host_network and layout.width(engines.ports, 0)):
-                    ports = layout.block(engines.ports, index, 0, reserved.start if reserved else None).ports
-                else:
+    values = {}
+    for placeholder in used:
+        if not placeholder.endswith(".addrs"):
+            continue
+        model = placeholder.split(".")[1]
+        addresses = []
+        for group in blueprint.engines(model):
+            for index in range(group.cells):
+                port = _http_port(blueprint, group, index, cells, memory)
+                if port is None:
                     return None
-                found.append(f"{names.stable_host(blueprint.pool, engines.name, index, 0)}:{ports['http']}")
+                host = names.stable_host(blueprint.pool, group.name, index, 0)
+                addresses.append(f"{host}:{port}")
+        values[placeholder] = addresses
     return values
+
+
+def _http_port(blueprint: Blueprint, group: GroupSpec, index: int, cells: Cells, memory: Memory) -> int | None:
+    """The port that an engine's leader has or will have, or None if its block is still to be chosen."""
+    cell = find(cells, group.name, index)
+    if cell:
+        return cell.leader.record.ports["http"]
+
+    reserved = memory.reservations.get(names.pod(blueprint.pool, group.name, index, 0))
+    if not reserved and needs_a_block(group, 0):
+        return None
+    start = reserved.start if reserved else None
+    return layout.block(group.ports, index, 0, start).ports["http"]
 
 
 def sample_pod(
@@ -129,23 +180,35 @@ def _secrets_in_use(blueprint: Blueprint, cells: Cells) -> frozenset[SecretRef]:
         running = [cell for cell in staying(cells, group.name) if cell.leader.ip]
         if group.policy.is_engine:  # An edit may have given the group its first token, which older cells do not hold.
             running = [cell for cell in running if cell.is_current(group)]
-        held = set(group.program.secrets) if running else set()
+        if not running:
+            continue
+
+        secrets = set(group.program.secrets)
         if not any(cell.leader.record.key_secret for cell in running):  # So may an upgrade, for the engine's key.
-            held -= {group.program.api_key}
-        in_use |= held
+            secrets -= {group.program.api_key}
+        in_use |= secrets
     return frozenset(in_use)
 
 
 def _creation(blueprint: Blueprint, group: GroupSpec, attempt: Attempt, cells: Cells, snapshot: Snapshot) -> Create:
+    leader = None
+    present: set[int] = set()
     partial = find(cells, group.name, attempt.cell)
-    present = {worker.index for worker in partial.workers} if partial else set()
-    absent = (member for member in range(group.cell_size) if member not in present)
+    if partial:
+        leader = partial.leader
+        present = {worker.index for worker in partial.workers}
+
+    pods = []
+    for member in range(group.cell_size):
+        if member not in present:
+            pods.append(pod(blueprint, group, attempt, member, snapshot.cluster.preflight_image))
+
     return Create(
         group=group.name,
         cell=attempt.cell,
-        pods=[pod(blueprint, group, attempt, member, snapshot.cluster.preflight_image) for member in absent],
+        pods=pods,
         companions=companions(snapshot.pool, group, attempt.id),
         secrets=group.generated_secrets,
-        leader=partial.leader if partial else None,
+        leader=leader,
         secrets_in_use=_secrets_in_use(blueprint, cells) if group.program.secrets else (),
     )

@@ -1,6 +1,6 @@
 """Removing a cell: take it out of its routers, wait for its requests, delete the leader, then delete the followers."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from datetime import UTC, datetime
 
 from workerpool.api.status import seconds
@@ -9,13 +9,13 @@ from workerpool.plan.core.desired import Desired, FailureKinds
 from workerpool.plan.core.lifecycle import retries
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, CellKey, Cells, every
-from workerpool.plan.core.observed.snapshot import Snapshot
+from workerpool.plan.core.observed.snapshot import Snapshot, Worker
 from workerpool.plan.core.requests import AwaitIdle, CheckNode, ReleaseGang
-from workerpool.plan.core.result import Deadline, Output
+from workerpool.plan.core.result import Result
 from workerpool.plan.core.routing import unreachable
 from workerpool.plan.core.routing.routers import Routing
 from workerpool.specs.gangs import blocking_kinds
-from workerpool.specs.group import PRE_STOP_SECONDS, GroupSpec
+from workerpool.specs.group import PRE_STOP_SECONDS
 
 # A request may be on its way when the router lets go, and a decode engine hears of one only after the prefill.
 SETTLE_SECONDS = {"regular": 1, "prefill": 2, "decode": 5}
@@ -31,74 +31,148 @@ def remove_cells(
     failure_kinds: FailureKinds,
     memory: Memory,
     snapshot: Snapshot,
-) -> Iterator[Output]:
+) -> Result:
     """Makes one decision for each cell: it is already leaving, it is to be drained, or it stays."""
-    wanted, specified = (desired.groups, desired.blueprint.groups) if desired else ({}, {})
+    result = Result()
     for cell in every(cells):
         if cell.leaving:
-            yield from _finish(cell, cell.leader.group in wanted, failure_kinds, memory, snapshot)
+            keep_logs = _keeps_logs(cell, desired, memory, snapshot.now)
+            result.add(_finish(cell, keep_logs, failure_kinds, snapshot))
         elif cell.key in retired:
-            yield from _drain(cell, specified.get(cell.leader.group), routing, snapshot)
-        elif marked := [worker for worker in cell.workers if worker.draining_since or worker.mislabelled]:
-            yield SetDraining(marked, None)  # It is wanted again, or someone has edited the marks of draining.
+            result.add(_drain(cell, _drain_seconds(cell, desired), routing, snapshot))
+        elif _has_marks(cell):
+            # It is wanted again, or someone has edited the marks of draining.
+            marked = [worker for worker in cell.workers if _is_marked(worker)]
+            result.actions.append(SetDraining(marked, None))
+    return result
 
 
-def _drain(cell: Cell, group: GroupSpec | None, routing: Routing, snapshot: Snapshot) -> Iterator[Output]:
+def _has_marks(cell: Cell) -> bool:
+    return any(map(_is_marked, cell.workers))
+
+
+def _is_marked(worker: Worker) -> bool:
+    return bool(worker.draining_since or worker.mislabelled)
+
+
+def _drain_seconds(cell: Cell, desired: Desired | None) -> int:
+    """What the spec allows today, or what it allowed when the cell was made if its group has left the spec."""
+    leader = cell.leader
+    if desired and leader.group in desired.blueprint.groups:
+        return desired.blueprint.groups[leader.group].drain_seconds
+    return leader.record.drain_seconds
+
+
+def _drain(cell: Cell, drain_seconds: int, routing: Routing, snapshot: Snapshot) -> Result:
     """A router needs no draining here: its Service forgets it, and it finishes its requests before it exits."""
     leader = cell.leader
-    allowed = group.drain_seconds if group else leader.record.drain_seconds
-    if not leader.policy.is_engine or not allowed or not (cell.ready or cell.draining_since):
+    if not leader.policy.is_engine or not drain_seconds:
+        return Result(actions=[Delete(cell.workers, "retired")])
+
+    if not cell.ready and not cell.draining_since:
         # Until an engine has set up its signal handlers, it ignores SIGTERM as PID 1, and would keep its GPUs.
-        unused = leader.policy.is_engine and allowed and leader.index == 0 and leader.loading
-        yield Delete(cell.workers, "retired", SHORT_GRACE_SECONDS if unused else None)
-        return
+        loading = leader.index == 0 and leader.loading
+        grace = SHORT_GRACE_SECONDS if loading else None
+        return Result(actions=[Delete(cell.workers, "retired", grace)])
+
     if cell.draining_since is None or leader.mislabelled:
         since = datetime.fromtimestamp(cell.draining_since or snapshot.now, UTC)
-        yield SetDraining(cell.workers[::-1], since.isoformat(timespec="milliseconds"))
-        return
-    settled, over = cell.draining_since + SETTLE_SECONDS[leader.record.role], cell.draining_since + allowed
-    yield from (Deadline(settled), Deadline(over))
-    if snapshot.now >= over:
-        yield from _delete(cell, "drainSeconds is over", SHORT_GRACE_SECONDS)
-    elif snapshot.now >= settled and not routing.may_send_to(cell):
-        if not (url := leader.url()) or leader.down or not cell.whole:
-            yield from _delete(cell, "drained")
-            return
-        record = leader.record
-        idle = AwaitIdle(leader.uid, url + record.metrics_path, record.load_metrics, record.key_secret)
-        yield idle
-        yield from unreachable.report(leader, snapshot.unknown(idle), snapshot.now)
-        if snapshot.report(idle):
-            yield from _delete(cell, "drained")
+        mark = SetDraining(cell.workers[::-1], since.isoformat(timespec="milliseconds"))
+        return Result(actions=[mark])
+
+    settled_at = cell.draining_since + SETTLE_SECONDS[leader.record.role]
+    over_at = cell.draining_since + drain_seconds
+    result = Result(deadlines=[settled_at, over_at])
+    if snapshot.now >= over_at:
+        result.add(_delete(cell, "drainSeconds is over", SHORT_GRACE_SECONDS))
+    elif snapshot.now >= settled_at and not routing.may_send_to(cell):
+        result.add(_delete_when_idle(cell, snapshot))
+    return result
 
 
-def _finish(
-    cell: Cell, wanted: bool, failure_kinds: FailureKinds, memory: Memory, snapshot: Snapshot
-) -> Iterator[Output]:
-    """Deletes the rest of a cell that has begun to go, and whatever would keep its pods from going."""
+def _delete_when_idle(cell: Cell, snapshot: Snapshot) -> Result:
+    leader = cell.leader
+    url = leader.url()
+    if not url or leader.down or not cell.whole:
+        return _delete(cell, "drained")
+
+    record = leader.record
+    await_idle = AwaitIdle(leader.uid, url + record.metrics_path, record.load_metrics, record.key_secret)
+    result = Result(requests=[await_idle])
+    result.add(Result.of(unreachable.report(leader, snapshot.unknown(await_idle), snapshot.now)))
+    if snapshot.report(await_idle):
+        result.add(_delete(cell, "drained"))
+    return result
+
+
+def _keeps_logs(cell: Cell, desired: Desired | None, memory: Memory, now: float) -> bool:
+    """The pod that failed stays until the next attempt, so that its logs can be read."""
+    if not desired or cell.leader.group not in desired.groups:
+        return False
     retry = retries.given_up(cell, memory)
-    # The pod that failed stays until the next attempt, so that its logs can be read.
-    keep_logs = bool(retry and retry.failures and wanted and snapshot.now < seconds(retry.not_before))
-    ended = any(worker.ended and not worker.deleted_since for worker in cell.workers)
-    cannot_serve = ended or not cell.whole or cell.withheld in failure_kinds
-    yield from _delete(cell, "its cell is going", SHORT_GRACE_SECONDS if cannot_serve else None, keep_logs)
+    if not retry or not retry.failures:
+        return False
+    return now < seconds(retry.not_before)
+
+
+def _finish(cell: Cell, keep_logs: bool, failure_kinds: FailureKinds, snapshot: Snapshot) -> Result:
+    """Deletes the rest of a cell that has begun to go, and whatever would keep its pods from going."""
+    grace = None if _can_finish_requests(cell, failure_kinds) else SHORT_GRACE_SECONDS
+    result = _delete(cell, "its cell is going", grace, keep_logs)
+
     for worker in cell.workers:
-        if worker.deleted_since and worker.node and not worker.stopped:
-            yield Deadline(slow := worker.deleted_since + DEAD_NODE_SECONDS)
-            if snapshot.now >= slow:
-                yield (dead := CheckNode(worker.node))
-                if snapshot.report(dead):
-                    yield Delete([worker], f"node {worker.node} is dead", grace=0)
+        result.add(_force_off_a_dead_node(worker, snapshot))
+
     record = cell.leader.record
-    if blocking_kinds(record.gang) and record.cell_size > 1 and all(worker.deleted_since for worker in cell.workers):
-        yield ReleaseGang(cell.leader.cell_id, blocking_kinds(record.gang))
+    gang_kinds = blocking_kinds(record.gang)
+    if gang_kinds and record.cell_size > 1 and all(worker.deleted_since for worker in cell.workers):
+        result.requests.append(ReleaseGang(cell.leader.cell_id, gang_kinds))
+    return result
 
 
-def _delete(cell: Cell, why: str, grace: int | None = None, keep_logs: bool = False) -> Iterator[Delete]:
-    first, workers = cell.leader, cell.workers
-    if not first.policy.is_engine:
+def _can_finish_requests(cell: Cell, failure_kinds: FailureKinds) -> bool:
+    if not cell.whole or cell.withheld in failure_kinds:
+        return False
+    return not any(worker.ended and not worker.deleted_since for worker in cell.workers)
+
+
+def _force_off_a_dead_node(worker: Worker, snapshot: Snapshot) -> Result:
+    """Only its kubelet ends a pod's deletion, so on a dead node the pod would keep its name for ever."""
+    if not worker.deleted_since or not worker.node or worker.stopped:
+        return Result()
+
+    overdue_at = worker.deleted_since + DEAD_NODE_SECONDS
+    result = Result(deadlines=[overdue_at])
+    if snapshot.now < overdue_at:
+        return result
+
+    is_dead = CheckNode(worker.node)
+    result.requests.append(is_dead)
+    if snapshot.report(is_dead):
+        result.actions.append(Delete([worker], f"node {worker.node} is dead", grace=0))
+    return result
+
+
+def _delete(cell: Cell, why: str, grace: int | None = None, keep_logs: bool = False) -> Result:
+    workers = cell.workers
+    if not cell.leader.policy.is_engine:
         grace = None
-    elif first.index == 0 and first.node and not first.stopped and (first.deleted_since or not first.ended):
-        workers = [first]  # It needs its followers to finish its last requests.
-    if due := [worker for worker in workers if not worker.deleted_since and not (keep_logs and worker.ended)]:
-        yield Delete(due, why, grace)
+    elif _needs_its_followers(cell.leader):
+        workers = [cell.leader]
+
+    due = []
+    for worker in workers:
+        kept = keep_logs and worker.ended
+        if not worker.deleted_since and not kept:
+            due.append(worker)
+
+    if not due:
+        return Result()
+    return Result(actions=[Delete(due, why, grace)])
+
+
+def _needs_its_followers(leader: Worker) -> bool:
+    """Whether an engine's leader may still be finishing its last requests."""
+    if leader.index != 0 or not leader.node or leader.stopped:
+        return False
+    return bool(leader.deleted_since) or not leader.ended

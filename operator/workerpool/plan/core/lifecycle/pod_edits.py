@@ -3,41 +3,46 @@
 A value that the operator still manages is left alone, since only an admission webhook can have made it differ.
 """
 
-from collections.abc import Iterator
-
 from workerpool.manifests import disruption
 from workerpool.manifests.pod import fixed_metadata
+from workerpool.plan.core import reasons
 from workerpool.plan.core.actions import RestoreMetadata
 from workerpool.plan.core.lifecycle.create import sample_pod
 from workerpool.plan.core.observed.cells import Cells, staying
 from workerpool.plan.core.observed.snapshot import MetadataKey, Problem, Snapshot, Worker
-from workerpool.plan.core.result import Output
+from workerpool.plan.core.result import Result
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec
 
 
-def repair_pods(blueprint: Blueprint, cells: Cells, snapshot: Snapshot) -> Iterator[Output]:
+def repair_pods(blueprint: Blueprint, cells: Cells, snapshot: Snapshot) -> Result:
     """The spec says nothing about the pods of an earlier revision, beyond whether their group can spare them."""
+    result = Result()
     for group in blueprint.groups.values():
-        yield from _repair_group(blueprint, group, cells, snapshot)
+        result.add(_repair_group(blueprint, group, cells, snapshot))
+    return result
 
 
-def _repair_group(blueprint: Blueprint, group: GroupSpec, cells: Cells, snapshot: Snapshot) -> Iterator[Output]:
+def _repair_group(blueprint: Blueprint, group: GroupSpec, cells: Cells, snapshot: Snapshot) -> Result:
     set_by_template = disruption.DO_NOT_DISRUPT in disruption.written_annotations(group)
     protection = disruption.annotations(group).get(disruption.DO_NOT_DISRUPT)
+
+    result = Result()
     fixed = None
     for cell in staying(cells, group.name):
         is_current = cell.is_current(group)
         if fixed is None or group.cell_size > 1:  # Only a gang's metadata differs from cell to cell.
             fixed = fixed_metadata(group, cell.leader.cell_id)
+
         for worker in cell.workers:
             changes = {} if set_by_template else _protection_changes(worker, protection)
             if is_current:
                 changes.update(_lost_metadata(worker, fixed))
             if changes:
-                yield RestoreMetadata(worker, changes)
+                result.actions.append(RestoreMetadata(worker, changes))
             if is_current and worker.edited_images:
-                yield from _report_images(blueprint, group, worker, snapshot)
+                result.problems += _image_problems(blueprint, group, worker, snapshot)
+    return result
 
 
 def _lost_metadata(worker: Worker, wanted: dict[MetadataKey, str]) -> dict[MetadataKey, str]:
@@ -51,18 +56,27 @@ def _lost_metadata(worker: Worker, wanted: dict[MetadataKey, str]) -> dict[Metad
 def _protection_changes(worker: Worker, wanted: str | None) -> dict[MetadataKey, str | None]:
     """Keeps Karpenter's annotation in step with the group's size, unless a person has set it."""
     key = "annotations", disruption.DO_NOT_DISRUPT
-    if key not in worker.other_metadata:
-        return {key: wanted} if wanted else {}
-    set_by_operator = worker.other_metadata[key] is None
-    return {key: None} if set_by_operator and not wanted else {}
+    present = key in worker.other_metadata
+    if wanted and not present:
+        return {key: wanted}
+
+    set_by_operator = present and worker.other_metadata[key] is None
+    if set_by_operator and not wanted:
+        return {key: None}
+    return {}
 
 
-def _report_images(blueprint: Blueprint, group: GroupSpec, worker: Worker, snapshot: Snapshot) -> Iterator[Problem]:
+def _image_problems(blueprint: Blueprint, group: GroupSpec, worker: Worker, snapshot: Snapshot) -> list[Problem]:
     """Putting an image back would restart the container without draining it."""
-    spec = sample_pod(blueprint, group, snapshot, worker.cell_id, worker.record.start, worker.cell, worker.index)[
-        "spec"
-    ]
+    sample = sample_pod(blueprint, group, snapshot, worker.cell_id, worker.record.start, worker.cell, worker.index)
+    spec = sample["spec"]
+
+    problems = []
     for container in (*spec["containers"], *spec.get("initContainers", ())):
-        if (image := worker.edited_images.get(container["name"])) and image != container.get("image"):
-            cause = f"was edited to run {image} in container {container['name']}, which is not the spec's image"
-            yield Problem("PodEdited", f"pod {worker.name} {cause}; delete the pod, or change the image in the spec")
+        image = worker.edited_images.get(container["name"])
+        if not image or image == container.get("image"):
+            continue
+        cause = f"was edited to run {image} in container {container['name']}, which is not the spec's image"
+        advice = "delete the pod, or change the image in the spec"
+        problems.append(Problem(reasons.POD_EDITED, f"pod {worker.name} {cause}; {advice}"))
+    return problems

@@ -1,189 +1,294 @@
-"""Finding the cells that have failed or whose ports turned out to be in use, and reporting those that keep failing."""
+"""Finding the cells that have failed, and reporting those that keep failing."""
 
-from collections.abc import Iterator, Mapping
-from functools import cache
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from workerpool.api.status import Failure, Quarantine, seconds, timestamp
+from workerpool.api.status import Failure, Retry, seconds, timestamp
+from workerpool.plan.core import reasons
 from workerpool.plan.core.actions import RecordEvent, cell_key
 from workerpool.plan.core.desired import Desired
-from workerpool.plan.core.lifecycle import failing_nodes, retries
+from workerpool.plan.core.lifecycle import busy_ports, failing_nodes, retries
 from workerpool.plan.core.lifecycle.failing_nodes import STEADY_SECONDS, Evidence
 from workerpool.plan.core.memory import GroupFailure, Memory
 from workerpool.plan.core.observed.cells import Cell, Cells, every, find
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot, Worker
-from workerpool.plan.core.result import Deadline, Output
-from workerpool.ports import ranges
+from workerpool.plan.core.result import Result
 from workerpool.specs import versions
 from workerpool.specs.group import GroupSpec
 
-QUARANTINE_SECONDS = 600
-FIXED_QUARANTINE_SECONDS = 30  # a port that cannot move has no other way to find out that it is free again
 QUOTA_SECONDS = 60  # the longest wait before a cell that the quota had no room for is tried again
 COMPLETION_SECONDS = 60  # how long a cell may lack members that the API server has not refused
-NOT_THE_NODES_FAULT = ("Deleted", "Evicted", "Preempted", "OutOfMemory")
+DISRUPTIONS = (reasons.EVICTED, reasons.PREEMPTED)
+NOT_THE_CELLS_FAULT = (reasons.DELETED, *DISRUPTIONS)
+NOT_THE_NODES_FAULT = (*NOT_THE_CELLS_FAULT, reasons.OUT_OF_MEMORY)
+CRASHES = (reasons.CRASH_LOOP, reasons.OUT_OF_MEMORY)
 
 
-def give_up_failed_cells(desired: Desired, cells: Cells, memory: Memory, snapshot: Snapshot) -> Iterator[Output]:
-    @cache
-    def evidence(group: str) -> Evidence:
-        return failing_nodes.evidence(desired.groups[group], cells, memory)
+class FailedPod(NamedTuple):
+    name: str
+    problem: Problem
 
-    yield from failing_nodes.review(desired, cells, memory, snapshot.now)
-    members = {(a.cell_id, a.worker): a.uid for a in memory.allocations if a.cell_id and a.uid}
+
+def give_up_failed_cells(desired: Desired, cells: Cells, memory: Memory, snapshot: Snapshot) -> Result:
+    result = failing_nodes.review(desired, cells, memory, snapshot.now)
+    known_uids = _known_uids(memory)
+    evidence: dict[str, Evidence] = {}
+
     for cell in every(cells):
-        replaced = _replaced_member(cell, members) if cell.leader.record.cell_size > 1 else None
+        replaced = _replaced_member(cell, known_uids)
+        if cell.ready and not replaced:
+            continue
         group = desired.groups.get(cell.leader.group)
         if not group or retries.given_up(cell, memory):
             continue
+
         if replaced:
-            problem = Problem("Deleted", "was replaced by another pod")
-            yield from fail(group, cell, replaced.name, problem, memory, snapshot.now)
-        elif not cell.ready:
-            yield from _check_unready(group, cell, evidence(group.name), memory, snapshot)
+            problem = Problem(reasons.DELETED, "was replaced by another pod")
+            result.add(fail(group, cell, replaced.name, problem, memory, snapshot.now))
+            continue
+
+        if group.name not in evidence:
+            evidence[group.name] = failing_nodes.evidence(group, cells, memory)
+        result.add(_check_unready(group, cell, evidence[group.name], memory, snapshot))
+    return result
 
 
-def fail(group: GroupSpec, cell: Cell, pod: str, problem: Problem, memory: Memory, now: float) -> Iterator[Output]:
+def fail(group: GroupSpec, cell: Cell, pod: str, problem: Problem, memory: Memory, now: float) -> Result:
     """Gives up a cell because of what happened to one of its pods."""
-    node = next((w.node for w in cell.workers if w.name == pod and problem.reason not in NOT_THE_NODES_FAULT), None)
-    earlier = memory.retries.get(cell.key)
-    yield from _record(group, pod, problem, now)
+    node = _suspected_node(cell, pod, problem)
     retry = retries.fail(cell, memory, now, node)
+
+    earlier = memory.retries.get(cell.key)
     if node and earlier and earlier.node == node and failing_nodes.may_leave(group):
         retry = failing_nodes.leaving(retry, node)
-    yield retry
+
+    result = _record_restart(group, pod, problem, now)
+    result.retries.append(retry)
+    return result
 
 
-def _check_unready(
-    group: GroupSpec, cell: Cell, known: Evidence, memory: Memory, snapshot: Snapshot
-) -> Iterator[Output]:
-    first = cell.leader
-    if not cell.leaving and any(worker.busy_ports for worker in cell.workers):
-        yield from _leave_busy_ports(group, cell, memory, snapshot.now)
-    elif cause := _failure(cell, memory, snapshot):
-        yield from fail(group, cell, *cause, memory, snapshot.now)
-    elif first.problem and first.problem.reason in ("CrashLoop", "OutOfMemory") and cell.whole and not cell.leaving:
-        yield from _crash_loop(group, cell, first.problem, known, memory, snapshot.now)
-    elif first.ended and first.deleted_since and first.ended.reason in ("Evicted", "Preempted"):
-        # All of the cell is going already, so there is only the cause to keep.
-        earlier = memory.failures.get(group.name)
-        if not earlier or earlier.time < timestamp(first.deleted_since):
-            yield from _record(group, first.name, first.ended, first.deleted_since)
-    elif not cell.whole and not cell.leaving and snapshot.is_over_quota(group.name):
-        yield from _release_quota(cell, memory, snapshot.now)
-    elif not cell.whole:
-        yield Deadline(first.created + COMPLETION_SECONDS)
+def _suspected_node(cell: Cell, pod: str, problem: Problem) -> str | None:
+    if problem.reason in NOT_THE_NODES_FAULT:
+        return None
+    for worker in cell.workers:
+        if worker.name == pod:
+            return worker.node
+    return None
 
 
-def _crash_loop(
-    group: GroupSpec, cell: Cell, problem: Problem, known: Evidence, memory: Memory, now: float
-) -> Iterator[Output]:
-    """The kubelet restarts a lone worker on the same node for ever, so the operator moves it."""
-    first, earlier = cell.leader, memory.failures.get(group.name)
-    movable = problem.reason == "CrashLoop" and cell.is_current(group) and not cell.draining_since
-    # A Ray node exits whenever its head does, wherever it runs.
-    if movable and not group.policy.ray_node and first.node and failing_nodes.may_leave(group):
-        due = failing_nodes.next_try(cell, known, memory)
-        if now >= due:
-            yield from _record(group, first.name, problem, now)
-            yield failing_nodes.leaving(retries.fail(cell, memory, now, first.node, times=2), first.node)
-            return
-        yield Deadline(due)
-    if not earlier or seconds(earlier.time) < first.created or earlier.reason != problem.reason:
-        failure = Failure(worker=first.name, reason=problem.reason, message=problem.message, time=timestamp(now))
-        yield GroupFailure(group.name, failure)
-
-
-def report_failures(desired: Desired, cells: Cells, memory: Memory, now: float) -> Iterator[Output]:
-    """The pods that the kubelet keeps restarting, and the cells that the operator keeps restarting."""
-    for worker in (worker for cell in every(cells) if not cell.leaving for worker in cell.workers):
-        group = desired.groups.get(worker.group)
-        if worker.problem and not worker.busy_ports and not _is_superseded(worker.revision, group):
-            problem = _explained(group, worker.name, worker.problem)
-            yield from _until_steady(problem, worker.ready_since, now)
-    for key, retry in memory.retries.items():
-        failure, latest = memory.failures.get(retry.group), find(cells, *key)
-        superseded = _is_superseded(retry.revision, desired.groups.get(retry.group))
-        if not failure or superseded or failure.reason in ("Deleted", "Evicted", "Preempted"):
-            continue
-        out_of_memory = failure.reason == "OutOfMemory"
-        if retry.failures >= (1 if out_of_memory else 2):
-            reason = failure.reason if out_of_memory or failure.reason in desired.failure_kinds else "CrashLoop"
-            problem = _explained(desired.groups.get(retry.group), failure.worker, Problem(reason, failure.message))
-            yield from _until_steady(problem, latest.ready_since if latest and latest.ready else None, now)
-
-
-def _is_superseded(revision: str, group: GroupSpec | None) -> bool:
-    """The edit that mends a stall must not be reported as stalled by the pods that it is about to replace."""
-    return bool(group and group.revision != revision and group.settings.group.rollout.type == "Rolling")
-
-
-def _explained(group: GroupSpec | None, pod: str, problem: Problem) -> Problem:
-    """A program that refuses a generated flag is too old, which its log's end would not make plain."""
-    too_old = versions.too_old(group, problem.message) if group else ""
-    return Problem(problem.reason, f"pod {pod} {too_old or problem.message}")
-
-
-def _until_steady(problem: Problem, ready_since: float | None, now: float) -> Iterator[Output]:
-    if ready_since is None:
-        yield problem
-    elif now < ready_since + STEADY_SECONDS:
-        yield from (problem, Deadline(ready_since + STEADY_SECONDS))
+def _known_uids(memory: Memory) -> dict[tuple[str, str], str]:
+    """The UIDs that the last pass saw, by cell id and pod name."""
+    uids = {}
+    for allocation in memory.allocations:
+        if allocation.cell_id and allocation.uid:
+            uids[allocation.cell_id, allocation.worker] = allocation.uid
+    return uids
 
 
 def _replaced_member(cell: Cell, known_uids: Mapping[tuple[str, str], str]) -> Worker | None:
     """A pod is known by its UID: one that `kubectl replace` made anew has the same name and labels."""
-    return next((w for w in cell.workers if known_uids.get((w.cell_id, w.name), w.uid) != w.uid), None)
-
-
-def _failure(cell: Cell, memory: Memory, snapshot: Snapshot) -> tuple[str, Problem] | None:
-    """The pod that made the cell fail, and how it did."""
-    if all(worker.deleted_since for worker in cell.workers) or any(worker.draining_since for worker in cell.workers):
+    if cell.leader.record.cell_size <= 1:
         return None
-    for worker in sorted(cell.workers, key=lambda worker: not worker.deleted_since):
-        if worker.ended or worker.deleted_since:
-            return worker.name, worker.ended or Problem("Deleted", "was deleted")
-    if cell.whole:
-        return None
-    first, present = cell.leader, {worker.name for worker in cell.workers}
-    if lost := [a.worker for a in memory.allocations if a.cell_id == first.cell_id and a.worker not in present]:
-        return lost[0], Problem("Deleted", "was deleted")
-    # A member that never existed is still to be created: the operator was interrupted, or the pod was refused.
-    refused = first.group in snapshot.refusals or cell_key(*cell.key) in snapshot.refusals
-    mixed = any(worker.cell_id != first.cell_id for worker in cell.workers)
-    if first.index or mixed or (not refused and snapshot.now >= first.created + COMPLETION_SECONDS):
-        return first.name, Problem("Deleted", "lost a member of its cell")
+    for worker in cell.workers:
+        known = known_uids.get((worker.cell_id, worker.name))
+        if known and known != worker.uid:
+            return worker
     return None
 
 
-def _record(group: GroupSpec, pod: str, problem: Problem, time: float) -> Iterator[Output]:
-    failure = Failure(worker=pod, reason=problem.reason, message=problem.message, time=timestamp(time))
-    yield GroupFailure(group.name, failure)
-    yield RecordEvent("CellRestarted", f"pod {pod} {problem.message}", group.name)
+def _check_unready(group: GroupSpec, cell: Cell, known: Evidence, memory: Memory, snapshot: Snapshot) -> Result:
+    if busy_ports.is_blocked(cell):
+        return busy_ports.leave(group, cell, memory, snapshot.now)
+
+    failed = _failed_pod(cell, memory, snapshot)
+    if failed:
+        return fail(group, cell, failed.name, failed.problem, memory, snapshot.now)
+
+    crash = _crash(cell)
+    if crash:
+        return _follow_crashes(group, cell, crash, known, memory, snapshot.now)
+
+    leader = cell.leader
+    if leader.ended and leader.deleted_since and leader.ended.reason in DISRUPTIONS:
+        # All of the cell is going already, so there is only the cause to keep.
+        return _record_once(group, leader.name, leader.ended, leader.deleted_since, memory)
+
+    if cell.whole:
+        return Result()
+    if not cell.leaving and snapshot.is_over_quota(group.name):
+        return _free_quota(cell, memory, snapshot.now)
+    return Result(deadlines=[leader.created + COMPLETION_SECONDS])
 
 
-def _release_quota(cell: Cell, memory: Memory, now: float) -> Iterator[Output]:
-    """Part of a cell serves no one, and holds quota that might complete another cell."""
+def _failed_pod(cell: Cell, memory: Memory, snapshot: Snapshot) -> FailedPod | None:
+    """The pod that made the cell fail, and how it did."""
+    if all(worker.deleted_since for worker in cell.workers):
+        return None
+    if any(worker.draining_since for worker in cell.workers):
+        return None
+
+    # A deletion comes first, since the other members may have ended because of it.
+    for worker in cell.workers:
+        if worker.deleted_since:
+            return FailedPod(worker.name, worker.ended or Problem(reasons.DELETED, "was deleted"))
+    for worker in cell.workers:
+        if worker.ended:
+            return FailedPod(worker.name, worker.ended)
+
+    if cell.whole:
+        return None
+    return _lost_member(cell, memory, snapshot)
+
+
+def _lost_member(cell: Cell, memory: Memory, snapshot: Snapshot) -> FailedPod | None:
+    """For a cell that is not whole: the failure, unless the missing members may yet come."""
+    leader = cell.leader
+    present = {worker.name for worker in cell.workers}
+    for allocation in memory.allocations:
+        if allocation.cell_id == leader.cell_id and allocation.worker not in present:
+            return FailedPod(allocation.worker, Problem(reasons.DELETED, "was deleted"))
+
+    # A member that never existed is still to be created: the operator was interrupted, or the pod was refused.
+    refused = leader.group in snapshot.refusals or cell_key(*cell.key) in snapshot.refusals
+    overdue = not refused and snapshot.now >= leader.created + COMPLETION_SECONDS
+    mixed = any(worker.cell_id != leader.cell_id for worker in cell.workers)
+    if leader.index != 0 or mixed or overdue:
+        return FailedPod(leader.name, Problem(reasons.DELETED, "lost a member of its cell"))
+    return None
+
+
+def _crash(cell: Cell) -> Problem | None:
+    """Why the kubelet keeps restarting the leader of a cell that stays."""
+    if not cell.whole or cell.leaving:
+        return None
+    problem = cell.leader.problem
+    if problem and problem.reason in CRASHES:
+        return problem
+    return None
+
+
+def _follow_crashes(
+    group: GroupSpec, cell: Cell, crash: Problem, known: Evidence, memory: Memory, now: float
+) -> Result:
+    """The kubelet restarts a lone worker on the same node for ever, so the operator moves it."""
+    leader = cell.leader
+    result = Result()
+    if leader.node and _another_node_may_help(group, cell, crash):
+        due = failing_nodes.next_try(cell, known, memory)
+        if now >= due:
+            retry = retries.fail(cell, memory, now, leader.node, times=2)
+            result.add(_record_restart(group, leader.name, crash, now))
+            result.retries.append(failing_nodes.leaving(retry, leader.node))
+            return result
+        result.deadlines.append(due)
+
+    earlier = memory.failures.get(group.name)
+    recorded = earlier and seconds(earlier.time) >= leader.created and earlier.reason == crash.reason
+    if not recorded:
+        result.failures.append(_group_failure(group, leader.name, crash, now))
+    return result
+
+
+def _another_node_may_help(group: GroupSpec, cell: Cell, crash: Problem) -> bool:
+    if crash.reason != reasons.CRASH_LOOP:
+        return False
+    if not cell.is_current(group) or cell.draining_since:
+        return False
+    if group.policy.ray_node:  # A Ray node exits whenever its head does, wherever it runs.
+        return False
+    return failing_nodes.may_leave(group)
+
+
+def _free_quota(cell: Cell, memory: Memory, now: float) -> Result:
+    """Part of a cell serves no one, and takes quota that might complete another cell."""
     earlier = memory.retries.get(cell.key)
-    wait = retries.backoff(1 + (earlier.moves if earlier else 0))
-    return retries.move(cell, memory, now, wait=min(wait, QUOTA_SECONDS))
+    moves = earlier.moves if earlier else 0
+    wait = min(retries.backoff(moves + 1), QUOTA_SECONDS)
+    return retries.move(cell, memory, now, wait=wait)
 
 
-def _leave_busy_ports(group: GroupSpec, cell: Cell, memory: Memory, now: float) -> Iterator[Output]:
-    """The preflight container has found a process outside Kubernetes on some of the cell's ports."""
-    blocked = [worker for worker in cell.workers if worker.busy_ports]
-    if not retries.may_move(cell, memory, now):
-        yield Problem("PortConflict", f"{_in_use(blocked[0])}; stop that process or change --port-range")
-        return
-    for worker in blocked:
-        start, node = worker.record.start or 0, worker.node or ""
-        for port in worker.busy_ports:
-            movable = not group.stable and start <= port < start + worker.record.count
-            until = now + (QUARANTINE_SECONDS if movable else FIXED_QUARANTINE_SECONDS)
-            yield Quarantine(node=node, port=port, until=timestamp(until))
-        yield RecordEvent("PortInUse", _in_use(worker), node)
-    yield from retries.move(cell, memory, now)
+def _record_once(group: GroupSpec, pod: str, problem: Problem, time: float, memory: Memory) -> Result:
+    earlier = memory.failures.get(group.name)
+    if earlier and earlier.time >= timestamp(time):
+        return Result()
+    return _record_restart(group, pod, problem, time)
 
 
-def _in_use(worker: Worker) -> str:
-    ports = ranges.show(ranges.joined(worker.busy_ports))
-    return f"pod {worker.name} found port {ports} in use on node {worker.node} by a process outside Kubernetes"
+def _record_restart(group: GroupSpec, pod: str, problem: Problem, time: float) -> Result:
+    failure = _group_failure(group, pod, problem, time)
+    event = RecordEvent(reasons.CELL_RESTARTED, f"pod {pod} {problem.message}", group.name)
+    return Result(actions=[event], failures=[failure])
+
+
+def _group_failure(group: GroupSpec, pod: str, problem: Problem, time: float) -> GroupFailure:
+    failure = Failure(worker=pod, reason=problem.reason, message=problem.message, time=timestamp(time))
+    return GroupFailure(group.name, failure)
+
+
+def report_failures(desired: Desired, cells: Cells, memory: Memory, now: float) -> Result:
+    """The pods that the kubelet keeps restarting, and the cells that the operator keeps restarting."""
+    result = Result()
+    for cell in every(cells):
+        if cell.leaving:
+            continue
+        for worker in cell.workers:
+            if not worker.problem or worker.busy_ports:
+                continue
+            group = desired.groups.get(worker.group)
+            if _is_superseded(worker.revision, group):
+                continue
+            problem = _explained(group, worker.name, worker.problem)
+            result.add(_until_steady(problem, worker.ready_since, now))
+
+    for retry in memory.retries.values():
+        repeated = _repeated_failure(retry, desired, memory)
+        if not repeated:
+            continue
+        latest = find(cells, retry.group, retry.cell)
+        ready_since = latest.ready_since if latest and latest.ready else None
+        result.add(_until_steady(repeated, ready_since, now))
+    return result
+
+
+def _repeated_failure(retry: Retry, desired: Desired, memory: Memory) -> Problem | None:
+    """The problem of a cell that has failed often enough to stall the pool."""
+    failure = memory.failures.get(retry.group)
+    if not failure or failure.reason in NOT_THE_CELLS_FAULT:
+        return None
+    group = desired.groups.get(retry.group)
+    if _is_superseded(retry.revision, group):
+        return None
+
+    out_of_memory = failure.reason == reasons.OUT_OF_MEMORY
+    enough = 1 if out_of_memory else 2
+    if retry.failures < enough:
+        return None
+
+    reason: str = reasons.CRASH_LOOP
+    if out_of_memory or failure.reason in desired.failure_kinds:
+        reason = failure.reason
+    return _explained(group, failure.worker, Problem(reason, failure.message))
+
+
+def _is_superseded(revision: str, group: GroupSpec | None) -> bool:
+    """The edit that mends a stall must not be reported as stalled by the pods that it is about to replace."""
+    if not group or group.revision == revision:
+        return False
+    return group.settings.group.rollout.type == "Rolling"
+
+
+def _explained(group: GroupSpec | None, pod: str, problem: Problem) -> Problem:
+    """A program that refuses a generated flag is too old, which its log's end would not make plain."""
+    cause = problem.message
+    if group:
+        cause = versions.too_old(group, cause) or cause
+    return Problem(problem.reason, f"pod {pod} {cause}")
+
+
+def _until_steady(problem: Problem, ready_since: float | None, now: float) -> Result:
+    if ready_since is None:
+        return Result(problems=[problem])
+    steady_at = ready_since + STEADY_SECONDS
+    if now < steady_at:
+        return Result(problems=[problem], deadlines=[steady_at])
+    return Result()

@@ -9,6 +9,7 @@ from workerpool.api.record import Record
 from workerpool.api.schema import Json
 from workerpool.api.status import Allocation, PoolStatus, Quarantine
 from workerpool.manifests.attempt import PodOptions
+from workerpool.plan.core import reasons
 from workerpool.plan.core.observed.identity import Identity
 from workerpool.ports.ledger import Ledger
 from workerpool.specs.policy import POLICIES, Policy
@@ -107,9 +108,21 @@ class Worker:
         """It changes whenever the main container starts anew."""
         return f"{self.uid}/{self.restarts}"
 
+    @property
+    def block(self) -> range:
+        """The ports that were chosen for it, as opposed to those that the spec pins."""
+        start = self.record.start or 0
+        return range(start, start + self.record.count)
+
     def url(self, port: str = "http", *, by_name: bool = False) -> str | None:
-        host = (by_name and self.record.host) or self.ip
-        return f"http://{f'[{host}]' if ':' in host else host}:{self.record.ports[port]}" if host else None
+        host = self.ip
+        if by_name and self.record.host:
+            host = self.record.host
+        if not host:
+            return None
+        if ":" in host:
+            host = f"[{host}]"
+        return f"http://{host}:{self.record.ports[port]}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -197,11 +210,15 @@ class Snapshot:
 
     def quota_problem(self, group: str) -> Problem | None:
         """Why the group's last cell was refused, if that was for a quota."""
-        problem = self.refusals[group].problem if group in self.refusals else None
-        return problem if problem and problem.reason == "QuotaExceeded" else None
+        refusal = self.refusals.get(group)
+        if refusal and refusal.problem and refusal.problem.reason == reasons.QUOTA_EXCEEDED:
+            return refusal.problem
+        return None
 
     def is_over_quota(self, group: str) -> bool:
-        return bool(self.quota_problem(group) and not self.refusals[group].under_way)
+        if not self.quota_problem(group):
+            return False
+        return not self.refusals[group].under_way
 
     def may_write(self, key: str) -> bool:
         """Whether a write that was refused, if it was, is due again."""

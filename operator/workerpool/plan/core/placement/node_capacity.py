@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from workerpool.api.schema import Json
 from workerpool.plan.core.observed.snapshot import Node, Unplaced, Worker
+from workerpool.plan.core.placement.eligibility import is_eligible
 from workerpool.ports.ranges import overlap
+
+ROUNDING = 1e-9  # Amounts are floats, whose sums may be off by this much.
 
 
 @dataclass(frozen=True)
@@ -39,72 +41,56 @@ class NodeCapacity:
     def with_room(self, worker: Worker, demand: Unplaced) -> list[str]:
         alike = repr((worker.requests, demand.node_selector, demand.node_terms, demand.tolerations))
         if alike not in self._searches:
-            self._searches[alike] = [name for name, node in self.nodes.items() if _eligible(node, demand)]
-        needs = worker.requests.items()
-        nodes = [n for n in self._searches[alike] if all(self.free[n][kind] >= need - 1e-9 for kind, need in needs)]
+            self._searches[alike] = [name for name, node in self.nodes.items() if is_eligible(node, demand)]
+
+        nodes = [node for node in self._searches[alike] if self._has_room(node, worker)]
         self._searches[alike] = nodes
         return nodes
 
     def conflicts(self, node: str, ports: Sequence[range]) -> bool:
-        return any(overlap(run, taken) for run in ports for taken in self.taken[node])
+        for run in ports:
+            for taken in self.taken[node]:
+                if overlap(run, taken):
+                    return True
+        return False
 
     def nodes_for(self, workers: Sequence[Worker], demand: Unplaced) -> list[str] | None:
         """A node for each worker, with the ports that it has, or None if one of them does not fit."""
-        trial, found = self, list[str]()
+        trial = self
+        found: list[str] = []
         for worker in workers:
-            if found:  # The worker before it takes its room on a copy.
-                trial = self.without(()) if trial is self else trial
-                trial.claim_all([workers[len(found) - 1]], found[-1:])
-            free = (node for node in trial.with_room(worker, demand) if not trial.conflicts(node, worker.host_ports))
-            if (node := next(free, None)) is None:
+            node = trial._first_fit(worker, demand)
+            if node is None:
                 return None
             found.append(node)
+            if len(found) == len(workers):
+                break
+
+            # It takes its room from the workers after it, on a copy. Most cells have one worker and need none.
+            if trial is self:
+                trial = self.without(())
+            trial.claim(worker, node, worker.host_ports)
         return found
+
+    def _first_fit(self, worker: Worker, demand: Unplaced) -> str | None:
+        for node in self.with_room(worker, demand):
+            if not self.conflicts(node, worker.host_ports):
+                return node
+        return None
+
+    def _has_room(self, node: str, worker: Worker) -> bool:
+        free = self.free[node]
+        return all(free[resource] >= needed - ROUNDING for resource, needed in worker.requests.items())
 
 
 def node_capacity(nodes: Sequence[Node], workers: Iterable[Worker]) -> NodeCapacity:
     """The nodes, less what the workers of all pools use of them."""
-    free, taken = {node.name: Counter(node.free) for node in nodes}, {node.name: list(node.taken) for node in nodes}
-    capacity = NodeCapacity({node.name: node for node in nodes}, free, taken)
+    capacity = NodeCapacity(
+        nodes={node.name: node for node in nodes},
+        free={node.name: Counter(node.free) for node in nodes},
+        taken={node.name: list(node.taken) for node in nodes},
+    )
     for worker in workers:
         if worker.node and worker.node in capacity.nodes and not worker.stopped:
             capacity.claim(worker, worker.node, worker.host_ports)
     return capacity
-
-
-def _eligible(node: Node, demand: Unplaced) -> bool:
-    return (
-        all(node.labels.get(key) == value for key, value in demand.node_selector.items())
-        and all(any(_tolerates(toleration, taint) for toleration in demand.tolerations) for taint in node.taints)
-        and (not demand.node_terms or any(_matches(node, term) for term in demand.node_terms))
-    )
-
-
-def _tolerates(toleration: Json, taint: Json) -> bool:
-    return (
-        toleration.get("effect", "") in ("", taint["effect"])
-        and toleration.get("key", "") in ("", taint["key"])
-        and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
-    )
-
-
-def _matches(node: Node, term: Json) -> bool:
-    by_label = all(_holds(node.labels, requirement) for requirement in term.get("matchExpressions", ()))
-    return by_label and all(_holds({"metadata.name": node.name}, field) for field in term.get("matchFields", ()))
-
-
-def _holds(labels: Mapping[str, str], requirement: Json) -> bool:
-    value, values, operator = (
-        labels.get(requirement["key"]),
-        requirement.get("values", ()),
-        str(requirement["operator"]),
-    )
-    match operator:
-        case "In" | "NotIn":
-            return (value in values) == (operator == "In")
-        case "Exists" | "DoesNotExist":
-            return (value is not None) == (operator == "Exists")
-        case _:
-            if not value or not value.isdecimal() or not values[0].isdecimal():
-                return False
-            return int(value) > int(values[0]) if operator == "Gt" else int(value) < int(values[0])

@@ -3,10 +3,12 @@
 The scheduler's message cannot tell. It checks ports before resources, so a full node too has "no free ports".
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from operator import attrgetter
 
-from workerpool.api.status import Quarantine, Retry, SchedulingProblem, seconds
+from workerpool.api.status import Quarantine, SchedulingProblem, seconds
 from workerpool.manifests.pod import avoided
+from workerpool.plan.core import reasons
 from workerpool.plan.core.actions import RecordEvent
 from workerpool.plan.core.desired import Desired
 from workerpool.plan.core.lifecycle import failing_nodes, retries
@@ -18,7 +20,7 @@ from workerpool.plan.core.placement import gangs
 from workerpool.plan.core.placement.node_capacity import NodeCapacity, node_capacity
 from workerpool.plan.core.placement.port_conflicts import ConflictResolver
 from workerpool.plan.core.requests import ListNodes
-from workerpool.plan.core.result import Deadline, Output, Result, Waiting
+from workerpool.plan.core.result import Result, Waiting
 
 GRACE_SECONDS = 5  # before a pod is reported, since other pods may be on their way out
 DOUBT_SECONDS = 15  # for which a pod that seems to fit is believed to
@@ -32,20 +34,43 @@ def place(
     created: Result,
     memory: Memory,
     snapshot: Snapshot,
-) -> Iterator[Output]:
-    starting = (cell for cell in every(cells) if not cell.ready and not cell.leaving and cell.key not in retired)
-    pending = [cell for cell in starting if any(not worker.node for worker in cell.workers)]
+) -> Result:
+    result = Result()
+    pending = _without_a_node(cells, retired)
     if pending and pending[0].leader.gated:
-        yield Waiting(f"pod {pending[0].leader.name} waits for admission")
-    if not (waiting := sorted((cell for cell in pending if cell.unplaced), key=lambda cell: cell.leader.created)):
-        return
-    yield from _look_at_the_nodes(waiting, pending, created, desired, memory, snapshot)
-    for cell in (cell for cell in waiting if cell.unplaced[0].record.avoided):
-        yield Deadline(due := _unschedulable_since(cell) + GRACE_SECONDS)
-        yield from failing_nodes.give_in(cell.unplaced[0], memory) if snapshot.now >= due else ()
+        result.waiting.append(Waiting(f"pod {pending[0].leader.name} waits for admission"))
+
+    waiting = [cell for cell in pending if cell.unplaced]
+    if not waiting:
+        return result
+    waiting.sort(key=attrgetter("leader.created"))
+
+    result.add(_look_at_the_nodes(waiting, pending, created, desired, memory, snapshot))
+    result.add(_take_back_avoided_nodes(waiting, memory, snapshot.now))
+
     spare = desired.can_spare(cells)  # Whatever makes them elastic reports these.
     needed = [cell for cell in waiting if cell.leader.group not in spare]
-    yield from _wait_for_a_node(needed, desired.blueprint.spec.scheduling_deadline_seconds, snapshot.now)
+    result.add(_wait_for_a_node(needed, desired.blueprint.spec.scheduling_deadline_seconds, snapshot.now))
+    return result
+
+
+def to_remember(placed: Result) -> SchedulingProblem | None:
+    """The finding of `place` that stands while the nodes are listed again."""
+    for problem in placed.problems:
+        if problem.reason != reasons.UNSCHEDULABLE:
+            return SchedulingProblem(reason=problem.reason, message=problem.message)
+    return None
+
+
+def _without_a_node(cells: Cells, retired: Collection[CellKey]) -> list[Cell]:
+    """The cells that stay and have a member without a node, whether or not the scheduler has tried it."""
+    pending = []
+    for cell in every(cells):
+        if cell.ready or cell.leaving or cell.key in retired:
+            continue
+        if any(not worker.node for worker in cell.workers):
+            pending.append(cell)
+    return pending
 
 
 def _look_at_the_nodes(
@@ -55,39 +80,53 @@ def _look_at_the_nodes(
     desired: Desired,
     memory: Memory,
     snapshot: Snapshot,
-) -> Iterator[Output]:
-    yield (request := ListNodes(frozenset(worker.uid for cell in waiting for worker in cell.unplaced)))
-    if (nodes := snapshot.report(request)) is None:  # Until the nodes have been listed, the last finding stands.
-        if last := memory.scheduling_problem:
-            yield Problem(last.reason, last.message)
-        return
+) -> Result:
+    list_nodes = ListNodes(frozenset(worker.uid for worker in _unplaced_workers(waiting)))
+    result = Result(requests=[list_nodes])
+
+    nodes = snapshot.report(list_nodes)
+    if nodes is None:  # Until the nodes have been listed, the last finding stands.
+        last = memory.scheduling_problem
+        if last:
+            result.problems.append(Problem(last.reason, last.message))
+        return result
 
     # Until the scheduler has tried every pod, free room is not really free, and nothing is moved into it.
-    yield Deadline(all_tried := _all_tried_by(pending, memory, snapshot))
-    may_move = snapshot.now >= all_tried and not created.actions
+    all_tried_at = _all_tried_by(pending, memory, snapshot)
+    result.deadlines.append(all_tried_at)
+    may_move = snapshot.now >= all_tried_at and not created.actions
+
     capacity = node_capacity(nodes, snapshot.cluster.workers())
-    moves = list(gangs.move_half_placed_cells(waiting, capacity, memory, snapshot)) if may_move else []
-    yield from moves
-    moved = {(move.group, move.cell) for move in moves if isinstance(move, Retry)}
-    yield from _move_or_report(
-        [c for c in waiting if c.key not in moved], may_move, capacity, desired, memory, snapshot
-    )
+    if may_move:
+        moves = gangs.move_half_placed_cells(waiting, capacity, memory, snapshot)
+        result.add(moves)
+        moved = {(retry.group, retry.cell) for retry in moves.retries}
+        waiting = [cell for cell in waiting if cell.key not in moved]
+
+    result.add(_move_or_report(waiting, may_move, capacity, desired, memory, snapshot))
+    return result
 
 
-def to_remember(placed: Result) -> SchedulingProblem | None:
-    """The finding of `place` that stands while the nodes are listed again."""
-    about_ports = (problem for problem in placed.problems if problem.reason != "Unschedulable")
-    return next((SchedulingProblem(reason=problem.reason, message=problem.message) for problem in about_ports), None)
+def _unplaced_workers(cells: Sequence[Cell]) -> list[Worker]:
+    workers = []
+    for cell in cells:
+        workers += cell.unplaced
+    return workers
 
 
 def _all_tried_by(pending: Sequence[Cell], memory: Memory, snapshot: Snapshot) -> float:
-    untried = [w.created for cell in pending for w in cell.workers if not (w.node or w.unplaced or w.gated)]
+    """When the scheduler will have tried the newest pod, counting those of moved cells that are still to come."""
+    newest = 0.0
+    for cell in pending:
+        for worker in cell.workers:
+            if not (worker.node or worker.unplaced or worker.gated):
+                newest = max(newest, worker.created)
+
     present = {(worker.group, worker.cell) for worker in snapshot.workers if not worker.deleted_since}
-    coming = (
-        retry for key, retry in memory.retries.items() if key not in present and retry.group not in snapshot.refusals
-    )
-    moving = [seconds(retry.not_before) for retry in coming if retry.moves]
-    return max((*untried, *moving), default=0) + SCHEDULER_SECONDS
+    for key, retry in memory.retries.items():
+        if retry.moves and key not in present and retry.group not in snapshot.refusals:
+            newest = max(newest, seconds(retry.not_before))
+    return newest + SCHEDULER_SECONDS
 
 
 def _move_or_report(
@@ -97,78 +136,147 @@ def _move_or_report(
     desired: Desired,
     memory: Memory,
     snapshot: Snapshot,
-) -> Iterator[Output]:
-    # Pods that fit as they are claim their room first, so that no other is moved for room that they will take.
-    blocked = set()
-    for cell in waiting:
-        demand = gangs.demand(cell, capacity)
-        # The scheduler knows rules that are not modelled here, so what seems to fit is believed only for a while.
-        yield Deadline(doubted := demand.since + DOUBT_SECONDS)
-        believed = "free ports" not in demand.message or snapshot.now < doubted
-        if believed and (nodes := capacity.nodes_for(cell.unplaced, demand)):
-            capacity.claim_all(cell.unplaced, nodes)
-        elif cell.whole:
-            blocked.add(cell.key)
+) -> Result:
+    now = snapshot.now
+    blocked, result = _claim_room(waiting, capacity, now)
 
-    avoiding = any(worker.record.avoided for cell in waiting for worker in cell.unplaced)
-    quarantine = quarantine_of_all_pools(memory, snapshot) if avoiding else []
-    yield from (Deadline(seconds(entry.until)) for entry in quarantine)
+    quarantine = _relevant_quarantine(waiting, memory, snapshot)
+    for entry in quarantine:
+        result.deadlines.append(seconds(entry.until))
+
     resolver = ConflictResolver(capacity, memory, snapshot)
     for cell in waiting:
         if may_move and _avoids_a_node_needlessly(cell, quarantine, memory):
-            yield from retries.move(cell, memory, snapshot.now)
+            result.add(retries.move(cell, memory, now))
             continue
-        group, first = desired.groups[cell.leader.group], cell.unplaced[0]
-        outcome = resolver.choose(group, cell, gangs.demand(cell, capacity)) if cell.key in blocked else {}
-        if outcome and not isinstance(outcome, Problem) and may_move and retries.may_move(cell, memory, snapshot.now):
-            yield from _move_to_blocks(cell, outcome, memory, snapshot.now)
-            continue
-        problem = outcome if isinstance(outcome, Problem) else _port_in_quarantine(first, quarantine)
-        if problem and (first.record.avoided or snapshot.now >= _unschedulable_since(cell) + GRACE_SECONDS):
-            yield problem
+
+        choice: Mapping[str, int] | Problem = {}
+        if cell.key in blocked:
+            group = desired.groups[cell.leader.group]
+            choice = resolver.choose(group, cell, gangs.demand(cell, capacity))
+
+        problem = None
+        if isinstance(choice, Problem):
+            problem = choice
+        elif choice and may_move and retries.may_move(cell, memory, now):
+            result.add(_move_to_blocks(cell, choice, memory, now))
+        else:
+            problem = _port_in_quarantine(cell.unplaced[0], quarantine)
+
+        if problem and _is_time_to_report(cell, now):
+            result.problems.append(problem)
+    return result
+
+
+def _claim_room(waiting: Sequence[Cell], capacity: NodeCapacity, now: float) -> tuple[set[CellKey], Result]:
+    """Lets pods that fit as they are claim their room, so that no other is moved for room that they will take.
+
+    Returns the whole cells that do not fit.
+    """
+    blocked = set()
+    result = Result()
+    for cell in waiting:
+        demand = gangs.demand(cell, capacity)
+        # The scheduler knows rules that are not modelled here, so what seems to fit is believed only for a while.
+        doubted_at = demand.since + DOUBT_SECONDS
+        result.deadlines.append(doubted_at)
+
+        nodes = None
+        if "free ports" not in demand.message or now < doubted_at:
+            nodes = capacity.nodes_for(cell.unplaced, demand)
+
+        if nodes:
+            capacity.claim_all(cell.unplaced, nodes)
+        elif cell.whole:
+            blocked.add(cell.key)
+    return blocked, result
+
+
+def _relevant_quarantine(waiting: Sequence[Cell], memory: Memory, snapshot: Snapshot) -> list[Quarantine]:
+    """Reading that of all pools is costly, and it matters only to a pod that keeps off some node."""
+    if any(worker.record.avoided for worker in _unplaced_workers(waiting)):
+        return quarantine_of_all_pools(memory, snapshot)
+    return []
 
 
 def _avoids_a_node_needlessly(cell: Cell, quarantine: Sequence[Quarantine], memory: Memory) -> bool:
     """Whether a port's quarantine, or the avoidance of a node, has ended since the pod was made."""
     failing = failing_nodes.avoided_by(*cell.key, memory)
-    return any(set(w.record.avoided) - {*avoided(quarantine, w.host_ports), *failing} for w in cell.unplaced)
+    for worker in cell.unplaced:
+        still_avoided = {*avoided(quarantine, worker.host_ports), *failing}
+        if not still_avoided.issuperset(worker.record.avoided):
+            return True
+    return False
 
 
-def _move_to_blocks(cell: Cell, starts: Mapping[str, int], memory: Memory, now: float) -> Iterator[Output]:
-    yield from retries.move(cell, memory, now, starts={**cell.starts, **starts}, domain=cell.leader.record.domain)
+def _move_to_blocks(cell: Cell, starts: Mapping[str, int], memory: Memory, now: float) -> Result:
+    result = retries.move(cell, memory, now, starts={**cell.starts, **starts}, domain=cell.leader.record.domain)
     name, start = next(iter(starts.items()))
     message = f"pod {name} moves to the block at {start}: its own is taken on the nodes that have room"
-    yield RecordEvent("Reallocated", message, warning=False)
+    result.actions.append(RecordEvent(reasons.REALLOCATED, message, warning=False))
+    return result
 
 
 def _port_in_quarantine(worker: Worker, quarantine: Sequence[Quarantine]) -> Problem | None:
-    busy = [entry for entry in quarantine if any(entry.port in run for run in worker.host_ports)]
-    if not busy or not worker.record.avoided:
+    if not worker.record.avoided:
         return None
-    cause = f"needs port {busy[0].port}, which a process outside Kubernetes holds on node {busy[0].node}"
-    return Problem("PortConflict", f"pod {worker.name} {cause}, and fits no other node; stop that process")
+    for entry in quarantine:
+        if any(entry.port in run for run in worker.host_ports):
+            cause = f"needs port {entry.port}, which a process outside Kubernetes holds on node {entry.node}"
+            message = f"pod {worker.name} {cause}, and fits no other node; stop that process"
+            return Problem(reasons.PORT_CONFLICT, message)
+    return None
+
+
+def _is_time_to_report(cell: Cell, now: float) -> bool:
+    if cell.unplaced[0].record.avoided:
+        return True
+    return now >= _unschedulable_since(cell) + GRACE_SECONDS
 
 
 def _unschedulable_since(cell: Cell) -> float:
     return min(worker.unplaced.since for worker in cell.workers if worker.unplaced)
 
 
-def _wait_for_a_node(waiting: Sequence[Cell], deadline: int, now: float) -> Iterator[Output]:
+def _take_back_avoided_nodes(waiting: Sequence[Cell], memory: Memory, now: float) -> Result:
+    result = Result()
+    for cell in waiting:
+        worker = cell.unplaced[0]
+        if not worker.record.avoided:
+            continue
+        due = _unschedulable_since(cell) + GRACE_SECONDS
+        result.deadlines.append(due)
+        if now >= due:
+            result.add(failing_nodes.give_in(worker, memory))
+    return result
+
+
+def _wait_for_a_node(waiting: Sequence[Cell], deadline_seconds: int, now: float) -> Result:
     """A node may be on its way, so for a while a pod that fits nowhere is reported without stalling the pool."""
+    result = Result()
     for cell in waiting:
         since = _unschedulable_since(cell)
-        yield from (Deadline(since + GRACE_SECONDS), Deadline(since + deadline))
-        if now >= since + max(GRACE_SECONDS, deadline):
-            yield _fits_no_node(cell.unplaced[0])
-        elif now >= since + GRACE_SECONDS and cell is waiting[0]:
-            yield Waiting(_fits_no_node(cell.unplaced[0]).message)
+        reported_at = since + GRACE_SECONDS
+        stalled_at = since + deadline_seconds
+        result.deadlines += [reported_at, stalled_at]
+        if now < reported_at:
+            continue
+
+        if now >= stalled_at:
+            result.problems.append(Problem(reasons.UNSCHEDULABLE, _fits_no_node(cell.unplaced[0])))
+        elif cell is waiting[0]:
+            result.waiting.append(Waiting(_fits_no_node(cell.unplaced[0])))
+    return result
 
 
-def _fits_no_node(worker: Worker) -> Problem:
-    needs = ", ".join(f"{need:g} {name}" for name, need in worker.requests.items() if "/" in name)
-    said = worker.unplaced.message.partition(" preemption:")[0] if worker.unplaced else ""
-    return Problem(
-        "Unschedulable",
-        f"pod {worker.name} fits no node{f' (it needs {needs})' if needs else ''}; add nodes, ask for less, or check "
-        f"its node selector and tolerations. The scheduler says: {said}",
-    )
+def _fits_no_node(worker: Worker) -> str:
+    cause = f"pod {worker.name} fits no node"
+    devices = [f"{amount:g} {resource}" for resource, amount in worker.requests.items() if "/" in resource]
+    if devices:
+        cause += f" (it needs {', '.join(devices)})"
+
+    said = ""
+    if worker.unplaced:
+        said = worker.unplaced.message.partition(" preemption:")[0]
+    advice = "add nodes, ask for less, or check its node selector and tolerations"
+    return f"{cause}; {advice}. The scheduler says: {said}"
