@@ -18,6 +18,7 @@ from workerpool.api.status import (
     Retry,
     SchedulingProblem,
 )
+from workerpool.plan.core import reasons
 from workerpool.plan.core.observed.cells import CellKey
 
 
@@ -100,12 +101,13 @@ def status_fields(memory: Memory) -> dict[str, object]:
 
 def _from_format_1(status: PoolStatus) -> PoolStatus:
     """The first format of the status holds three of these facts only in its conditions."""
-    ready, stalled = status.condition("Ready"), status.condition("Stalled")
-    outage = any(condition.reason == "Outage" for condition in status.conditions)
+    ready = status.condition("Ready")
+    stalled = status.condition("Stalled")
+    outage = any(condition.reason == reasons.OUTAGE for condition in status.conditions)
     fields: dict[str, object] = {
         "was_complete": bool(ready),
         "served": [group.name for group in status.groups if outage or (ready and group.ready_replicas)],
     }
-    if stalled and stalled.reason in ("PortsExhausted", "PortConflict"):
+    if stalled and stalled.reason in (reasons.PORTS_EXHAUSTED, reasons.PORT_CONFLICT):
         fields["scheduling_problem"] = SchedulingProblem(reason=stalled.reason, message=stalled.message)
     return status.model_copy(update=fields)

@@ -74,7 +74,8 @@ Cells = Mapping[str, Mapping[int, Cell]]  # by group and index
 def cell_of(workers: Sequence[Worker]) -> Cell:
     """`workers` are in the order of their indexes."""
     first = workers[0]
-    whole, leaving = len(workers) == first.record.cell_size, False
+    whole = len(workers) == first.record.cell_size
+    leaving = False
     ready_since: float | None = 0
     for worker in workers:
         whole &= worker.cell_id == first.cell_id
@@ -88,11 +89,13 @@ def cell_of(workers: Sequence[Worker]) -> Cell:
 
 def by_group(workers: Iterable[Worker]) -> Cells:
     members: defaultdict[CellKey, list[Worker]] = defaultdict(list)
-    for worker in sorted((worker for worker in workers if worker.readable), key=attrgetter("group", "cell", "index")):
+    readable = [worker for worker in workers if worker.readable]
+    for worker in sorted(readable, key=attrgetter("group", "cell", "index")):
         members[worker.group, worker.cell].append(worker)
+
     cells: dict[str, dict[int, Cell]] = {}
-    for (group, index), its in members.items():
-        cells.setdefault(group, {})[index] = cell_of(its)
+    for (group, index), pods in members.items():
+        cells.setdefault(group, {})[index] = cell_of(pods)
     return cells
 
 

@@ -14,6 +14,7 @@ from workerpool.api.record import Record
 from workerpool.api.schema import KIND, Json
 from workerpool.api.status import Allocation, seconds
 from workerpool.manifests import pod_security
+from workerpool.plan.core import reasons
 from workerpool.plan.core.observed import drift, identity, pod_failures
 from workerpool.plan.core.observed.identity import Identity
 from workerpool.plan.core.observed.snapshot import Amounts, Node, Owned, Problem, Unplaced, Worker
@@ -45,18 +46,23 @@ def owned(kind: str, body: Json) -> Owned:
 
 def worker(body: Json) -> Worker:
     """Reads any pod. One with damaged labels or a damaged record is not `readable`; see lifecycle/ownership.py."""
-    meta, spec, status = body["metadata"], body["spec"], body.get("status", {})
-    node, conditions = (
-        spec.get("nodeName"),
-        {condition["type"]: condition for condition in status.get("conditions", ())},
-    )
-    ready, scheduled = conditions.get("Ready", {}), conditions.get("PodScheduled", {})
-    deleted, grace = meta.get("deletionTimestamp"), meta.get("deletionGracePeriodSeconds", 0)
-    gated = bool(spec.get("schedulingGates") or status.get("nominatedNodeName")) and not node
-    unschedulable = scheduled.get("status") == "False" and not (node or gated)
-    main = pod_failures.container(status, names.MAIN_CONTAINER)
+    meta = body["metadata"]
+    spec = body["spec"]
+    status = body.get("status", {})
+    annotations = meta.get("annotations", {})
+    managed = drift.managed_fields(meta) or {}
     draining_since, mislabelled = _draining(meta)
-    annotations, started = meta.get("annotations", {}), main.get("state", {}).get("running", {}).get("startedAt")
+
+    conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
+    ready = conditions.get("Ready", {})
+    scheduled = conditions.get("PodScheduled", {})
+
+    node = spec.get("nodeName")
+    gated = not node and bool(spec.get("schedulingGates") or status.get("nominatedNodeName"))
+    main = pod_failures.container(status, names.MAIN_CONTAINER)
+    started = _running_since(main)
+    ended = pod_failures.ended(status, spec.get("restartPolicy") == "Never")
+
     return Worker(
         name=meta["name"],
         uid=meta["uid"],
@@ -66,7 +72,7 @@ def worker(body: Json) -> Worker:
         host_ports=host_ports(spec),
         requests=requests(spec),
         created=seconds(meta["creationTimestamp"]),
-        other_metadata=drift.other_metadata(meta, managed := drift.managed_fields(meta) or {}),
+        other_metadata=drift.other_metadata(meta, managed),
         edited_images=drift.edited_images(spec, managed),
         node=node,
         ip=status.get("podIP"),
@@ -75,16 +81,16 @@ def worker(body: Json) -> Worker:
         withheld=annotations.get(names.OUT_OF_ROUTING),
         mislabelled=mislabelled,
         restart_asked=names.RESTART in annotations,
-        deleted_since=seconds(deleted) - grace if deleted else None,
-        unplaced=_unplaced(spec, scheduled, meta) if unschedulable else None,
+        deleted_since=_deleted_since(meta),
+        unplaced=None if node or gated else _unplaced(spec, scheduled, meta),
         gated=gated,
         restarts=main.get("restartCount", 0),
         placed=_since(scheduled, meta) if node else None,
-        started=seconds(started) if started else None,
-        loading=bool(started and ready.get("status") == "False" and _since(ready, meta) <= seconds(started)),
+        started=started,
+        loading=_is_loading(started, ready, meta),
         down=not {"waiting", "terminated"}.isdisjoint(main.get("state", {})),
-        stopped=status.get("phase") in ("Failed", "Succeeded") or bool(deleted and not (grace and node)),
-        ended=pod_failures.ended(status, spec.get("restartPolicy") == "Never") or _disrupted(conditions, deleted),
+        stopped=_has_stopped(meta, status, node),
+        ended=ended or _disrupted(conditions, meta.get("deletionTimestamp")),
         problem=pod_failures.problem(status),
         busy_ports=pod_failures.busy_ports(status),
     )
@@ -96,11 +102,14 @@ def with_identity(pod: Worker, restored: Identity) -> Worker:
 
 def _from_identity(found: Identity, name: str, uid: str, node: str | None) -> dict[str, Any]:
     """The fields of a worker that come from its labels and its record."""
-    group, cell, index, cell_id = (
-        found.get(k, "") for k in (names.GROUP_NAME, names.CELL, names.WORKER, names.CELL_ID)
-    )
-    read, numbered = identity.record(found), cell.isdecimal() and index.isdecimal()
+    group = found.get(names.GROUP_NAME, "")
+    cell = found.get(names.CELL, "")
+    index = found.get(names.WORKER, "")
+    cell_id = found.get(names.CELL_ID, "")
+
+    numbered = cell.isdecimal() and index.isdecimal()
     named = numbered and name == names.pod(Pool(found.get(names.POOL, ""), ""), group, int(cell), int(index))
+    read = identity.record(found)
     record = read or Record()
     return {
         "identity": found,
@@ -140,7 +149,8 @@ def _draining(meta: Json) -> tuple[float | None, bool]:
 
 def node(body: Json, pods: Iterable[tuple[Amounts, tuple[range, ...]]]) -> Node:
     """`pods` are the requests and host ports of the pods on it that the cache does not hold."""
-    free, taken = Counter(_amounts(body.get("status", {}).get("allocatable", {}))), list[range]()
+    free = Counter(_amounts(body.get("status", {}).get("allocatable", {})))
+    taken: list[range] = []
     for used, ports in pods:
         free.subtract(used)
         taken += ports
@@ -151,13 +161,17 @@ def node(body: Json, pods: Iterable[tuple[Amounts, tuple[range, ...]]]) -> Node:
 
 
 def node_is_ready(body: Json) -> bool:
-    return any(c["type"] == "Ready" and c["status"] == "True" for c in body.get("status", {}).get("conditions", ()))
+    conditions = body.get("status", {}).get("conditions", ())
+    return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)
 
 
 def host_ports(spec: Json) -> tuple[range, ...]:
-    containers = (*spec["containers"], *spec.get("initContainers", ()))
-    ports = (port for container in containers for port in container.get("ports", ()))
-    return ranges.joined(port["hostPort"] for port in ports if port.get("hostPort") and port.get("protocol") != "UDP")
+    ports = []
+    for container in (*spec["containers"], *spec.get("initContainers", ())):
+        for port in container.get("ports", ()):
+            if port.get("hostPort") and port.get("protocol") != "UDP":
+                ports.append(port["hostPort"])
+    return ranges.joined(ports)
 
 
 def requests(spec: Json) -> Amounts:
@@ -177,17 +191,18 @@ def requests(spec: Json) -> Amounts:
 def refusal(code: int, message: str) -> Problem | None:
     """Why the API server refused to create something, unless it may just be tried again."""
     if code == 403 and re.search("(exceeded|failed|insufficient) quota", message):
-        return Problem("QuotaExceeded", f"{message}; raise the ResourceQuota or ask for less")
+        return Problem(reasons.QUOTA_EXCEEDED, f"{message}; raise the ResourceQuota or ask for less")
     if code == 403 and "violates PodSecurity" in message:
-        return Problem("PodSecurity", f"{message}; {pod_security.advice(message)}")
+        return Problem(reasons.POD_SECURITY, f"{message}; {pod_security.advice(message)}")
     if code in (400, 403, 404, 413, 422) or "failed calling webhook" in message:
-        return Problem("Refused", f"{message}; correct the spec, or whatever refuses it")
+        return Problem(reasons.REFUSED, f"{message}; correct the spec, or whatever refuses it")
     return None
 
 
 def is_quota_in_use(message: str) -> bool:
     """Whether a quota refuses a pod only because of what other pods use, and would have room for it alone."""
-    if not (found := re.search(r"exceeded quota: .*requested: (\S+), used: \S+, limited: (\S+)", message)):
+    found = re.search(r"exceeded quota: .*requested: (\S+), used: \S+, limited: (\S+)", message)
+    if not found:
         return False
     requested, limited = (dict(pair.split("=") for pair in listed.split(",")) for listed in found.groups())
     return all(amount(quantity) <= amount(limited[name]) for name, quantity in requested.items())
@@ -206,16 +221,50 @@ def _since(condition: Json, meta: Json) -> float:
     return seconds(condition.get("lastTransitionTime") or meta["creationTimestamp"])
 
 
-def _unplaced(spec: Json, scheduled: Json, meta: Json) -> Unplaced:
+def _running_since(container: Json) -> float | None:
+    started = container.get("state", {}).get("running", {}).get("startedAt")
+    return seconds(started) if started else None
+
+
+def _is_loading(started: float | None, ready: Json, meta: Json) -> bool:
+    if started is None or ready.get("status") != "False":
+        return False
+    return _since(ready, meta) <= started
+
+
+def _deleted_since(meta: Json) -> float | None:
+    """`deletionTimestamp` is the end of the grace period."""
+    deleted = meta.get("deletionTimestamp")
+    if not deleted:
+        return None
+    grace: int = meta.get("deletionGracePeriodSeconds", 0)
+    return seconds(deleted) - grace
+
+
+def _has_stopped(meta: Json, status: Json, node: str | None) -> bool:
+    if status.get("phase") in ("Failed", "Succeeded"):
+        return True
+    if not meta.get("deletionTimestamp"):
+        return False
+    return not node or not meta.get("deletionGracePeriodSeconds")
+
+
+def _unplaced(spec: Json, scheduled: Json, meta: Json) -> Unplaced | None:
+    if scheduled.get("status") != "False":
+        return None
     required = spec.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
-    unplaced = Unplaced(_since(scheduled, meta), scheduled.get("message", ""), spec.get("nodeSelector", {}))
-    terms = required["nodeSelectorTerms"] if required else ()
-    return replace(unplaced, node_terms=terms, tolerations=spec.get("tolerations", ()))
+    return Unplaced(
+        since=_since(scheduled, meta),
+        message=scheduled.get("message", ""),
+        node_selector=spec.get("nodeSelector", {}),
+        node_terms=required["nodeSelectorTerms"] if required else (),
+        tolerations=spec.get("tolerations", ()),
+    )
 
 
 def _disrupted(conditions: Json, deleted: str | None) -> Problem | None:
     condition = conditions.get("DisruptionTarget", {})
     if not deleted or condition.get("status") != "True":
         return None
-    reason = "Preempted" if "Preemption" in condition.get("reason", "") else "Evicted"
+    reason = reasons.PREEMPTED if "Preemption" in condition.get("reason", "") else reasons.EVICTED
     return Problem(reason, f"was {reason.lower()}: {condition.get('message', '')}")

@@ -5,6 +5,7 @@ import re
 from workerpool.api import names
 from workerpool.api.schema import Json
 from workerpool.api.status import seconds
+from workerpool.plan.core import reasons
 from workerpool.plan.core.observed.snapshot import Problem
 
 PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
@@ -14,47 +15,79 @@ LOG_END_CHARACTERS = 1000
 
 
 def container(status: Json, name: str) -> Json:
-    return next((entry for entry in _containers(status) if entry["name"] == name), {})
+    for entry in _containers(status):
+        if entry["name"] == name:
+            return entry
+    return {}
 
 
 def ended(status: Json, never_restarts: bool) -> Problem | None:
     """Why the pod will not be ready again. Where the kubelet restarts nothing, the exit of any container is enough."""
-    if status.get("phase") == "Failed" and (reason := status.get("reason")):
+    phase = status.get("phase")
+    reason = status.get("reason")
+    if phase == "Failed" and reason:
         return Problem(reason, f"was stopped by its node ({reason}): {status.get('message', '')}")
-    exited = [
-        c for c in status.get("containerStatuses", ()) if c.get("restartCount") or "terminated" in c.get("state", {})
-    ]
-    if status.get("phase") not in ("Failed", "Succeeded") and not (never_restarts and exited):
-        return None
-    main = container(status, names.MAIN_CONTAINER)
-    failed = [entry for entry in _containers(status) if _last_exit(entry).get("exitCode")]
-    return _exit(main if _last_exit(main) else next(iter(failed or exited), main), "Exited")
+
+    exited = [entry for entry in status.get("containerStatuses", ()) if _has_exited(entry)]
+    if phase in ("Failed", "Succeeded") or (never_restarts and exited):
+        return _exit(_to_blame(status, exited), reasons.EXITED)
+    return None
 
 
 def problem(status: Json) -> Problem | None:
     for entry in _containers(status):
-        state, last = entry.get("state", {}), _last_exit(entry)
-        waiting = state.get("waiting", {})
+        waiting = entry.get("state", {}).get("waiting", {})
         if waiting.get("reason") in PULL_FAILURES:
             cause = f"cannot pull {entry.get('image')}: {waiting.get('message', waiting['reason'])}"
-            return Problem("ImagePullFailed", f"{cause}; check the image's name and imagePullSecrets")
+            return Problem(reasons.IMAGE_PULL_FAILED, f"{cause}; check the image's name and imagePullSecrets")
         if waiting.get("reason") in START_FAILURES:
             cause = f"cannot create its container: {waiting.get('message')}"
-            return Problem("ContainerConfigError", f"{cause}; create what is missing or correct the spec")
-        if entry.get("ready") and "running" not in state:  # an init container that has succeeded
-            continue
-        crashes = entry.get("restartCount", 0) + ("running" not in state)
-        repeated = crashes >= 2 and _run_seconds(last) < SHORT_RUN_SECONDS
-        if repeated or waiting.get("reason") == "CrashLoopBackOff" or last.get("reason") == "OOMKilled":
-            return _exit(entry, "CrashLoop")
+            return Problem(reasons.CONTAINER_CONFIG_ERROR, f"{cause}; create what is missing or correct the spec")
+        if _keeps_crashing(entry):
+            return _exit(entry, reasons.CRASH_LOOP)
     return None
 
 
 def busy_ports(status: Json) -> tuple[int, ...]:
     """Reads the termination message of `workerpool preflight`."""
     last = _last_exit(container(status, names.PREFLIGHT_CONTAINER))
-    found = last.get("exitCode") and re.match(r"ports in use: (\d+(?:,\d+)*)", last.get("message", ""))
-    return tuple(map(int, found[1].split(","))) if found else ()
+    if not last.get("exitCode"):
+        return ()
+    found = re.match(r"ports in use: (\d+(?:,\d+)*)", last.get("message", ""))
+    if not found:
+        return ()
+    return tuple(int(port) for port in found[1].split(","))
+
+
+def _has_exited(entry: Json) -> bool:
+    return bool(entry.get("restartCount")) or "terminated" in entry.get("state", {})
+
+
+def _to_blame(status: Json, exited: list[Json]) -> Json:
+    """The main container if it has exited, or else one that failed, or else any that exited."""
+    main = container(status, names.MAIN_CONTAINER)
+    if _last_exit(main):
+        return main
+    for entry in _containers(status):
+        if _last_exit(entry).get("exitCode"):
+            return entry
+    return exited[0] if exited else main
+
+
+def _keeps_crashing(entry: Json) -> bool:
+    state = entry.get("state", {})
+    running = "running" in state
+    if entry.get("ready") and not running:  # an init container that has succeeded
+        return False
+
+    last = _last_exit(entry)
+    if state.get("waiting", {}).get("reason") == "CrashLoopBackOff" or last.get("reason") == "OOMKilled":
+        return True
+
+    crashes: int = entry.get("restartCount", 0)
+    if not running:
+        crashes += 1
+    return crashes >= 2 and _run_seconds(last) < SHORT_RUN_SECONDS
 
 
 def _containers(status: Json) -> list[Json]:
@@ -69,17 +102,27 @@ def _run_seconds(last: Json) -> float:
     if not last:
         return SHORT_RUN_SECONDS
     # A container that could not be started at all has 1970 for its start.
-    started, finished = (seconds(last[key]) if last.get(key) else 0 for key in ("startedAt", "finishedAt"))
-    return finished - started if started else 0
+    started = _time(last, "startedAt")
+    if not started:
+        return 0
+    return _time(last, "finishedAt") - started
+
+
+def _time(last: Json, key: str) -> float:
+    return seconds(last[key]) if last.get(key) else 0
 
 
 def _exit(entry: Json, reason: str) -> Problem:
-    last, name = _last_exit(entry), entry.get("name", names.MAIN_CONTAINER)
+    last = _last_exit(entry)
+    name = entry.get("name", names.MAIN_CONTAINER)
     if last.get("reason") == "OOMKilled":
-        return Problem("OutOfMemory", f"ran out of memory in container {name}; raise resources.limits.memory")
+        return Problem(reasons.OUT_OF_MEMORY, f"ran out of memory in container {name}; raise resources.limits.memory")
+
+    message = f"exited with code {last.get('exitCode', 'unknown')} in container {name}; check its command and its logs"
     log_end = _last_lines(last.get("message", "").strip())
-    cause = f"exited with code {last.get('exitCode', 'unknown')} in container {name}; check its command and its logs"
-    return Problem(reason, f"{cause}, which end:\n{log_end}" if log_end else cause)
+    if log_end:
+        message += f", which end:\n{log_end}"
+    return Problem(reason, message)
 
 
 def _last_lines(log: str) -> str:

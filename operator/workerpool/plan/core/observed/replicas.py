@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from workerpool.api import names
 from workerpool.api.schema import Json
 from workerpool.api.status import seconds
+from workerpool.plan.core import reasons
 from workerpool.plan.core.observed import pod_failures
 from workerpool.plan.core.observed.snapshot import Problem
 
@@ -25,26 +26,39 @@ class Replica:
 
 def replica(body: Json, deployment: str, now: float) -> Replica | None:
     """None for a pod that has ended, and for one that has the endpoint's label but is not of its Deployment."""
-    meta, status = body["metadata"], body.get("status", {})
-    replica_set = f"{deployment}-{meta['labels'].get('pod-template-hash')}"
-    ours = any(
-        (owner["kind"], owner["name"]) == ("ReplicaSet", replica_set) for owner in meta.get("ownerReferences", ())
-    )
-    if not ours or status.get("phase") in ("Failed", "Succeeded"):
+    meta = body["metadata"]
+    status = body.get("status", {})
+    if not _belongs_to(deployment, meta) or status.get("phase") in ("Failed", "Succeeded"):
         return None
+
+    ip = status.get("podIP", "")
     if "deletionTimestamp" in meta:
-        return Replica(meta["name"], status.get("podIP", ""), ready=False, problem=None, stopping=True)
+        return Replica(meta["name"], ip, ready=False, problem=None, stopping=True)
+
     conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
     ready = conditions.get("Ready", {}).get("status") == "True"
-    problem = None if ready else pod_failures.problem(status)
-    scheduled = conditions.get("PodScheduled", {})
-    if scheduled.get("reason") == "Unschedulable" and now > seconds(meta["creationTimestamp"]) + UNSCHEDULABLE_SECONDS:
-        advice = "add nodes, or change spec.endpoint.podTemplate"
-        problem = Problem("Unschedulable", f"fits no node: {scheduled.get('message', '').rstrip('.')}; {advice}")
-    named = problem and Problem(problem.reason, f"the endpoint's pod {meta['name']} {problem.message}")
-    return Replica(
-        meta["name"], status.get("podIP", ""), ready, named, started=ready or _waits(status), secrets=_secrets(body)
-    )
+
+    problem = _unschedulable(conditions.get("PodScheduled", {}), meta, now)
+    if not problem and not ready:
+        problem = pod_failures.problem(status)
+    if problem:
+        problem = Problem(problem.reason, f"the endpoint's pod {meta['name']} {problem.message}")
+    return Replica(meta["name"], ip, ready, problem, started=ready or _waits(status), secrets=_secrets(body))
+
+
+def _belongs_to(deployment: str, meta: Json) -> bool:
+    replica_set = f"{deployment}-{meta['labels'].get('pod-template-hash')}"
+    owners = meta.get("ownerReferences", ())
+    return any(owner["kind"] == "ReplicaSet" and owner["name"] == replica_set for owner in owners)
+
+
+def _unschedulable(scheduled: Json, meta: Json, now: float) -> Problem | None:
+    if scheduled.get("reason") != "Unschedulable":
+        return None
+    if now <= seconds(meta["creationTimestamp"]) + UNSCHEDULABLE_SECONDS:
+        return None
+    said = scheduled.get("message", "").rstrip(".")
+    return Problem(reasons.UNSCHEDULABLE, f"fits no node: {said}; add nodes, or change spec.endpoint.podTemplate")
 
 
 def _waits(status: Json) -> bool:
