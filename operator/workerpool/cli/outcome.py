@@ -5,13 +5,17 @@ from typing import Literal, NamedTuple
 from workerpool.api import names
 from workerpool.api.status import Condition, GroupStatus, JobStatus, seconds
 from workerpool.cli.cluster import LivePool
+from workerpool.plan.canary import reasons as canary_reasons
+from workerpool.plan.core import reasons
 from workerpool.plan.core.lifecycle import failing_nodes
 from workerpool.plan.core.observed.cells import Cell, every
+from workerpool.plan.job import reasons as job_reasons
 
 STEADY_SECONDS = 5  # A container without a probe is ready for a moment before each crash.
 RECOVERY_SECONDS = 20  # how long an edit is given to clear a stall that is older than the edit
-FROM_THE_SPEC = ("InvalidSpec", "JobFailed", "RolledBack")  # The first pass after an edit decides these anew.
-STOPPED = {"Suspended": "is suspended", "JobFinished": "has shut down after its job"}
+# The first pass after an edit decides these anew.
+FROM_THE_SPEC = (reasons.INVALID_SPEC, job_reasons.JOB_FAILED, canary_reasons.ROLLED_BACK)
+STOPPED = {reasons.SUSPENDED: "is suspended", job_reasons.JOB_FINISHED: "has shut down after its job"}
 
 
 class Outcome(NamedTuple):
@@ -28,7 +32,7 @@ def of_rollout(live: LivePool) -> Outcome:
     conditions = {condition.type: condition for condition in live.status.conditions}
     ready = conditions.get("Ready")
     if not ready:
-        return Outcome("Waiting", "Starting", "")
+        return Outcome("Waiting", reasons.STARTING, "")
     if ready.reason in STOPPED:
         return Outcome("Succeeded", ready.reason, f"{live.title} {STOPPED[ready.reason]}, and has no pods")
     if ready.status != "True":
@@ -51,14 +55,16 @@ def of_job(live: LivePool) -> Outcome:
 
     job = live.status.job
     stall = _stall(live)
-    if stall and stall.reason == "InvalidSpec":
+    if stall and stall.reason == reasons.INVALID_SPEC:
         return stall
     if not job or job.run_id != written.get("runId", ""):
         return stall or Outcome("Waiting", "Waiting", "the job has not begun")
     if job.state == "Succeeded":
-        return Outcome("Succeeded", "JobSucceeded", f"the job {job.submission_id} succeeded at {job.end_time}")
+        message = f"the job {job.submission_id} succeeded at {job.end_time}"
+        return Outcome("Succeeded", job_reasons.JOB_SUCCEEDED, message)
     if job.state == "Failed":
-        return Outcome("Failed", "JobFailed", _with_log_end(live, f"the job {job.submission_id} failed: {job.message}"))
+        message = _with_log_end(live, f"the job {job.submission_id} failed: {job.message}")
+        return Outcome("Failed", job_reasons.JOB_FAILED, message)
     return stall or Outcome("Waiting", job.state, _job_progress(live, job))
 
 
@@ -89,13 +95,13 @@ def _stall(live: LivePool) -> Outcome | None:
         return None
     if _may_be_over(live, stalled):
         return Outcome("Waiting", "Recovering", f"the pool was stalled ({stalled.reason}) before the last change")
-    message = _with_log_end(live, stalled.message) if stalled.reason == "JobFailed" else stalled.message
+    message = _with_log_end(live, stalled.message) if stalled.reason == job_reasons.JOB_FAILED else stalled.message
     return Outcome("Failed", stalled.reason, message)
 
 
 def _may_be_over(live: LivePool, stalled: Condition) -> bool:
     """The status names a pod's failure until that pod is gone, which is a little after the edit that mends it."""
-    if stalled.reason == "RolledBack":
+    if stalled.reason == canary_reasons.ROLLED_BACK:
         rejected = {canary.release for canary in live.status.canaries or () if canary.state == "RolledBack"}
         return bool(rejected) and rejected <= set(live.releases(names.PROMOTE))
     if stalled.reason in FROM_THE_SPEC:
@@ -166,7 +172,8 @@ def _lacking_cells(live: LivePool) -> Outcome | None:
         cells = live.cells.get(group.name, {}).values()
         ready = sum(cell.serving for cell in cells)
         if ready < needed:
-            return Outcome("Waiting", "Starting", f"{group.name} has {ready} of {group.desired_replicas} cells ready")
+            message = f"{group.name} has {ready} of {group.desired_replicas} cells ready"
+            return Outcome("Waiting", reasons.STARTING, message)
         steady = sum(_is_steady(live, cell) for cell in cells)
         if steady < needed:
             return Outcome("Waiting", "Settling", "the new cells are ready, and must stay so for a few seconds")

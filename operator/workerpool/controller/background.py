@@ -18,6 +18,7 @@ from workerpool.controller.handlers import HANDLER_OF
 from workerpool.controller.handlers.base import Handler, PoolAccess
 from workerpool.controller.secret_values import SecretValues
 from workerpool.kube.backoff import Backoff
+from workerpool.plan.core import reasons
 from workerpool.plan.core.observed.snapshot import Problem, Unknown
 from workerpool.plan.core.requests import EndpointState, Request, RouterState
 
@@ -109,7 +110,7 @@ class BackgroundRequests:
         name = type(running.request).__name__
         log.warning("%s failed: %s", name, error, extra=self._where)
         if backoff.worth_reporting:
-            running.problem = Problem("RequestFailing", f"the operator's {name} request keeps failing: {error}")
+            running.problem = Problem(reasons.REQUEST_FAILING, f"the operator's {name} request keeps failing: {error}")
             self._wake()
         self._publish(running, Unknown(f"cannot be asked: {error}"))
 

@@ -26,6 +26,7 @@ from workerpool.controller.telemetry import metrics
 from workerpool.kube.backoff import LONGEST_DELAY_SECONDS, Backoff
 from workerpool.kube.client import ApiError
 from workerpool.kube.store import Key
+from workerpool.plan.core import reasons
 from workerpool.plan.core.actions import (
     Action,
     AdoptPod,
@@ -247,7 +248,7 @@ class Executor:
         self._forget_failure(key)
         if delay := self._repeats.delay_after(key):
             message = f"something keeps undoing the operator's attempts to {_describe(action)}; find it and stop it"
-            self._failed[key] = Refusal(Problem("WriteUndone", message), time.time() + delay)
+            self._failed[key] = Refusal(Problem(reasons.WRITE_UNDONE, message), time.time() + delay)
 
     def _forget_failure(self, key: str) -> None:
         self._failed.pop(key, None)
@@ -270,7 +271,7 @@ class Executor:
             log.error(message, extra=self._where, exc_info=not isinstance(error, ApiError))
             metrics.RECONCILE_ERRORS.labels(*self._where.values()).inc()
             if backoff.worth_reporting:
-                problem = Problem("WriteFailing", message)
+                problem = Problem(reasons.WRITE_FAILING, message)
         self._failed[key] = Refusal(problem, now + delay)
 
 

@@ -9,6 +9,7 @@ from workerpool.api.schema import KIND, Json
 from workerpool.controller.context import OperatorContext
 from workerpool.kube.client import ApiError
 from workerpool.kube.kinds import KINDS
+from workerpool.plan.core import reasons
 from workerpool.plan.core.observed import parse
 from workerpool.plan.core.observed.snapshot import Owned, Problem
 
@@ -23,7 +24,7 @@ class NameTaken(Exception):
         if of_endpoint:
             advice = "delete it, or set spec.endpoint.serviceName"
         super().__init__(f"the {kind} {name} exists and does not belong to this pool; {advice}")
-        self.problem = None if going else Problem("NameTaken", str(self))
+        self.problem = None if going else Problem(reasons.NAME_TAKEN, str(self))
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from workerpool.controller.telemetry import metrics
 from workerpool.kube.backoff import Backoff
 from workerpool.kube.client import ApiError
 from workerpool.plan.checks import effective_spec
+from workerpool.plan.core import reasons
 from workerpool.plan.core.observed.snapshot import Snapshot
 from workerpool.plan.core.spec import EffectiveSpec
 from workerpool.plan.pool import plan_pool
@@ -193,7 +194,7 @@ def _stalled_by(error: Exception, status: PoolStatus, generation: int) -> PoolSt
     stalled = Condition(
         type="Stalled",
         status="True",
-        reason="ReconcileFailed",
+        reason=reasons.RECONCILE_FAILED,
         message=f"the operator cannot plan this pool, and leaves its pods alone: {repr(error)[:500]}; see its log",
         last_transition_time=earlier.last_transition_time if earlier else timestamp(time.time()),
         observed_generation=generation,

@@ -9,6 +9,7 @@ from workerpool.api.schema import Json
 from workerpool.controller.object_writer import ObjectWriter
 from workerpool.kube.client import ApiError
 from workerpool.manifests import secret
+from workerpool.plan.core import reasons
 from workerpool.plan.core.observed import parse
 from workerpool.plan.core.observed.snapshot import Problem
 from workerpool.specs.group import SecretRef
@@ -20,7 +21,7 @@ class SecretLost(Exception):
     def __init__(self, name: str) -> None:
         advice = "put it back, or delete all the pods that use it so that they start with a new one"
         super().__init__(f"the Secret {name} was deleted while running pods hold its token; {advice}")
-        self.problem = Problem("SecretLost", str(self))
+        self.problem = Problem(reasons.SECRET_LOST, str(self))
 
 
 @dataclass(frozen=True)

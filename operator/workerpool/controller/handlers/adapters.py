@@ -14,7 +14,9 @@ from workerpool.controller.clients.calls import CallFailed
 from workerpool.controller.clients.engines import EngineClient
 from workerpool.controller.handlers.base import Handler, PoolAccess
 from workerpool.kube.backoff import Backoff
+from workerpool.plan.adapters import reasons as adapter_reasons
 from workerpool.plan.adapters.requests import AdapterState, SyncAdapters, WantedAdapter
+from workerpool.plan.core import reasons
 from workerpool.plan.core.observed.snapshot import Problem
 from workerpool.specs.weights import ADAPTERS_MOUNT
 
@@ -129,7 +131,7 @@ class SyncAdaptersHandler(Handler[SyncAdapters]):
         if failure.status in (401, 403):
             self.access.secrets.forget()
             advice = "if a Secret with its key has been replaced, restart it"
-            return Problem("AdapterFailed", f"refuses the operator ({failure.status}); {advice}")
+            return Problem(adapter_reasons.ADAPTER_FAILED, f"refuses the operator ({failure.status}); {advice}")
         return problem
 
     def _lasting(self, whom: str, failure: CallFailed) -> Problem | None:
@@ -140,7 +142,7 @@ class SyncAdaptersHandler(Handler[SyncAdapters]):
             return None
         cause = failure.as_unknown("when asked about its adapters").cause
         advice = "check its logs, and that no firewall or NetworkPolicy keeps the operator from its ports"
-        return Problem("Unreachable", f"{cause}; {advice}")
+        return Problem(reasons.UNREACHABLE, f"{cause}; {advice}")
 
     async def _load(self, engine: EngineClient, adapters: Mapping[str, WantedAdapter]) -> frozenset[str]:
         """Returns what the engine has afterwards."""
@@ -165,7 +167,7 @@ class SyncAdaptersHandler(Handler[SyncAdapters]):
         if name in self._refused:
             backoff = self._refused[name].backoff
         advice = "correct its path, or maxAdapterRank"
-        problem = Problem("AdapterFailed", f"refuses it: {failure.detail.rstrip('.')}; {advice}")
+        problem = Problem(adapter_reasons.ADAPTER_FAILED, f"refuses it: {failure.detail.rstrip('.')}; {advice}")
         self._refused[name] = RefusedAdapter(problem, backoff, retry_at=time.monotonic() + backoff.after())
 
     async def _unload(self, engine: EngineClient, unwanted: frozenset[str]) -> None:

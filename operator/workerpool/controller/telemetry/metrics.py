@@ -3,6 +3,9 @@
 from prometheus_client import Counter, Gauge, Histogram
 
 from workerpool.api.pool import Pool
+from workerpool.plan.canary import reasons as canary_reasons
+from workerpool.plan.core import reasons
+from workerpool.plan.hangs import reasons as hang_reasons
 from workerpool.specs.blueprint import Blueprint
 
 OF_POOL = ("namespace", "pool")
@@ -33,15 +36,15 @@ def start_at_zero(pool: Pool, blueprint: Blueprint) -> None:
 
 
 def count_event(pool: Pool, reason: str, subject: str) -> None:
-    if reason in ("Reallocated", "PortInUse"):
+    if reason in (reasons.REALLOCATED, reasons.PORT_IN_USE):
         REALLOCATIONS.labels(pool.namespace, pool.name).inc()
-    if reason == "PortInUse":
+    if reason == reasons.PORT_IN_USE:
         QUARANTINES.labels(subject).inc()
-    if reason == "CellRestarted":
+    if reason == reasons.CELL_RESTARTED:
         CELL_RESTARTS.labels(pool.namespace, pool.name, subject).inc()
-    if reason == "EngineHung":
+    if reason == hang_reasons.ENGINE_HUNG:
         HANGS.labels(pool.namespace, pool.name, subject).inc()
-    if reason in ("CanaryPromoted", "CanaryRolledBack"):
+    if reason in (canary_reasons.CANARY_PROMOTED, canary_reasons.CANARY_ROLLED_BACK):
         RELEASES.labels(pool.namespace, pool.name, subject, reason.removeprefix("Canary")).inc()
 
 

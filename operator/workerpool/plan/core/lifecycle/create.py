@@ -102,9 +102,11 @@ def _attempt(
     if isinstance(blocks, Problem):
         return blocks
 
-    cell_id = (
-        partial.leader.cell_id if partial else names.cell_id(snapshot.pool, group.name, wanted.index, snapshot.now)
-    )
+    if partial:
+        cell_id = partial.leader.cell_id
+    else:
+        cell_id = names.cell_id(snapshot.pool, group.name, wanted.index, snapshot.now)
+
     retry = memory.retries.get((group.name, wanted.index))
     return Attempt(
         cell=wanted.index,
