@@ -27,6 +27,7 @@ import time
 import urllib.request
 import uuid
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,8 @@ from testbed.standins.web import Json
 from workerpool.trainer.engine_list import FromApiServer
 
 FIRST_PORT = 20000
-SAMPLE_SECONDS = 0.05
+SAMPLE_SECONDS = 0.2
+SAMPLES_AT_ONCE = 4
 
 Engines = Mapping[str, str]  # each one's URL and incarnation
 
@@ -103,20 +105,27 @@ class Sampler:
         self._updated = engines
 
     def rollout(self, step: int) -> None:
+        """Like a real trainer it asks for several samples at once, which is what makes a router use every engine."""
         folder = self._args.folder
-        for turn in itertools.takewhile(lambda _: number(folder / "go") <= step, itertools.count()):
-            time.sleep(SAMPLE_SECONDS)
-            routed = sorted(url for url, _ in self._engines.items() & self._updated.items())
-            try:
-                url = self._args.router or routed[turn % len(routed)]
-                # As in a data set, each prompt is another. One prompt would keep a router to one engine.
-                who = post(f"{url}/v1/completions", model="policy", prompt=uuid.uuid4().hex)["standin"]["engine"]
-            except (OSError, http.client.HTTPException, ZeroDivisionError) as error:
-                print(f"trying again: {error!r}", flush=True)
-                continue
-            sample = {"step": step, "engine": who["pod"], "made": who["path"]}
-            with (folder / "samples").open("a") as samples:
-                print(json.dumps(sample | {"sent": weights(folder, step)}), file=samples)
+        with ThreadPoolExecutor(SAMPLES_AT_ONCE) as threads:
+            while number(folder / "go") <= step:
+                time.sleep(SAMPLE_SECONDS)
+                for who in filter(None, threads.map(self._sample, range(SAMPLES_AT_ONCE))):
+                    sample = {"step": step, "engine": who["pod"], "made": who["path"], "sent": weights(folder, step)}
+                    with (folder / "samples").open("a") as samples:
+                        print(json.dumps(sample), file=samples)
+
+    def _sample(self, turn: int) -> Json | None:
+        """Returns what the engine that made the sample says of itself."""
+        routed = sorted(url for url, _ in self._engines.items() & self._updated.items())
+        try:
+            url = self._args.router or routed[turn % len(routed)]
+            answer = post(f"{url}/v1/completions", model="policy", prompt=uuid.uuid4().hex)
+        except (OSError, http.client.HTTPException, ZeroDivisionError) as error:
+            print(f"trying again: {error!r}", flush=True)
+            return None
+        who: Json = answer["standin"]["engine"]
+        return who
 
 
 class ColocatedEngine:

@@ -39,7 +39,10 @@ def start(real, trainer, flags, load_seconds=0, **job):
     template["spec"]["volumes"].append({"name": "engines", "configMap": {"name": "grpo-engines", "optional": True}})
     template["spec"]["containers"][0]["volumeMounts"].append({"name": "engines", "mountPath": "/engines"})
     ray = cluster(network="Pod", podTemplate=template, job={"entrypoint": entrypoint(flags), **job})
-    models = [model("policy", "sglang", engines, env=[{"name": "STANDIN_LOAD_SECONDS", "value": str(load_seconds)}])]
+    timing = {"STANDIN_LOAD_SECONDS": str(load_seconds), "STANDIN_TOKEN_SECONDS": "0.02"}
+    models = [
+        model("policy", "sglang", engines, env=[{"name": name, "value": value} for name, value in timing.items()])
+    ]
     pool = RayPool(real, example["metadata"]["name"], env=IDENTITY + ADMIN_KEY, models=models, ray=ray)
     samples_from_both(trainer, step=1)
     return pool
