@@ -9,7 +9,7 @@ from workerpool.api import names
 from workerpool.api.downloads import Download, Source
 from workerpool.plan.autoscaling import policy
 from workerpool.plan.autoscaling.requests import MeasureDemand, Recommendation
-from workerpool.plan.core.observed.snapshot import Problem, Refusal
+from workerpool.plan.core.observed.snapshot import Problem, WriteRefusal
 from workerpool.plan.weights.requests import ReadDownloads
 
 IDLE_SECONDS = 8
@@ -203,7 +203,7 @@ def test_a_wake_with_an_expired_token_frees_its_gpu_and_stays_stalled_until_a_ce
 def test_a_wake_whose_pod_is_refused_ends_and_stays_stalled():
     world = SleepyWorld()
     world.sleep()
-    world.refusals = {"m-e": Refusal(Problem("Refused", "a webhook says no"), world.now + 10_000)}
+    world.refusals = {"m-e": WriteRefusal(Problem("Refused", "a webhook says no"), world.now + 10_000)}
     assert world.wake() == []
     world.sleep(always=lambda: world.stall() == "Refused")
     assert world.status().autoscaling[0].cells == []

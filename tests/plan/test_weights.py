@@ -7,7 +7,7 @@ import pytest
 from tests.plan.world import World
 from workerpool.api.downloads import Download, Source
 from workerpool.controller.context import OperatorContext, Options
-from workerpool.plan.core.observed.snapshot import Problem, Refusal, Unknown
+from workerpool.plan.core.observed.snapshot import Problem, Unknown, WriteRefusal
 from workerpool.plan.weights.download_pods import BATCH
 from workerpool.plan.weights.requests import ReadDownloads
 
@@ -138,7 +138,7 @@ def test_no_cell_is_drained_until_its_node_has_the_weights_and_the_image(world, 
 
 
 def test_a_quota_with_no_room_for_the_pods_that_fetch_does_not_stop_a_rollout(world):
-    world.refusals = {BATCH: Refusal(Problem("QuotaExceeded", "exceeded quota"), world.now + 1000)}
+    world.refusals = {BATCH: WriteRefusal(Problem("QuotaExceeded", "exceeded quota"), world.now + 1000)}
     world.serve(image="engine:2")
     world.settle()
     assert {pod["spec"]["containers"][0]["image"] for pod in world.pods.values()} == {"engine:2"}

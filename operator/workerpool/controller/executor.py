@@ -41,7 +41,7 @@ from workerpool.plan.core.actions import (
     SetOutOfRouting,
 )
 from workerpool.plan.core.observed import parse
-from workerpool.plan.core.observed.snapshot import Problem, Refusal
+from workerpool.plan.core.observed.snapshot import Problem, WriteRefusal
 from workerpool.specs.group import SecretRef
 
 # More would gain a large pool nothing: its pods would only fill the scheduler's queue, ahead of other pools' pods.
@@ -87,17 +87,17 @@ class Executor:
         self._events = EventWriter(context.api, pool)
 
         self._running: dict[str, Batch] = {}
-        self._failed: dict[str, Refusal] = {}  # by the key of an action or of a batch
+        self._failed: dict[str, WriteRefusal] = {}  # by the key of an action or of a batch
         self._backoffs: dict[str, Backoff] = {}
         self._repeats = RepeatedWrites()
         self._edits = 0
 
     @property
-    def refusals(self) -> dict[str, Refusal]:
+    def refusals(self) -> dict[str, WriteRefusal]:
         """What the plan should not ask for yet: writes that failed, and new cells of a group whose batch still runs."""
         refusals = dict(self._failed)
         for group in self._running.keys() - {APPLIES, BUDGETS, CHANGES}:
-            last = refusals.get(group, Refusal(None, 0))
+            last = refusals.get(group, WriteRefusal(None, 0))
             refusals[group] = replace(last, retry_at=time.time() + UNTIL_BATCH_ENDS, under_way=True)
         return refusals
 
@@ -248,7 +248,7 @@ class Executor:
         self._forget_failure(key)
         if delay := self._repeats.delay_after(key):
             message = f"something keeps undoing the operator's attempts to {_describe(action)}; find it and stop it"
-            self._failed[key] = Refusal(Problem(reasons.WRITE_UNDONE, message), time.time() + delay)
+            self._failed[key] = WriteRefusal(Problem(reasons.WRITE_UNDONE, message), time.time() + delay)
 
     def _forget_failure(self, key: str) -> None:
         self._failed.pop(key, None)
@@ -272,7 +272,7 @@ class Executor:
             metrics.RECONCILE_ERRORS.labels(*self._where.values()).inc()
             if backoff.worth_reporting:
                 problem = Problem(reasons.WRITE_FAILING, message)
-        self._failed[key] = Refusal(problem, now + delay)
+        self._failed[key] = WriteRefusal(problem, now + delay)
 
 
 def _fails_its_batch(action: Action, error: Exception) -> bool:

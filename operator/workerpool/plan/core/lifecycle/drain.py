@@ -99,7 +99,7 @@ def _delete_when_idle(cell: Cell, snapshot: Snapshot) -> Result:
     record = leader.record
     await_idle = AwaitIdle(leader.uid, url + record.metrics_path, record.load_metrics, record.key_secret)
     result = Result(requests=[await_idle])
-    result.add(Result.of(unreachable.report(leader, snapshot.unknown(await_idle), snapshot.now)))
+    result.add(unreachable.report(leader, snapshot.unknown(await_idle), snapshot.now))
     if snapshot.report(await_idle):
         result.add(_delete(cell, "drained"))
     return result

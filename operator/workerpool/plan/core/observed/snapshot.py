@@ -160,7 +160,7 @@ class Owned:
 
 
 @dataclass(frozen=True)
-class Refusal:
+class WriteRefusal:
     """The API server would not create something. Without `problem` the cause is expected to pass."""
 
     problem: Problem | None
@@ -191,7 +191,7 @@ class Snapshot:
     stored: PoolStatus  # as the API server has it, which may be a second older
     workers: Sequence[Worker] = ()  # its own pods, and orphans that bear its name
     objects: Sequence[Owned] = ()
-    refusals: Mapping[str, Refusal] = field(default_factory=dict)
+    refusals: Mapping[str, WriteRefusal] = field(default_factory=dict)
     reports: Mapping[Any, Any] = field(default_factory=dict)  # by request
     failing_calls: Sequence[Problem] = ()  # deletions, drains and requests that keep failing
     created: float = 0  # when the pool was created
