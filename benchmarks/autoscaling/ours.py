@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 
 from benchmarks.autoscaling.fleet import Autoscaler, Fleet, Scenario
-from workerpool.plan.autoscaling.policy import CellLoad, Sample, Settings, State, step
+from workerpool.plan.autoscaling.policy import CellLoad, LoadSample, PolicySettings, State, step
 
 
 def _decide(fleet: Fleet, scenario: Scenario) -> Iterator[int]:
-    settings = Settings(1, scenario.max, "regular", scenario.engine.max_running, scenario.cold_start)
+    settings = PolicySettings(1, scenario.max, "regular", scenario.engine.max_running, scenario.cold_start)
     state, arrived = State(scenario.initial), 0
     while True:
         loads = fleet.loads[: 3 * fleet.serving]
         cells = tuple(map(CellLoad, loads[::3], loads[1::3], loads[2::3]))
-        state = step(state, Sample(fleet.now, cells, fleet.starting, 0, fleet.arrived - arrived), settings)
+        state = step(state, LoadSample(fleet.now, cells, fleet.starting, 0, fleet.arrived - arrived), settings)
         arrived = fleet.arrived
         yield state.cells
 

@@ -101,7 +101,7 @@ def test_the_hook_that_waits_for_an_idle_engine_asks_there(engine):
 
 
 def test_demand_is_read_there(engine):
-    group = GroupToSize("e", policy.Settings(0, 8, "regular", 8, 60, 4), 1, None, (engine.leader,), 0)
+    group = GroupToSize("e", policy.PolicySettings(0, 8, "regular", 8, 60, 4), 1, None, (engine.leader,), 0)
     request = MeasureDemand("m", (group,), ((engine.leader, API),))
     assert report(MeasureDemandHandler, request)["e"].known
 

@@ -79,7 +79,7 @@ class SleepyWorld(UnattendedWorld):
 
     def _recommend(self, group):
         cells = tuple(policy.CellLoad(self.demand, 0, self.demand) for _ in group.serving)
-        sample = policy.Sample(self.now, cells, group.starting, 0 if cells else self.demand, 0)
+        sample = policy.LoadSample(self.now, cells, group.starting, 0 if cells else self.demand, 0)
         settings = replace(group.settings, idle_seconds=IDLE_SECONDS)
         state = policy.step(self.states.get(group.name, policy.State(group.cells)), sample, settings)
         self.states[group.name] = state

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workerpool.plan.autoscaling.policy import CellLoad, Sample, Settings, State, step
+from workerpool.plan.autoscaling.policy import CellLoad, LoadSample, PolicySettings, State, step
 
-DEFAULTS = Settings(min=0, max=16, role="regular", max_running=256, cold_start=30)
+DEFAULTS = PolicySettings(min=0, max=16, role="regular", max_running=256, cold_start=30)
 IMPATIENT = replace(DEFAULTS, target=2, cold_start=1, idle_seconds=5)
 WINDOW = 90
 HOUR = 3600
@@ -22,7 +22,7 @@ class Group:
 
     def sample(self, cells=(), starting=0, outside=0, arrivals=0, complete=True, after=1):
         self.time += after
-        sample = Sample(self.time, tuple(cells), starting, outside, arrivals, complete)
+        sample = LoadSample(self.time, tuple(cells), starting, outside, arrivals, complete)
         self.state = step(self.state, sample, self.settings)
         self.counts.append(self.state.cells)
         return self.state.cells
@@ -287,7 +287,7 @@ samples = st.fixed_dictionaries(
     }
 )
 any_settings = st.builds(
-    Settings,
+    PolicySettings,
     min=st.integers(0, 2),
     max=st.integers(2, 12),
     role=st.sampled_from(["regular", "prefill", "decode"]),
@@ -306,7 +306,7 @@ def test_any_samples_keep_the_promises(chosen, fields):
         before, cells = group.state, group.sample(**sample)
         assert chosen.min <= cells <= chosen.max
         assert group.state.reason if cells != before.cells else group.state.reason == before.reason
-        assert len(group.state.history.holds) <= chosen.max + 1
+        assert len(group.state.history.floors) <= chosen.max + 1
         if not sample.get("complete", True) or sample["after"] > 10:
             assert cells >= before.cells
         if sample.get("outside") or sample.get("arrivals") or (sample.get("starting") and before.cells):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from workerpool.api.status import PoolStatus
 from workerpool.plan.autoscaling.failed_starts import Review, review_starts
 from workerpool.plan.autoscaling.step import Scaling, size_groups
-from workerpool.plan.canary.step import Releases, plan_releases, size_causes
+from workerpool.plan.canary.step import ReleasePlan, plan_releases, size_causes
 from workerpool.plan.core.desired import SUSPENDED, Desired, Stop
 from workerpool.plan.core.history import Revision
 from workerpool.plan.core.memory import Memory, recall
@@ -26,7 +26,7 @@ NO_CLUSTER = Cluster((), lambda: Ledger((), ()), list, lambda _: ())
 @dataclass(frozen=True)
 class Decision:
     desired: Desired  # for the core
-    releases: Releases
+    releases: ReleasePlan
     scaling: Scaling
     result: Result
 
@@ -41,7 +41,7 @@ def decide(
     resolved = with_weights(written, snapshot.stored)
 
     # A model's new revision waits beside the old one for as long as its canary is being tried.
-    releases = Releases(resolved)
+    releases = ReleasePlan(resolved)
     if history:
         releases = plan_releases(resolved, history, bool(stopped), cells, memory, snapshot)
     blueprint = releases.blueprint
@@ -66,7 +66,8 @@ def decide(
         preferred_nodes=preferred_nodes(scaling.blueprint, snapshot.status),
         failure_kinds=FAILURE_KINDS,
     )
-    result = Result.of(releases.outputs)
+    result = Result()
+    result.add(releases.result)
     result.add(scaling.result)
     return Decision(desired, releases, scaling, result)
 

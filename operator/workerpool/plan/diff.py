@@ -1,6 +1,6 @@
 """What an edit would do to the cells that run and to the endpoint. Each feature's diff.py adds its own lines."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from workerpool.api import names
 from workerpool.api.status import PoolStatus
@@ -40,7 +40,9 @@ def changes(
 
     desired = foresee(edited, cells, status)
     after = desired.blueprint
-    before = foresee(running, cells, status).blueprint if running else None
+    before = None
+    if running:
+        before = foresee(running, cells, status).blueprint
 
     found = _cell_changes(before, desired, cells)
     if not edited.spec.suspend:
@@ -102,31 +104,44 @@ def _goes_down(group: GroupSpec, cells: Cells, restarted: Collection[CellKey]) -
 
 
 def _until_replaced(groups: Sequence[GroupSpec]) -> str:
-    advice = "a lower maxUnavailable" if all(group.max_surge for group in groups) else "rollout.maxSurge: 1"
-    return f"until a new cell of {' and '.join(group.name for group in groups)} is ready; {advice} avoids that"
+    advice = "rollout.maxSurge: 1"
+    if all(group.max_surge for group in groups):
+        advice = "a lower maxUnavailable"
+    group_names = " and ".join(group.name for group in groups)
+    return f"until a new cell of {group_names} is ready; {advice} avoids that"
 
 
 def _cell_changes(before: Blueprint | None, desired: Desired, cells: Cells) -> list[Change]:
-    earlier = before.groups if before else {}
-    note = desired.stopped.note if desired.stopped else ""
+    note = ""
+    if desired.stopped:
+        note = desired.stopped.note
+
     found = []
     for name in {**desired.groups, **cells}:
         group = desired.groups.get(name)
-        wanted = group.indexes if group else ()
         leaders = _leaders_by_place(name, cells)
-        gone = [leader.cell for place, leader in leaders.items() if place not in wanted]
+        gone = [leader.cell for place, leader in leaders.items() if not group or place not in group.indexes]
         if gone:
             found.append(Change(name, "remove", gone, note))
-        if not group:
-            continue
+        if group:
+            found += _group_changes(before, group, leaders, desired.blueprint, cells)
+    return found
 
-        kept = [leader for place, leader in leaders.items() if place in wanted]
-        found += _restarts(earlier.get(name), group, kept, desired.blueprint, cells)
-        new = [place for place in wanted if place not in leaders]
-        if new:
-            found.append(Change(name, "create", new))
-        if name in earlier:
-            found += autoscaling.changes(earlier[name], group)
+
+def _group_changes(
+    before: Blueprint | None, group: GroupSpec, leaders: dict[int, Worker], after: Blueprint, cells: Cells
+) -> list[Change]:
+    old = None
+    if before:
+        old = before.groups.get(group.name)
+
+    kept = [leader for place, leader in leaders.items() if place in group.indexes]
+    found = _restarts(old, group, kept, after, cells)
+    new = [place for place in group.indexes if place not in leaders]
+    if new:
+        found.append(Change(group.name, "create", new))
+    if old:
+        found += autoscaling.changes(old, group)
     return found
 
 
@@ -134,8 +149,10 @@ def _leaders_by_place(group: str, cells: Cells) -> dict[int, Worker]:
     """A router's index means nothing, so routers are counted."""
     leaders = {}
     for count, cell in enumerate(staying(cells, group)):
-        place = count if cell.leader.policy.interchangeable else cell.leader.cell
-        leaders[place] = cell.leader
+        if cell.leader.policy.interchangeable:
+            leaders[count] = cell.leader
+        else:
+            leaders[cell.leader.cell] = cell.leader
     return leaders
 
 
@@ -144,27 +161,46 @@ def _restarts(
 ) -> list[Change]:
     current = group.revision, group.generation
     outdated = [leader.cell for leader in kept if (leader.revision, leader.generation) != current]
+    if outdated and group.settings.group.rollout.type == "OnDelete":
+        return [Change(group.name, "outdate", outdated, why(old, group))]
     if outdated:
-        action = "outdate" if group.settings.group.rollout.type == "OnDelete" else "restart"
-        return [Change(group.name, action, outdated, why(old, group))]
+        return [Change(group.name, "restart", outdated, why(old, group))]
 
-    engines = _changing_engines(after, group, cells) if group.static else ""
+    if not group.static:
+        return []
+    engines = _changing_engines(after, group, cells)
     if not engines:
         return []
     indexes = [leader.cell for leader in kept]
-    return [Change(group.name, "restart", indexes, f"its arguments list the cells of {engines}")]
+    return [Change(group.name, "restart", indexes, f"its arguments list the cells of {', '.join(engines)}")]
 
 
-def _endpoint_changes(running: Blueprint | None, edited: Blueprint) -> Iterator[Change]:
-    was, now = _endpoint_settings(running), _endpoint_settings(edited)
-    if not (was and now):
-        if was or now:
-            cause = "suspended" if edited.spec.suspend else ""
-            yield Change(names.ENDPOINT_NAME, "create" if now else "remove", [], cause)
-    elif changed := [field for field in now if was[field] != now[field]]:
-        restarts = not set(changed).isdisjoint(endpoint.FIELDS_OF_THE_POD)
-        cause = "; ".join(_endpoint_change(field, was[field], now[field]) for field in changed)
-        yield Change(names.ENDPOINT_NAME, "restart" if restarts else "update", [], cause)
+def _changing_engines(edited: Blueprint, router: GroupSpec, cells: Cells) -> list[str]:
+    changing = []
+    for group in edited.engines(router.model):
+        running = [cell.leader.revision for cell in cells.get(group.name, {}).values()]
+        if running != [group.revision] * group.cells:
+            changing.append(group.name)
+    return changing
+
+
+def _endpoint_changes(running: Blueprint | None, edited: Blueprint) -> list[Change]:
+    was = _endpoint_settings(running)
+    now = _endpoint_settings(edited)
+    if was == now:
+        return []
+    if not was:
+        return [Change(names.ENDPOINT_NAME, "create", [])]
+    if edited.spec.suspend:
+        return [Change(names.ENDPOINT_NAME, "remove", [], "suspended")]
+    if not now:
+        return [Change(names.ENDPOINT_NAME, "remove", [])]
+
+    changed = [field for field in now if was[field] != now[field]]
+    cause = "; ".join(_endpoint_change(field, was[field], now[field]) for field in changed)
+    if any(field in endpoint.FIELDS_OF_THE_POD for field in changed):
+        return [Change(names.ENDPOINT_NAME, "restart", [], cause)]
+    return [Change(names.ENDPOINT_NAME, "update", [], cause)]
 
 
 def _endpoint_change(field: str, was: object, now: object) -> str:
@@ -176,13 +212,9 @@ def _endpoint_change(field: str, was: object, now: object) -> str:
 
 
 def _endpoint_settings(blueprint: Blueprint | None) -> dict[str, object]:
-    if not blueprint or blueprint.spec.suspend or not (spec := blueprint.spec.endpoint):
+    """Empty if no endpoint runs."""
+    if not blueprint or blueprint.spec.suspend or not blueprint.spec.endpoint:
         return {}
-    return spec.model_dump() | {"the list of models": endpoint.table(blueprint, spec, version=0).routes}
-
-
-def _changing_engines(edited: Blueprint, router: GroupSpec, cells: Cells) -> str:
-    def revisions(group: GroupSpec) -> list[str]:
-        return [cell.leader.revision for cell in cells.get(group.name, {}).values()]
-
-    return ", ".join(g.name for g in edited.engines(router.model) if revisions(g) != [g.revision] * g.cells)
+    spec = blueprint.spec.endpoint
+    table = endpoint.table(blueprint, spec, version=0)
+    return spec.model_dump() | {"the list of models": table.routes}

@@ -50,7 +50,8 @@ def with_records(history: Sequence[Revision], state: FeatureState, stored: PoolS
             fields |= canary.record_fields(state.canaries)
             fields |= adapters.record_fields(state.adapters)
             fields |= job.record_fields(state.job)
-        recorded.append(replace(revision, record=revision.record.model_copy(update=fields)))
+        record = revision.record.model_copy(update=fields)
+        recorded.append(replace(revision, record=record))
     return recorded
 
 
@@ -59,7 +60,9 @@ def restore_status(snapshot: Snapshot) -> Snapshot:
     records = [revision.record for revision in stored_revisions(snapshot.objects) if revision.has_stored_record]
     if not records:
         return snapshot
-    return replace(snapshot, status=_restored(snapshot.status, records), stored=_restored(snapshot.stored, records))
+    status = _restored(snapshot.status, records)
+    stored = _restored(snapshot.stored, records)
+    return replace(snapshot, status=status, stored=stored)
 
 
 def urgent(status: PoolStatus) -> object:

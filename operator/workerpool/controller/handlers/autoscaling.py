@@ -105,7 +105,9 @@ class MeasureDemandHandler(Handler[MeasureDemand]):
             at_engines = sum(load.pending for load in loads.values())
             outside = max(outside, endpoint.in_flight - at_engines)
 
-        sample = policy.Sample(time.time(), tuple(cells.values()), group.starting, outside, endpoint.arrivals, known)
+        sample = policy.LoadSample(
+            time.time(), tuple(cells.values()), group.starting, outside, endpoint.arrivals, known
+        )
         state = policy.step(self._last_state(group), sample, group.settings)
         self._states[group.name] = state
 

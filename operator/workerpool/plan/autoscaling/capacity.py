@@ -14,7 +14,9 @@ TOLERANCE = 0.15  # The capacity is stored in the status, so a smaller change is
 FADE_SECONDS = 1800.0
 POINT_SAMPLES = 10
 POINT_REQUEST_SECONDS = 50.0
-RECENT_POINTS, LINE_POINTS, ESTIMATES = 10, 120, 360
+RECENT_POINTS = 10
+LINE_POINTS = 120
+ESTIMATES = 360
 STALE_POINTS = 360
 
 
@@ -39,15 +41,19 @@ def learn_running(
     tested: float | None,
 ) -> tuple[float | None, Queue]:
     """The requests that a cell runs at once. `tested` is a limit that retest.py is looking for."""
-    batch, before = max([cell.running for cell in cells], default=0), queue.largest_batch
-    largest = max(batch, before * exp(-seconds / FADE_SECONDS))
+    batch = max([cell.running for cell in cells], default=0)
+    largest = max(batch, queue.largest_batch * exp(-seconds / FADE_SECONDS))
     if batch > (capacity or max_running) * (1 + TOLERANCE):
         capacity = batch
+
     # A queue behind a batch that is still growing, or that has lately been larger, is not caused by the batch's size.
-    least, most = (1 - TOLERANCE) * largest, ceil(before)
-    queued = [cell for cell in cells if _has_queue(cell) or _stops_at(tested, cell)]
-    full = [cell.running * seconds for cell in queued if least <= cell.running <= most]
-    return _learn(capacity, queue, full, seconds, largest)
+    least = (1 - TOLERANCE) * largest
+    most = ceil(queue.largest_batch)
+    achieved = []
+    for cell in cells:
+        if least <= cell.running <= most and (_has_queue(cell) or _stops_at(tested, cell)):
+            achieved.append(cell.running * seconds)
+    return _learn(capacity, queue, achieved, seconds, largest)
 
 
 def learn_prompt_speed(
@@ -55,7 +61,8 @@ def learn_prompt_speed(
 ) -> tuple[float | None, Queue]:
     """The prompt tokens that a cell reads in a second. A cell that beats the figure corrects it, even with no queue."""
     beaten = (capacity or inf) * seconds * (1 + TOLERANCE)
-    return _learn(capacity, queue, [cell.tokens for cell in cells if _has_queue(cell) or cell.tokens > beaten], seconds)
+    achieved = [cell.tokens for cell in cells if _has_queue(cell) or cell.tokens > beaten]
+    return _learn(capacity, queue, achieved, seconds)
 
 
 def _has_queue(cell: CellLoad) -> bool:
@@ -72,14 +79,17 @@ def _learn(
 ) -> tuple[float | None, Queue]:
     if not achieved:
         return capacity, Queue(largest_batch=largest_batch)
+
     total = queue.achieved + sum(achieved) / len(achieved)
     queue = Queue(queue.samples + 1, queue.seconds + seconds, total, largest_batch)
     if min(queue.samples, queue.seconds) < QUEUE_SECONDS:
         return capacity, queue
-    snapshot = round(queue.achieved / queue.seconds)
-    found_limit = not capacity or snapshot <= capacity * (1 + TOLERANCE)
-    if snapshot and (not capacity or abs(snapshot - capacity) > TOLERANCE * capacity):
-        capacity = snapshot
+
+    measured = round(queue.achieved / queue.seconds)
+    found_limit = not capacity or measured <= capacity * (1 + TOLERANCE)
+    differs = not capacity or abs(measured - capacity) > TOLERANCE * capacity
+    if measured and differs:
+        capacity = measured
     return capacity, Queue(largest_batch=largest_batch, found_limit=found_limit)
 
 
@@ -104,17 +114,29 @@ class Line(NamedTuple):
 
     def through(self, x: float, y: float, memory: int) -> "Line":
         points = min(self.points + 1, memory)
-        new, dx, dy = 1 / points, x - self.x, y - self.y
-        pairs = (self.xx, dx * dx), (self.xy, dx * dy), (self.yy, dy * dy)
-        return Line(points, self.x + new * dx, self.y + new * dy, *[(1 - new) * (old + new * d) for old, d in pairs])
+        weight = 1 / points
+        dx = x - self.x
+        dy = y - self.y
+
+        xx = (1 - weight) * (self.xx + weight * (dx * dx))
+        xy = (1 - weight) * (self.xy + weight * (dx * dy))
+        yy = (1 - weight) * (self.yy + weight * (dy * dy))
+        return Line(points, self.x + weight * dx, self.y + weight * dy, xx, xy, yy)
 
     def intercept(self) -> float | None:
         """None unless it explains over half of the variance, or the batches vary widely and it is flat."""
-        if self.points >= 5 and self.xx > (self.x / 20) ** 2:
-            if self.xy > 0 and self.xy**2 > self.xx * self.yy / 2:
-                return max(0.0, self.y - self.x * self.xy / self.xx)
-            if self.xx > (self.x / 3) ** 2 and self.yy < (self.y / 10) ** 2:
-                return self.y
+        batches_vary = self.xx > (self.x / 20) ** 2
+        if self.points < 5 or not batches_vary:
+            return None
+
+        explains_half = self.xy > 0 and self.xy**2 > self.xx * self.yy / 2
+        if explains_half:
+            return max(0.0, self.y - self.x * self.xy / self.xx)
+
+        batches_vary_widely = self.xx > (self.x / 3) ** 2
+        is_flat = self.yy < (self.y / 10) ** 2
+        if batches_vary_widely and is_flat:
+            return self.y
         return None
 
 
@@ -139,6 +161,7 @@ def learn_slowdown(point: Point, last: Slowdown, cells: tuple[CellLoad, ...], se
             tokens += cell.tokens
             running += cell.running * seconds
             squared += cell.running**2 * seconds
+
     if point.samples + 1 < POINT_SAMPLES or running < POINT_REQUEST_SECONDS:
         return Point(point.samples + 1, tokens, running, squared), last
     return Point(), _fit(last, squared / running, running / tokens)
@@ -147,19 +170,32 @@ def learn_slowdown(point: Point, last: Slowdown, cells: tuple[CellLoad, ...], se
 def _fit(last: Slowdown, batch: float, token_seconds: float) -> Slowdown:
     line = last.line.through(batch, token_seconds, LINE_POINTS)
     recent = last.recent.through(batch, token_seconds, RECENT_POINTS)
-    empty, estimates, stale = last.empty, last.estimates, last.stale + 1
-    if (intercept := line.intercept()) is not None:
+
+    empty = last.empty
+    estimates = last.estimates
+    stale = last.stale + 1
+    intercept = line.intercept()
+    if intercept is not None:
         estimates = min(estimates + 1, ESTIMATES)
         empty += (intercept - empty) / estimates
         stale = 0
+
+    if not estimates:
+        return Slowdown(None, empty, estimates, line, recent, stale)
     # Steady batches cannot correct a wrong estimate. Without one, cells go one at a time, which varies the batches.
-    if estimates and stale >= STALE_POINTS:
+    if stale >= STALE_POINTS:
         return Slowdown()
-    doubling = max(1.0, recent.x * empty / (recent.y - empty)) if recent.y > empty else inf
-    return Slowdown(doubling if estimates else None, empty, estimates, line, recent, stale)
+
+    doubling = inf
+    if recent.y > empty:
+        doubling = max(1.0, recent.x * empty / (recent.y - empty))
+    return Slowdown(doubling, empty, estimates, line, recent, stale)
 
 
 def busy_cells(cells: tuple[CellLoad, ...], limit: float, doubling: float | None) -> float:
     """The sum of each cell's speed in tokens, as a share of its speed with `limit` requests."""
-    slope = 1 / doubling if doubling else 0.0
-    return sum([cell.running / (1 + slope * cell.running) for cell in cells]) * (1 + slope * limit) / limit
+    slope = 0.0
+    if doubling:
+        slope = 1 / doubling
+    speed = sum([cell.running / (1 + slope * cell.running) for cell in cells])
+    return speed * (1 + slope * limit) / limit

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 
+from workerpool.plan.autoscaling import reasons
 from workerpool.plan.autoscaling.sizes import Sized
 from workerpool.plan.core.observed.cells import Cells
 from workerpool.plan.core.status.conditions import ConditionState
 from workerpool.plan.core.status.progress import Progress
 
 # The first of these reasons that some group has is the pool's.
-UNDER_WAY = ("NoRoom", "Waking", "ScalingUp", "ScalingDown")
-AT_REST = ("DemandUnknown", "Asleep", "Steady")
+UNDER_WAY = (reasons.NO_ROOM, reasons.WAKING, reasons.SCALING_UP, reasons.SCALING_DOWN)
+AT_REST = (reasons.DEMAND_UNKNOWN, reasons.ASLEEP, reasons.STEADY)
+MOST_GROUPS_NAMED = 3
 
 
 def scaling_condition(sized: Mapping[str, Sized], cells: Cells, progress: Progress) -> dict[str, ConditionState]:
@@ -19,9 +21,11 @@ def scaling_condition(sized: Mapping[str, Sized], cells: Cells, progress: Progre
         ready = sum(cell.serving for cell in cells.get(name, {}).values())
         reason, text = _of_group(name, each, ready, name in progress.changing)
         found.setdefault(reason, []).append(text)
+
     for reason in (*UNDER_WAY, *AT_REST):
         if reason in found:
-            message = "; ".join(filter(None, found[reason][:3]))
+            texts = found[reason][:MOST_GROUPS_NAMED]
+            message = "; ".join(text for text in texts if text)
             return {"Scaling": ConditionState(reason in UNDER_WAY, reason, message)}
     return {}
 
@@ -29,14 +33,16 @@ def scaling_condition(sized: Mapping[str, Sized], cells: Cells, progress: Progre
 def _of_group(name: str, sized: Sized, ready: int, changing: bool) -> tuple[str, str]:
     size = len(sized.status.cells)
     if sized.no_room:
-        return "NoRoom", f"{name} needs {sized.wanted} cells and has {ready} ready, since {sized.no_room}"
+        return reasons.NO_ROOM, f"{name} needs {sized.wanted} cells and has {ready} ready, since {sized.no_room}"
     if ready < size:
-        reason = "ScalingUp" if ready else "Waking"
-        return reason, f"{name} has {ready} of {size} cells ready: {sized.status.reason}"
+        text = f"{name} has {ready} of {size} cells ready: {sized.status.reason}"
+        if ready:
+            return reasons.SCALING_UP, text
+        return reasons.WAKING, text
     if changing:
-        return "ScalingDown", f"{name} shrinks to {size}: {sized.status.reason}"
+        return reasons.SCALING_DOWN, f"{name} shrinks to {size}: {sized.status.reason}"
     if not sized.demand_known:
-        return "DemandUnknown", f"{name} does not shrink while the endpoint or an engine does not answer"
+        return reasons.DEMAND_UNKNOWN, f"{name} does not shrink while the endpoint or an engine does not answer"
     if not size:
-        return "Asleep", f"{name} has no cell, and a request wakes it"
-    return "Steady", ""
+        return reasons.ASLEEP, f"{name} has no cell, and a request wakes it"
+    return reasons.STEADY, ""

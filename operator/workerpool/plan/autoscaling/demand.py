@@ -42,7 +42,7 @@ class Cost(NamedTuple):
         return requests * self.busy / max(self.running, self.arrivals * within)
 
 
-class Demand(NamedTuple):
+class DemandEstimate(NamedTuple):
     """In cells, but for the last two."""
 
     now: float
@@ -61,29 +61,58 @@ class Demand(NamedTuple):
     cost: Cost
 
 
-def next_demand(last: Demand | None, usage: Usage, seconds: float, complete: bool, cold_start: float) -> Demand:
+def next_demand(
+    last: DemandEstimate | None, usage: Usage, seconds: float, complete: bool, cold_start: float
+) -> DemandEstimate:
     def average(mean: float, value: float, over: float) -> float:
         return value + (mean - value) * exp(-seconds / over)
 
     busy, running, queued, arrivals, limit = usage
     in_flight = running + queued
-    last = last or Demand(busy, busy, busy, busy, 0.0, 0.0, busy, busy, in_flight, Cost())
+    if last is None:
+        last = _first_demand(busy, in_flight)
+
     cost = last.cost
     if complete:
-        cost = Cost(*[average(*pair, COST_SECONDS) for pair in zip(cost, (busy, running, arrivals), strict=True)])
+        cost = Cost(
+            average(cost.busy, busy, COST_SECONDS),
+            average(cost.running, running, COST_SECONDS),
+            average(cost.arrivals, arrivals, COST_SECONDS),
+        )
     else:  # A lower bound can only raise an average.
-        busy, in_flight = max(busy, last.busy), max(in_flight, last.in_flight)
+        busy = max(busy, last.busy)
+        in_flight = max(in_flight, last.in_flight)
 
     # Full cells cannot show more work, so what they fail to do is read from the growth of the requests in flight.
     short = max(2.0, min(NOW_SECONDS, cold_start))
-    mean_busy, mean_in_flight = average(last.busy, busy, short), average(last.in_flight, in_flight, short)
+    mean_busy = average(last.busy, busy, short)
+    mean_in_flight = average(last.in_flight, in_flight, short)
     now = max(0.0, mean_busy + cost.cells(in_flight - mean_in_flight, short, limit))
+
     with_queue = max(mean_busy, min(busy, running / limit))
     with_queue += cost.cells(queued, min(DRAIN_SECONDS, cold_start), limit)
 
     level = average(last.level, now, min(LEVEL_SECONDS, 5 * max(short, cold_start)))
     earlier = average(last.earlier, now, 60 + EARLIER_COLD_STARTS * cold_start)
     usual = average(last.usual, now, USUAL_SECONDS)
-    variance = average(last.variance, (now - earlier) ** 2, USUAL_SECONDS)
-    falls = average(last.falls, min(0.0, now - earlier) ** 2, USUAL_SECONDS)
-    return Demand(now, level, earlier, usual, variance, falls, with_queue, mean_busy, mean_in_flight, cost)
+
+    swing = now - earlier
+    variance = average(last.variance, swing**2, USUAL_SECONDS)
+    falls = average(last.falls, min(0.0, swing) ** 2, USUAL_SECONDS)
+    return DemandEstimate(now, level, earlier, usual, variance, falls, with_queue, mean_busy, mean_in_flight, cost)
+
+
+def _first_demand(busy: float, in_flight: float) -> DemandEstimate:
+    """As if the load had always been that of the first sample."""
+    return DemandEstimate(
+        now=busy,
+        level=busy,
+        earlier=busy,
+        usual=busy,
+        variance=0.0,
+        falls=0.0,
+        with_queue=busy,
+        busy=busy,
+        in_flight=in_flight,
+        cost=Cost(),
+    )

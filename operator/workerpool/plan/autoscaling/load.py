@@ -15,7 +15,7 @@ class CellLoad:
 
 
 @dataclass(frozen=True)
-class Sample:
+class LoadSample:
     time: float
     cells: tuple[CellLoad, ...]
     starting: int
@@ -28,7 +28,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Settings:
+class PolicySettings:
     min: int
     max: int
     role: Literal["regular", "prefill", "decode"]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from workerpool.plan.autoscaling import policy
+from workerpool.plan.autoscaling.load import PolicySettings
 from workerpool.plan.core.observed.snapshot import Request, Worker
 from workerpool.specs.engine_api import EngineApi
 
@@ -11,7 +11,7 @@ from workerpool.specs.engine_api import EngineApi
 @dataclass(frozen=True)
 class GroupToSize:
     name: str
-    settings: policy.Settings
+    settings: PolicySettings
     cells: int  # The policy begins from these two.
     capacity: float | None
     serving: tuple[Worker, ...]  # leaders

@@ -1,25 +1,23 @@
 """Turns the policy's recommendations into the cells that each autoscaled group should have."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from workerpool.api.model import Model
 from workerpool.api.status import AutoscalingStatus, timestamp
-from workerpool.plan.autoscaling import policy
+from workerpool.plan.autoscaling.cold_start import ASSUMED_COLD_START_SECONDS, measure_cold_start
+from workerpool.plan.autoscaling.indexes import grown, shrunk
+from workerpool.plan.autoscaling.load import PolicySettings
 from workerpool.plan.autoscaling.requests import GroupToSize, MeasureDemand, Recommendation
 from workerpool.plan.autoscaling.state import recall
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, Cells, every, staying
 from workerpool.plan.core.observed.snapshot import Snapshot
-from workerpool.plan.core.result import Deadline, Output
+from workerpool.plan.core.result import Result
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec
 
 UNPLACED_SECONDS = 5  # A cell may wait this long for one that is on its way out, or for another block of ports.
-ASSUMED_COLD_START_SECONDS = 60
-JUST_READY_SECONDS = 60
-LONGEST_COLD_START_SECONDS = 3600  # The startup probe allows no more, so a longer time is from a lapse in readiness.
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,12 @@ class Sized:
     no_room: str = ""  # why a cell cannot be placed
 
 
+@dataclass(frozen=True)
+class SizedModel:
+    groups: Mapping[str, Sized]
+    result: Result
+
+
 @dataclass
 class Starts:
     """What failed_starts.py has found."""
@@ -38,100 +42,127 @@ class Starts:
     retrying: set[str] = field(default_factory=set)  # models that wake only to try a failed edit again
 
 
+@dataclass
+class _WantedSize:
+    """What a group would get if there were room."""
+
+    group: GroupSpec
+    last: AutoscalingStatus | None
+    advice: Recommendation | None
+    present: Sequence[int]  # the indexes that it has now
+    cells: int
+    reason: str
+
+
 def size_model(
     model: Model, blueprint: Blueprint, starts: Starts, cells: Cells, memory: Memory, snapshot: Snapshot
-) -> tuple[list[Sized], list[Output]]:
+) -> SizedModel:
     engines = blueprint.engines(model.name)
     groups = [group for group in engines if group.autoscale]
     advice = snapshot.report(MeasureDemand(model.name)) or {}
-    present = {group.name: _present(group, cells, snapshot, group.name in advice) for group in groups}
-    wanted = {group.name: _wanted(group, present[group.name], advice.get(group.name)) for group in groups}
+    last_sizes = recall(snapshot.status).sizes
+    wanted_sizes = [_wanted(group, last_sizes.get(group.name), advice.get(group.name), cells) for group in groups]
+    kept_awake = _why_kept_awake(model, wanted_sizes, blueprint, starts, memory)
 
-    kept_awake = _why_kept_awake(model, groups, blueprint, starts, memory)
-    # Neither role can answer alone, so prefill and decode wake together and sleep together.
-    if model.disaggregated and any(count for count, _ in wanted.values()):
-        kept_awake = "prefill and decode run together"
+    sized = {}
+    result = Result()
+    for wanted in wanted_sizes:
+        if kept_awake and not wanted.cells:
+            wanted.cells = 1
+            wanted.reason = kept_awake
+        sized[wanted.group.name] = _size(wanted, cells, memory, snapshot)
+        result.deadlines += _room_deadlines(wanted.group, cells)
 
-    sized, outputs = [], list[Output]()
-    for group in groups:
-        count, reason = wanted[group.name]
-        if kept_awake and not count:
-            count, reason = 1, kept_awake
-        sized.append(_size(group, present[group.name], count, reason, advice.get(group.name), cells, memory, snapshot))
-        outputs += _room_deadlines(group, cells)
-    return sized, [*outputs, _request(model, engines, sized, starts, cells)]
+    result.requests.append(_request(model, engines, sized, starts, cells))
+    return SizedModel(sized, result)
 
 
-def _wanted(group: GroupSpec, present: Sequence[int], advice: Recommendation | None) -> tuple[int, str]:
-    count = _clamped(group, advice.cells if advice else len(present))
+def _wanted(
+    group: GroupSpec, last: AutoscalingStatus | None, advice: Recommendation | None, cells: Cells
+) -> _WantedSize:
+    assert group.autoscale
+    present = _present(group, last, advice, cells)
+    count = len(present)
+    if advice:
+        count = advice.cells
+    count = min(max(count, group.autoscale.min), group.autoscale.max)
+
+    reason = "its bounds ask for that"
     if advice and advice.cells == count:
-        return count, advice.reason
-    return count, "its bounds ask for that"
+        reason = advice.reason
+    return _WantedSize(group, last, advice, present, count, reason)
+
+
+def _present(
+    group: GroupSpec, last: AutoscalingStatus | None, advice: Recommendation | None, cells: Cells
+) -> list[int]:
+    running = [cell.leader.cell for cell in staying(cells, group.name) if not cell.draining_since]
+    if not last:
+        return running or list(group.indexes)
+
+    present = set(last.cells)
+    # Until demand is known, a running cell is kept even if the operator was stopped before it stored that cell.
+    if not advice:
+        present.update(index for index in running if index < group.most_cells)
+    return sorted(present)
 
 
 def _why_kept_awake(
-    model: Model, groups: Sequence[GroupSpec], blueprint: Blueprint, starts: Starts, memory: Memory
+    model: Model, wanted_sizes: Sequence[_WantedSize], blueprint: Blueprint, starts: Starts, memory: Memory
 ) -> str:
+    # Neither role can answer alone, so prefill and decode wake together and sleep together.
+    if model.disaggregated and any(wanted.cells for wanted in wanted_sizes):
+        return "prefill and decode run together"
     if blueprint.track(model.name, "canary"):
         return "its canary is compared with it"
     if model.name in starts.retrying:
         return "the edit that did not start is tried again"
     # A model that cannot start would otherwise fall asleep, and pass for ready.
-    return "it has yet to serve" if not memory.has_served(model.name) and all(group.cells for group in groups) else ""
+    if not memory.has_served(model.name) and all(wanted.group.cells for wanted in wanted_sizes):
+        return "it has yet to serve"
+    return ""
 
 
-def _room_deadlines(group: GroupSpec, cells: Cells) -> Iterator[Deadline]:
-    for cell in staying(cells, group.name):
-        for worker in cell.workers:
-            if worker.unplaced:
-                yield Deadline(worker.unplaced.since + UNPLACED_SECONDS)
-
-
-def _clamped(group: GroupSpec, cells: int) -> int:
+def _size(wanted: _WantedSize, cells: Cells, memory: Memory, snapshot: Snapshot) -> Sized:
+    group = wanted.group
     assert group.autoscale
-    return min(max(cells, group.autoscale.min), group.autoscale.max)
+    own = {cell.leader.cell: cell for cell in staying(cells, group.name)}
+    existing = [own[index] for index in wanted.present if index in own]
 
+    # Without room, one cell waits for it, so that a cluster autoscaler adds a node.
+    size = wanted.cells
+    reason = wanted.reason
+    no_room = _why_no_room(group, existing, snapshot)
+    if no_room:
+        placed = sum(not cell.unplaced for cell in existing)
+        size = min(size, max(placed + 1, group.autoscale.min))
+        if size < wanted.cells:
+            reason = f"{wanted.cells} are wanted, but only {placed} can be placed"
 
-def _present(group: GroupSpec, cells: Cells, snapshot: Snapshot, advised: bool) -> list[int]:
-    """Until demand is known, a running cell is kept even if the operator was stopped before it stored that cell."""
-    last = recall(snapshot.status).sizes.get(group.name)
-    running = [cell.leader.cell for cell in staying(cells, group.name) if not cell.draining_since]
-    if not last:
-        return running or list(group.indexes)
-    return sorted({*last.cells, *(() if advised else (index for index in running if index < group.most_cells))})
+    indexes = _indexes(wanted, size, own, cells)
+    last = wanted.last or AutoscalingStatus(group=group.name, cells=indexes, reason="it starts with that many")
+    is_changing = group.name in memory.changes
+    cold_start = measure_cold_start(own.values(), last.cold_start_seconds, is_changing, snapshot.now)
 
-
-def _size(
-    group: GroupSpec,
-    present: Sequence[int],
-    wanted: int,
-    reason: str,
-    advice: Recommendation | None,
-    cells: Cells,
-    memory: Memory,
-    snapshot: Snapshot,
-) -> Sized:
-    assert group.autoscale
-    its = {cell.leader.cell: cell for cell in staying(cells, group.name)}
-    no_room = next(_lack_of_room(group, [its[index] for index in present if index in its], snapshot), "")
-    placed = sum(index in its and not its[index].unplaced for index in present)
-    size = min(wanted, max(placed + 1, group.autoscale.min)) if no_room else wanted
-
-    last = recall(snapshot.status).sizes.get(group.name)
-    if size > len(present):
-        indexes = _grown(group, present, size, cells.get(group.name, {}))
-    else:
-        indexes = _shrunk(group, present, size, its, advice.least_busy if advice else ())
-    if not last:
-        last = AutoscalingStatus(group=group.name, cells=indexes, reason="it starts with that many")
-    started_since = snapshot.now - JUST_READY_SECONDS if group.name in memory.changes else math.inf
-    cold_start = _cold_start(its.values(), last.cold_start_seconds, started_since)
     update: dict[str, object] = {"cells": indexes, "cold_start_seconds": cold_start}
-    update |= _learned(last, advice, its.values())
+    update |= _learned(last, wanted.advice, own.values())
     if size != len(last.cells):
-        reason = f"{wanted} are wanted, but only {placed} can be placed" if size < wanted else reason
-        update |= {"reason": reason or last.reason, "last_scale_time": timestamp(snapshot.now)}
-    return Sized(last.model_copy(update=update), wanted, bool(advice and advice.known), no_room)
+        update["reason"] = reason or last.reason
+        update["last_scale_time"] = timestamp(snapshot.now)
+
+    demand_known = bool(wanted.advice and wanted.advice.known)
+    return Sized(last.model_copy(update=update), wanted.cells, demand_known, no_room)
+
+
+def _indexes(wanted: _WantedSize, size: int, own: Mapping[int, Cell], cells: Cells) -> list[int]:
+    group = wanted.group
+    if size > len(wanted.present):
+        return grown(group, wanted.present, size, cells.get(group.name, {}))
+
+    least_busy: Sequence[int] = ()
+    if wanted.advice:
+        least_busy = wanted.advice.least_busy
+    return shrunk(group, wanted.present, size, own, least_busy)
 
 
 def _learned(last: AutoscalingStatus, advice: Recommendation | None, cells: Iterable[Cell]) -> dict[str, object]:
@@ -146,74 +177,78 @@ def _learned(last: AutoscalingStatus, advice: Recommendation | None, cells: Iter
     return {}
 
 
-def _lack_of_room(group: GroupSpec, cells: Sequence[Cell], snapshot: Snapshot) -> Iterator[str]:
-    for worker in (worker for cell in cells for worker in cell.workers):
-        if worker.unplaced and snapshot.now >= worker.unplaced.since + UNPLACED_SECONDS:
-            yield f"pod {worker.name} fits no node: {worker.unplaced.message.partition(' preemption:')[0]}"
-    if quota := snapshot.quota_problem(group.name):
-        yield quota.message
-
-
-def _grown(group: GroupSpec, present: Sequence[int], size: int, cells: Mapping[int, Cell]) -> list[int]:
-    """A cell that drains is taken back first. An index whose pods are being deleted comes last, as it has to wait."""
-
-    def wait(index: int) -> int:
-        return 1 if index not in cells else 2 if cells[index].leaving else 0
-
-    free = sorted(set(range(group.most_cells)).difference(present), key=lambda index: (wait(index), index))
-    return sorted([*present, *free[: size - len(present)]])
-
-
-def _shrunk(
-    group: GroupSpec, present: Sequence[int], size: int, cells: Mapping[int, Cell], least_busy: Sequence[int]
-) -> list[int]:
-    """What serves least is given up."""
-
-    def worth(index: int) -> tuple[object, ...]:
-        if not (cell := cells.get(index)):
-            return (False,)
-        busy = least_busy.index(index) if index in least_busy else len(least_busy)
-        return True, not cell.unplaced, cell.serving, cell.is_current(group), busy, -index
-
-    return sorted(sorted(present, key=worth)[len(present) - size :])
-
-
-def _cold_start(cells: Iterable[Cell], last: int | None, started_since: float) -> int | None:
-    """The quickest counts, since a slower cell may have had to download.
-
-    A lapse in readiness looks like a slow start, so only a cell that is known to have just started raises the figure.
-    """
-    times = []
+def _why_no_room(group: GroupSpec, cells: Sequence[Cell], snapshot: Snapshot) -> str:
     for cell in cells:
-        if cell.ready and cell.ready_since and cell.leader.placed and not cell.leader.restarts:
-            seconds = max(1, round(cell.ready_since - cell.leader.placed))
-            if seconds <= (last if last and cell.ready_since < started_since else LONGEST_COLD_START_SECONDS):
-                times.append(seconds)
-    return min(times, default=last)
+        for worker in cell.workers:
+            if worker.unplaced and snapshot.now >= worker.unplaced.since + UNPLACED_SECONDS:
+                said = worker.unplaced.message.partition(" preemption:")[0]
+                return f"pod {worker.name} fits no node: {said}"
+
+    quota = snapshot.quota_problem(group.name)
+    if quota:
+        return quota.message
+    return ""
+
+
+def _room_deadlines(group: GroupSpec, cells: Cells) -> list[float]:
+    deadlines = []
+    for cell in staying(cells, group.name):
+        for worker in cell.workers:
+            if worker.unplaced:
+                deadlines.append(worker.unplaced.since + UNPLACED_SECONDS)
+    return deadlines
 
 
 def _request(
-    model: Model, engines: Sequence[GroupSpec], sized: Sequence[Sized], starts: Starts, cells: Cells
+    model: Model, engines: Sequence[GroupSpec], sized: Mapping[str, Sized], starts: Starts, cells: Cells
 ) -> MeasureDemand:
-    by_name = {group.name: group for group in engines}
-    to_size = tuple(_to_size(by_name[each.status.group], each.status, starts, cells) for each in sized)
-    ready = (c.leader for c in every(cells) if c.ready and not c.withheld and c.leader.group in by_name)
-    readable = tuple((leader, api) for leader in ready if (api := by_name[leader.group].program.engine_api))
-    return MeasureDemand(model.name, to_size, readable)
+    groups = {group.name: group for group in engines}
+    to_size = [_to_size(groups[name], each.status, starts, cells) for name, each in sized.items()]
+
+    readable = []
+    for cell in every(cells):
+        group = groups.get(cell.leader.group)
+        if not group or not cell.ready or cell.withheld:
+            continue
+        api = group.program.engine_api
+        if api:
+            readable.append((cell.leader, api))
+    return MeasureDemand(model.name, tuple(to_size), tuple(readable))
 
 
 def _to_size(group: GroupSpec, status: AutoscalingStatus, starts: Starts, cells: Cells) -> GroupToSize:
-    bounds, api = group.autoscale, group.program.engine_api
+    serving = []
+    broken = 0
+    for cell in staying(cells, group.name):
+        if cell.serving:
+            serving.append(cell.leader)
+        if any(worker.problem or worker.unplaced for worker in cell.workers):
+            broken += 1
+
+    # A cell that cannot start must not keep an idle model awake for ever.
+    size = len(status.cells)
+    starting = 0
+    if group.name not in starts.failing:
+        starting = max(0, size - len(serving) - broken)
+
+    settings = _policy_settings(group, status)
+    return GroupToSize(group.name, settings, size, status.capacity, tuple(serving), starting, status.revision)
+
+
+def _policy_settings(group: GroupSpec, status: AutoscalingStatus) -> PolicySettings:
+    bounds = group.autoscale
+    api = group.program.engine_api
     assert bounds and api
     cold_start = bounds.cold_start_seconds
     if cold_start is None:
         cold_start = status.cold_start_seconds or ASSUMED_COLD_START_SECONDS
-    settings = policy.Settings(
-        bounds.min, bounds.max, group.role, api.max_running, cold_start, bounds.target, bounds.idle_seconds
+
+    return PolicySettings(
+        min=bounds.min,
+        max=bounds.max,
+        role=group.role,
+        max_running=api.max_running,
+        cold_start=cold_start,
+        target=bounds.target,
+        idle_seconds=bounds.idle_seconds,
     )
-    its = staying(cells, group.name)
-    serving = tuple(cell.leader for cell in its if cell.serving)
-    # A cell that cannot start must not keep an idle model awake for ever.
-    broken = sum(any(worker.problem or worker.unplaced for worker in cell.workers) for cell in its)
-    starting = 0 if group.name in starts.failing else max(0, len(status.cells) - len(serving) - broken)
-    return GroupToSize(group.name, settings, len(status.cells), status.capacity, serving, starting, status.revision)

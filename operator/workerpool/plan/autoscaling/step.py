@@ -23,27 +23,30 @@ class Scaling:
 
     @property
     def state(self) -> AutoscalingState:
-        return AutoscalingState({name: each.status for name, each in self.sized.items()}, self.failed_starts)
+        sizes = {name: sized.status for name, sized in self.sized.items()}
+        return AutoscalingState(sizes, self.failed_starts)
 
     @property
     def size_causes(self) -> dict[str, str]:
-        return {name: each.status.reason for name, each in self.sized.items()}
+        return {name: sized.status.reason for name, sized in self.sized.items()}
 
 
 def size_groups(review: Review, cells: Cells, memory: Memory, snapshot: Snapshot) -> Scaling:
     blueprint = review.blueprint
-    scaling = Scaling(blueprint, review.failed, result=Result.of(review.outputs))
+    scaling = Scaling(blueprint, review.failed)
+    scaling.result.add(review.result)
     for model in blueprint.spec.models:
-        if any(group.autoscale for group in blueprint.engines(model.name)):
-            sized, outputs = size_model(model, blueprint, review.starts, cells, memory, snapshot)
-            scaling.result.add(Result.of(outputs))
-            scaling.sized |= {each.status.group: each for each in sized}
+        if not any(group.autoscale for group in blueprint.engines(model.name)):
+            continue
+        sized_model = size_model(model, blueprint, review.starts, cells, memory, snapshot)
+        scaling.sized.update(sized_model.groups)
+        scaling.result.add(sized_model.result)
     if not scaling.sized:
         return scaling
 
     groups = dict(blueprint.groups)
-    for name, each in scaling.sized.items():
-        group = groups[name].with_indexes(each.status.cells)
+    for name, sized in scaling.sized.items():
+        group = groups[name].with_indexes(sized.status.cells)
         groups[name] = group
         # Until its model has served, the pool waits for every cell that the group starts with.
         if group.autoscale and (memory.has_served(group.model) or not group.cells):

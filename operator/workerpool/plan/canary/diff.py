@@ -24,9 +24,11 @@ def with_canary(
     history: Sequence[Revision],
 ) -> list[Change]:
     """New engines of a model with `canary` restart nothing until they are promoted."""
+    if not model.canary:
+        return found
     engines = _revisions(edited, model.name)
     restarts = [index for index, change in enumerate(found) if change.group in engines and change.action == "restart"]
-    if not model.canary or not restarts or has_served(history, model.name, release_of(edited, model.name)):
+    if not restarts or has_served(history, model.name, release_of(edited, model.name)):
         return found
 
     state = "Stable"

@@ -21,19 +21,27 @@ def canary_name(model: str, stable: str) -> str:
 
 def canary_router_args(model: Model) -> list[str]:
     """A router that tried again would hide its engines' errors. The endpoint asks the stable revision instead."""
-    added = router_of(model).without_retries if has_router(model) else ()
-    return [*model.router.args, *(flag for flag in added if flag not in model.router.args)]
+    args = list(model.router.args)
+    if not has_router(model):
+        return args
+    for flag in router_of(model).without_retries:
+        if flag not in model.router.args:
+            args.append(flag)
+    return args
 
 
 def canary_sizes(model: Model, engines: Sequence[GroupSpec]) -> dict[str, int]:
     """Enough cells of each group for its share, within `maxSurge` or else `maxUnavailable`, and at least one."""
     assert model.canary
     share = fraction(model.canary.traffic)
-    return {
-        group.name: max(1, min(math.ceil(round(share * group.cells, 6)), group.max_surge or group.max_unavailable))
-        for group in engines
-        if group.cells or group.autoscale
-    }
+    sizes = {}
+    for group in engines:
+        if not group.cells and not group.autoscale:
+            continue
+        for_its_share = math.ceil(round(share * group.cells, 6))
+        allowed = group.max_surge or group.max_unavailable
+        sizes[group.name] = max(1, min(for_its_share, allowed))
+    return sizes
 
 
 def making_room(
@@ -43,42 +51,65 @@ def making_room(
 
     `fitting` is the size of each autoscaled group and its canary together, where the cluster has no room for more.
     """
-    changed = {}
+    groups = dict(blueprint.groups)
     for group in blueprint.engines(model):
-        surges = current.groups.get(group.name, group).settings.group.rollout.max_surge
-        given = 0 if surges else sizes.get(group.name, 0)
-        if bounds := group.autoscale:
-            most = max(1, min(bounds.max, fitting.get(group.name, bounds.max) if given else bounds.max) - given)
-            narrowed = bounds.model_copy(update={"min": min(bounds.min, max(1, bounds.min - given), most), "max": most})
-            changed[group.name] = replace(group, autoscale=narrowed, cells=min(group.cells, most))
-        else:
-            changed[group.name] = replace(group, cells=max(min(group.cells, 1), group.cells - given))
-    return replace(blueprint, groups={**blueprint.groups, **changed})
+        today = current.groups.get(group.name, group)
+        given = 0
+        if not today.settings.group.rollout.max_surge:
+            given = sizes.get(group.name, 0)
+        groups[group.name] = _smaller(group, given, fitting.get(group.name))
+    return replace(blueprint, groups=groups)
 
 
 def with_canary(blueprint: Blueprint, current: Blueprint, model: Model, sizes: Mapping[str, int]) -> Blueprint:
-    """Adds a canary track, of the model as `current` has it. Its cells are replaced all at once."""
-    engines = [
-        engine.model_copy(
-            update={
-                "replicas": sizes[name],
-                "autoscale": None,
-                "depends_on": [],
-                "rollout": Rollout.model_validate(
-                    engine.rollout.given() | {"maxSurge": 0, "maxUnavailable": sizes[name]}
-                ),
-            }
-        )
-        for engine in model.engines
-        if (name := f"{model.name}-{engine.name}") in sizes
-    ]
-    own = {"name": names.canary(model.name), "served_name": model.served_name or model.name, "engines": engines}
-    router = model.router.model_copy(update={"depends_on": [], "args": canary_router_args(model)})
-    canary = model.model_copy(update=own | {"router": router, "canary": None, "session_server": None})
-    path = f"spec.models[{[each.name for each in current.spec.models].index(model.name)}]"
+    """Adds a canary track, of the model as `current` has it."""
+    canary = _canary_model(model, sizes)
+    model_names = [each.name for each in current.spec.models]
+    path = f"spec.models[{model_names.index(model.name)}]"
+
     groups = dict(blueprint.groups)
     for build in model_specs.builders(current.pool, current.spec, canary, path):
         group = build()
         groups[group.name] = replace(group, track="canary")
+
     tracks = (*blueprint.added_tracks, Track("canary", model.name, canary))
     return replace(blueprint, groups=groups, added_tracks=tracks)
+
+
+def _smaller(group: GroupSpec, given: int, fitting: int | None) -> GroupSpec:
+    """The group once it has given so many cells to the canary."""
+    bounds = group.autoscale
+    if not bounds:
+        last_cell = min(group.cells, 1)
+        return replace(group, cells=max(last_cell, group.cells - given))
+
+    room = bounds.max
+    if given and fitting is not None:
+        room = min(room, fitting)
+    most = max(1, room - given)
+    fewest = min(bounds.min, max(1, bounds.min - given), most)
+    narrowed = bounds.model_copy(update={"min": fewest, "max": most})
+    return replace(group, autoscale=narrowed, cells=min(group.cells, most))
+
+
+def _canary_model(model: Model, sizes: Mapping[str, int]) -> Model:
+    engines = []
+    for engine in model.engines:
+        size = sizes.get(f"{model.name}-{engine.name}")
+        if size is None:
+            continue
+        # Its cells are replaced all at once.
+        rollout = Rollout.model_validate(engine.rollout.given() | {"maxSurge": 0, "maxUnavailable": size})
+        fixed = {"replicas": size, "autoscale": None, "depends_on": [], "rollout": rollout}
+        engines.append(engine.model_copy(update=fixed))
+
+    router = model.router.model_copy(update={"depends_on": [], "args": canary_router_args(model)})
+    update = {
+        "name": names.canary(model.name),
+        "served_name": model.served_name or model.name,
+        "engines": engines,
+        "router": router,
+        "canary": None,
+        "session_server": None,
+    }
+    return model.model_copy(update=update)

@@ -18,7 +18,12 @@ def with_canaries(
     for name, route in routes.items():
         share = shares.get(route.model)
         if share and is_for_an_adapter(route):
-            send_as = loaded.get(route.model, {}).get(name)
-            share = share.model_copy(update={"send_as": send_as, "probe": False}) if send_as else None
+            share = _for_an_adapter(share, loaded.get(route.model, {}).get(name))
         split[name] = route.model_copy(update={"canary": share})
     return split
+
+
+def _for_an_adapter(share: CanaryRoute, loaded_as: str | None) -> CanaryRoute | None:
+    if not loaded_as:
+        return None
+    return share.model_copy(update={"send_as": loaded_as, "probe": False})

@@ -1,13 +1,12 @@
 """What the old revision's cells say about it: whether it answers, is on its way, or will not come back."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from workerpool.plan.canary.cells import PASSING_SECONDS, cells_of, serving_roles
+from workerpool.plan.canary.cells import PASSING_SECONDS, cells_of, serving_roles, workers_of
+from workerpool.plan.core import reasons as core_reasons
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, Cells, staying
 from workerpool.plan.core.observed.snapshot import Snapshot
-from workerpool.plan.core.result import Deadline
 from workerpool.plan.core.routing.routers import can_serve
 from workerpool.plan.weights.step import follow_weights
 from workerpool.specs.blueprint import Blueprint
@@ -30,56 +29,73 @@ class StableCells:
 
     @property
     def answers(self) -> bool:
-        routers = [cell for cell in self.own if cell.leader.policy.is_router]
-        routed = not routers or any(cell.ready for cell in routers)
-        return routed and can_serve(serving_roles(self.own))
+        own = self.own
+        routers = [cell for cell in own if cell.leader.policy.is_router]
+        if routers and not any(cell.ready for cell in routers):
+            return False
+        return can_serve(serving_roles(own))
 
     @property
     def is_starting(self) -> bool:
         """Whether it cannot answer yet, and nothing says that it will not."""
-        workers = (worker for cell in self.own for worker in cell.workers)
-        return not self.answers and not any(worker.problem or worker.unplaced for worker in workers)
+        if self.answers:
+            return False
+        return not any(worker.problem or worker.unplaced for worker in workers_of(self.own))
 
     def why_dead(self) -> str | None:
         """Why it will not answer until someone acts. None if it answers, or if that is not known."""
         if self.answers:
             return None
-        routers = self.blueprint.routers(self.model)
-        if routers and (cause := self._why_group_is_dead(routers)):
-            return cause
-        causes, living_roles = [], []
-        for group in self.blueprint.engines(self.model):
-            if cause := self._why_group_is_dead(group):
-                causes.append(cause)
-            elif group.cells or group.autoscale:
-                living_roles.append(group.role)
-        if causes and not can_serve(living_roles):
-            return causes[0]
-        return None
+        return self._why_routers_are_dead() or self._why_engines_are_dead()
 
     def engine_in_the_way(self) -> Cell | None:
         """While it cannot answer, an engine that has a node and is not ready."""
         if self.answers:
             return None
-        engines = (cell for cell in self.own if cell.leader.policy.is_engine)
-        return next((cell for cell in engines if cell.leader.node and not cell.ready), None)
+        for cell in self.own:
+            if cell.leader.policy.is_engine and cell.leader.node and not cell.ready:
+                return cell
+        return None
 
-    def deadlines(self) -> Iterator[Deadline]:
-        return (Deadline(cell.leader.created + PASSING_SECONDS) for cell in self.own if not cell.ready)
+    def deadlines(self) -> list[float]:
+        return [cell.leader.created + PASSING_SECONDS for cell in self.own if not cell.ready]
+
+    def _why_routers_are_dead(self) -> str | None:
+        routers = self.blueprint.routers(self.model)
+        if not routers:
+            return None
+        return self._why_group_is_dead(routers)
+
+    def _why_engines_are_dead(self) -> str | None:
+        causes = []
+        living_roles = []
+        for group in self.blueprint.engines(self.model):
+            cause = self._why_group_is_dead(group)
+            if cause:
+                causes.append(cause)
+            elif group.cells or group.autoscale:
+                living_roles.append(group.role)
+
+        if causes and not can_serve(living_roles):
+            return causes[0]
+        return None
 
     def _why_group_is_dead(self, group: GroupSpec) -> str | None:
-        its = staying(self.cells, group.name)
-        if any(cell.ready for cell in its):
+        """A group is dead only if each of its cells is."""
+        cells = staying(self.cells, group.name)
+        if any(cell.ready for cell in cells):
             return None
-        causes = {cell.leader.cell: self._why_cell_is_dead(group, cell) for cell in its}
+        causes = {cell.leader.cell: self._why_cell_is_dead(group, cell) for cell in cells}
+
         # A cell that the operator restarts has a new pod, or none, each time that it is looked at.
         failure = self.memory.failures.get(group.name)
         for retry in self.memory.retries.values():
             if failure and retry.group == group.name and retry.failures >= REPEATED_FAILURES:
                 causes[retry.cell] = f"pod {failure.worker} {failure.message}"
-        if not all(causes.values()):
+
+        if not causes or not all(causes.values()):
             return None
-        return next(iter(causes.values()), None)
+        return next(iter(causes.values()))
 
     def _why_cell_is_dead(self, group: GroupSpec, cell: Cell) -> str | None:
         if self.snapshot.now < cell.leader.created + PASSING_SECONDS:
@@ -87,8 +103,11 @@ class StableCells:
         for worker in cell.workers:
             if not worker.problem or worker.busy_ports:
                 continue
-            if worker.problem.reason != "OutOfMemory" or worker.restarts >= REPEATED_FAILURES:
+            if worker.problem.reason != core_reasons.OUT_OF_MEMORY or worker.restarts >= REPEATED_FAILURES:
                 return f"pod {worker.name} {worker.problem.message}"
+
         alone = {group.name: {cell.leader.cell: cell}}
-        failed_downloads = follow_weights(self.blueprint, [group], alone, self.snapshot).result.problems
-        return failed_downloads[0].message if failed_downloads else None
+        downloads = follow_weights(self.blueprint, [group], alone, self.snapshot)
+        if downloads.result.problems:
+            return downloads.result.problems[0].message
+        return None
