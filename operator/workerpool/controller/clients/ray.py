@@ -18,7 +18,7 @@ LOG_IN_MESSAGE = ", last available logs"
 TIMEOUT = aiohttp.ClientTimeout(total=15, sock_connect=2)
 
 
-class Job(msgspec.Struct):
+class ReportedJob(msgspec.Struct):
     """The fields that we read of what Ray says about a job."""
 
     status: str
@@ -54,7 +54,7 @@ class Head:
                 return await self._submit(name, request.submission)
             return JobReport("absent")
 
-        job = msgspec.json.decode(text, type=Job)
+        job = msgspec.json.decode(text, type=ReportedJob)
         if job.status == "SUCCEEDED":
             return JobReport("succeeded")
         if job.status in ("FAILED", "STOPPED"):
@@ -81,7 +81,7 @@ class Head:
         cause = text.strip().rpartition("\n")[2][:CAUSE_CHARACTERS]
         return JobReport("failed" if status == HTTPStatus.BAD_REQUEST else "absent", f"Ray refused the job: {cause}")
 
-    async def _log_tail(self, name: str, job: Job) -> str:
+    async def _log_tail(self, name: str, job: ReportedJob) -> str:
         """The last lines of the job's log, or the few that its message holds if the log cannot be read."""
         # Ray writes this to a buffer before it starts the command, and flushes it afterwards. So it can be anywhere
         # in the log, and it comes last if the command fails quickly.
@@ -92,7 +92,7 @@ class Head:
             log = after_cause.partition("\n")[2]
         return "".join(log.replace(announcement, "").splitlines(keepends=True)[-LOG_LINES:])
 
-    async def _read_log(self, name: str, job: Job, lines: int) -> str:
+    async def _read_log(self, name: str, job: ReportedJob, lines: int) -> str:
         """Asks the State API, which must be told the node. The Jobs API would send all of a training run's log."""
         if not job.driver_node_id:
             return ""

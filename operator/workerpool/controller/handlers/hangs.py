@@ -28,7 +28,7 @@ Progress = tuple[float, ...] | None  # none from a scheduler that does not answe
 
 
 @dataclass(frozen=True)
-class Reading:
+class ProgressReading:
     has_work: bool
     progress: Progress
 
@@ -41,12 +41,12 @@ class Standstill:
     since: float
 
 
-async def _read(engine: EngineClient | EngineMetrics) -> Reading:
+async def _read(engine: EngineClient | EngineMetrics) -> ProgressReading:
     try:
         load = await engine.load()
     except SchedulerSilent:
-        return Reading(True, None)
-    return Reading(load.pending > 0, load.progress)
+        return ProgressReading(True, None)
+    return ProgressReading(load.pending > 0, load.progress)
 
 
 class WatchProgressHandler(Handler[WatchProgress]):
@@ -128,7 +128,7 @@ class ProbeEngineHandler(Handler[ProbeEngine]):
         except CallFailed as failure:
             return failure.as_unknown("when checked for a hang")
 
-    async def _after_failure(self, engine: EngineClient, before: Reading, request: ProbeEngine) -> ProbeResult:
+    async def _after_failure(self, engine: EngineClient, before: ProgressReading, request: ProbeEngine) -> ProbeResult:
         after = await _read(engine)
         moved = after.progress != before.progress
         paused = await engine.is_paused()
