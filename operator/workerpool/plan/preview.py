@@ -69,7 +69,7 @@ def _create_every_cell(desired: Desired, snapshot: Snapshot) -> list[Create]:
         if group.static and not can_serve(engine.role for engine in upstreams):
             continue
         missing = [MissingCell(group, index, upstreams) for index in group.indexes]
-        result = Result.of(create_cells(missing, desired, {}, memory, snapshot, limit=math.inf))
+        result = create_cells(missing, desired, {}, memory, snapshot, limit=math.inf)
         created = [action for action in result.actions if isinstance(action, Create)]
         creations += created
         problems += result.problems

@@ -49,7 +49,7 @@ def check_start(blueprint: Blueprint, group: GroupSpec, cells: Cells, memory: Me
 
     # Only the first problem counts, so this order is one of precedence. The steps themselves do all else.
     found = Result()
-    found.add(Result.of(recovery.report_failures(alone, own_cells, own_memory, snapshot.now)))
+    found.add(recovery.report_failures(alone, own_cells, own_memory, snapshot.now))
     found.add(followed.result)
     found.add(fetched.result)
     found.add(dry_run.check_new_revisions(alone, cells, snapshot).result)
