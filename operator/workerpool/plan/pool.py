@@ -133,7 +133,7 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
     changes = follow_changes(progress, cells, partial(why_outdated, history, blueprint, snapshot.stored), memory)
 
     # The conditions name the first problem and the first few waits, so this order is one of precedence.
-    result.add(Result.of(pod_edits.repair_pods(blueprint, cells, snapshot)))
+    result.add(pod_edits.repair_pods(blueprint, cells, snapshot))
     result.add(endpoint.result)
     result.add(keep_objects(blueprint, cells, endpoint, engine_list(blueprint, cells), snapshot))
     result.add(followed.result)
@@ -173,13 +173,13 @@ def _give_up_failed_cells(desired: Desired, cells: Cells, recalled: Memory, snap
     before = retries.expire(recalled, desired, cells, snapshot.now)
     cells = retries.mark_given_up(cells, before)
 
-    result = Result.of(recovery.give_up_failed_cells(desired, cells, before, snapshot))
+    result = recovery.give_up_failed_cells(desired, cells, before, snapshot)
     hangs = check_hangs(desired, cells, before, snapshot)
     result.add(hangs.result)
 
     after = remember(before, result)
     cells = retries.mark_given_up(cells, after)
-    result.add(Result.of(recovery.report_failures(desired, cells, after, snapshot.now)))
+    result.add(recovery.report_failures(desired, cells, after, snapshot.now))
     return Recovered(cells, after, hangs.withheld, result)
 
 
@@ -194,10 +194,10 @@ def _roll(desired: Desired, cells: Cells, stale: StaleWeights, memory: Memory, s
     # Which cells are missing or no longer wanted?
     rollout = roll_pool(desired, cells, routing, dry_runs.unproven | downloads.held, before, snapshot)
     successors = delay_successors(stale, rollout.missing, routing)
-    created = Result.of(create.create_cells(successors.allowed, desired, cells, before, snapshot))
+    created = create.create_cells(successors.allowed, desired, cells, before, snapshot)
 
     # Would a cell that the scheduler cannot place fit with another block, or in another topology domain?
-    moved = Result.of(unschedulable.place(desired, cells, rollout.retired, created, before, snapshot))
+    moved = unschedulable.place(desired, cells, rollout.retired, created, before, snapshot)
     after = replace(remember(before, moved), scheduling_problem=unschedulable.to_remember(moved))
     cells = retries.mark_given_up(cells, after)
     removed = drain.remove_cells(desired, cells, rollout.retired, routing, desired.failure_kinds, after, snapshot)
@@ -210,8 +210,8 @@ def _roll(desired: Desired, cells: Cells, stale: StaleWeights, memory: Memory, s
     result.add(rollout.result)
     result.add(created)
     result.add(moved)
-    result.add(Result.of(removed))
-    result.add(Result.of(retries.deadlines(after, desired, cells)))
+    result.add(removed)
+    result.add(retries.deadlines(after, desired, cells))
     return Rolled(cells, after, rollout.retired, routing, downloads, result)
 
 
@@ -237,6 +237,6 @@ def _without_a_spec(suspend: bool, cells: Cells, result: Result, memory: Memory,
     result.add(sync_routers(routing))
     if suspend:
         retired = {cell.key for cell in every(cells)}
-        result.add(Result.of(drain.remove_cells(None, cells, retired, routing, FAILURE_KINDS, memory, snapshot)))
+        result.add(drain.remove_cells(None, cells, retired, routing, FAILURE_KINDS, memory, snapshot))
     verdicts, to_store = conditions.derive_without_a_spec(cells, result, blocks.reserve_all(memory, snapshot), snapshot)
     return collect(result, build.partial_status(cells, verdicts, to_store, snapshot), snapshot)

@@ -71,7 +71,7 @@ def check_room(group: GroupSpec, cells: Cells, patience: float, snapshot: Snapsh
     if quota:
         return StartCheck(quota)
 
-    deadlines = []
+    deadlines: list[float] = []
     for cell in staying(cells, group.name):
         if not cell.is_current(group):
             continue
@@ -99,7 +99,7 @@ def _refusals(group: GroupSpec, snapshot: Snapshot) -> list[Problem]:
 
 def _check_time(cells: Sequence[Cell], now: float) -> StartCheck:
     """A volume that does not mount, or an engine that hangs as it loads, shows no fault in the pod's status."""
-    deadlines = []
+    deadlines: list[float] = []
     for cell in cells:
         leader = cell.leader
         if cell.serving or cell.draining_since or not leader.placed:

@@ -100,7 +100,7 @@ def _canary_model(model: Model, sizes: Mapping[str, int]) -> Model:
             continue
         # Its cells are replaced all at once.
         rollout = Rollout.model_validate(engine.rollout.given() | {"maxSurge": 0, "maxUnavailable": size})
-        fixed = {"replicas": size, "autoscale": None, "depends_on": [], "rollout": rollout}
+        fixed: dict[str, object] = {"replicas": size, "autoscale": None, "depends_on": [], "rollout": rollout}
         engines.append(engine.model_copy(update=fixed))
 
     router = model.router.model_copy(update={"depends_on": [], "args": canary_router_args(model)})

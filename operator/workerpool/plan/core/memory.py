@@ -28,9 +28,6 @@ class GroupFailure:
     failure: Failure
 
 
-Entry = Retry | Reservation | Quarantine | GroupFailure | AvoidedNode
-
-
 @dataclass(frozen=True)
 class Memory:
     """A change in a field that is compared is written at once, since a restart of the operator would lose it."""

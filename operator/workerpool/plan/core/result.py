@@ -1,24 +1,17 @@
 """What the steps of a pass return, and the plan that is collected from it."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workerpool.api.status import AvoidedNode, PoolStatus, Quarantine, Reservation, Retry, Unreachable
 from workerpool.plan.core.actions import Action, RecordEvent
-from workerpool.plan.core.memory import Entry, GroupFailure, Memory
+from workerpool.plan.core.memory import GroupFailure, Memory
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot
 from workerpool.plan.core.requests import Request
 
 MAX_UNREACHABLE = 20
-
-
-@dataclass(frozen=True, slots=True)
-class Deadline:
-    """A time at which a step may decide otherwise although nothing else has changed. A past one is ignored."""
-
-    at: float
 
 
 @dataclass(frozen=True)
@@ -34,10 +27,6 @@ class Pending:
 
     reason: str
     message: str
-
-
-# What a step that is a generator yields. `Result.of` sorts these into a result.
-Output = Action | Request[Any] | Deadline | Problem | Waiting | Pending | Unreachable | Entry
 
 
 @dataclass
@@ -76,52 +65,6 @@ class Result:
     def wake_at(self, now: float) -> float:
         """The earliest deadline that is still to come."""
         return min((deadline for deadline in self.deadlines if deadline > now), default=math.inf)
-
-    @classmethod
-    def of(cls, outputs: Iterable[Output]) -> "Result":
-        result = cls()
-        for output in outputs:
-            match output:
-                case Deadline():
-                    result.deadlines.append(output.at)
-                case Request():
-                    result.requests.append(output)
-                case Problem():
-                    result.problems.append(output)
-                case Pending():
-                    result.pending.append(output)
-                case Waiting():
-                    result.waiting.append(output)
-                case Unreachable():
-                    result.unreachable.append(output)
-                case Retry():
-                    result.retries.append(output)
-                case Reservation():
-                    result.reservations.append(output)
-                case Quarantine():
-                    result.quarantine.append(output)
-                case GroupFailure():
-                    result.failures.append(output)
-                case AvoidedNode():
-                    result.avoided_nodes.append(output)
-                case _:
-                    result.actions.append(output)
-        return result
-
-    def __iter__(self) -> Iterator[Output]:
-        """Lets a step that is a generator pass a result on."""
-        yield from self.actions
-        yield from self.requests
-        yield from self.problems
-        yield from self.pending
-        yield from self.waiting
-        yield from self.unreachable
-        yield from self.retries
-        yield from self.reservations
-        yield from self.quarantine
-        yield from self.failures
-        yield from self.avoided_nodes
-        yield from map(Deadline, self.deadlines)
 
 
 def remember(memory: Memory, result: Result) -> Memory:
@@ -165,10 +108,6 @@ def collect(result: Result, status: PoolStatus, snapshot: Snapshot) -> Plan:
         wake_at=result.wake_at(snapshot.now),
         status=status.model_copy(update={"unreachable": result.unreachable[:MAX_UNREACHABLE] or None}),
     )
-
-
-def problems_in(outputs: Iterable[Output]) -> list[Problem]:
-    return [output for output in outputs if isinstance(output, Problem)]
 
 
 def after_refusal(key: str, snapshot: Snapshot) -> Result:

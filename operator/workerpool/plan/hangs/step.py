@@ -139,7 +139,7 @@ def _restart(model: Model, hung: Sequence[Suspect], desired: Desired, memory: Me
         if suspect.answer and suspect.answer.log_end:
             message += f"; its log ends:\n{suspect.answer.log_end[-LOG_CHARACTERS:]}"
         result.actions.append(RecordEvent(reasons.ENGINE_HUNG, message, suspect.group.name))
-        result.add(Result.of(recovery.fail(suspect.group, suspect.cell, pod, problem, memory, now)))
+        result.add(recovery.fail(suspect.group, suspect.cell, pod, problem, memory, now))
     return result
 
 

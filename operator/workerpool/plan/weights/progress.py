@@ -6,7 +6,7 @@ from workerpool.api.downloads import Download
 from workerpool.api.status import WeightsStatus
 from workerpool.manifests.weights import download_pod_name
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot, Worker
-from workerpool.plan.core.result import Result, Waiting
+from workerpool.plan.core.result import Waiting
 from workerpool.plan.core.routing import unreachable
 from workerpool.plan.weights.observed import DownloadPod, download_pods
 from workerpool.plan.weights.requests import ReadDownloads
@@ -35,7 +35,7 @@ def follow_download_pod(found: Downloads, group: GroupSpec, pod: DownloadPod, sn
     request = read_downloads(pod.uid, pod.url, snapshot)
     unknown = snapshot.unknown(request)
     if unknown:
-        found.result.add(Result.of(unreachable.list_in_status(pod.name, pod.ready, unknown, snapshot.now)))
+        found.result.add(unreachable.list_in_status(pod.name, pod.ready, unknown, snapshot.now))
     return follow_download(found, group, pod, request, snapshot)
 
 
