@@ -82,7 +82,7 @@ class Reconciler:
         return not (self._status.latest.was_complete or self._status.latest.served)
 
     def _reconcile(self) -> float:
-        """Makes one pass. Returns when to look again, if nothing happens before."""
+        """Plans from a snapshot and starts the writes. Returns when to look again, if nothing happens before."""
         context = self._context
         pods = context.cache.pods
         uid = self._pool.uid
@@ -145,6 +145,7 @@ class Reconciler:
                 await self._hurried.wait()
 
     async def _pass(self, backoff: Backoff) -> float:
+        """Runs `_reconcile` in this pool's turn, charges its cost, and waits a little for its writes."""
         try:
             await self._missing.look_up(self._status.latest.allocations)
             # One pass in each turn of the event loop, so that a thousand woken pools do not keep it from the Lease.

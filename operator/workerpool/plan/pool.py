@@ -160,11 +160,11 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
 
     # What does the status say?
     scaling = scaling_condition(decision.scaling.sized, cells, progress)
-    verdicts, judged = conditions.derive(progress, endpoint, result, scaling, memory, snapshot)
+    pool_conditions, to_store = conditions.derive(progress, endpoint, result, scaling, memory, snapshot)
     to_store = replace(
-        judged, changes=changes.under_way, generations=generations.to_remember(blueprint, memory, snapshot)
+        to_store, changes=changes.under_way, generations=generations.to_remember(blueprint, memory, snapshot)
     )
-    status = build.full_status(desired, cells, endpoint.status, verdicts, to_store, snapshot)
+    status = build.full_status(desired, cells, endpoint.status, pool_conditions, to_store, snapshot)
     return collect(result, state.with_state(status, features), snapshot)
 
 
@@ -238,5 +238,6 @@ def _without_a_spec(suspend: bool, cells: Cells, result: Result, memory: Memory,
     if suspend:
         retired = {cell.key for cell in every(cells)}
         result.add(drain.remove_cells(None, cells, retired, routing, FAILURE_KINDS, memory, snapshot))
-    verdicts, to_store = conditions.derive_without_a_spec(cells, result, blocks.reserve_all(memory, snapshot), snapshot)
-    return collect(result, build.partial_status(cells, verdicts, to_store, snapshot), snapshot)
+    reserved = blocks.reserve_all(memory, snapshot)
+    pool_conditions, to_store = conditions.derive_without_a_spec(cells, result, reserved, snapshot)
+    return collect(result, build.partial_status(cells, pool_conditions, to_store, snapshot), snapshot)

@@ -194,7 +194,7 @@ class GroupSpec:
 
     @cached_property
     def revision_inputs(self) -> Json:
-        """Only what the user wrote, so that a new release or a new default restarts nothing."""
+        """Only what the user wrote, so that an upgrade of the operator or a new default restarts nothing."""
         fields = self.settings.inputs | self.inputs
         return {name: value for name, value in fields.items() if value is not None}
 

@@ -30,6 +30,8 @@ KEPT = 10
 
 @dataclass(frozen=True)
 class Revision:
+    """One spec of the whole pool. A group's revision is something else: the hash in `GroupSpec.revision`."""
+
     number: int
     source: str  # the spec as JSON, without `replicas` and `suspend`
     stored: Owned | None = None

@@ -30,7 +30,10 @@ class GroupFailure:
 
 @dataclass(frozen=True)
 class Memory:
-    """A change in a field that is compared is written at once, since a restart of the operator would lose it."""
+    """A change in a field that is compared is written at once, since a restart of the operator would lose it.
+
+    api/status.py says what each field means, and `recall` where the status has it.
+    """
 
     retries: Mapping[CellKey, Retry] = field(default_factory=dict)
     reservations: Mapping[str, Reservation] = field(default_factory=dict)  # by pod name
