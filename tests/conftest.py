@@ -18,10 +18,10 @@ from testbed.cluster.simulated.cluster import SimulatedCluster
 TESTS = Path(__file__).resolve().parent
 SANDBOXED_FOLDERS = ("control_plane", "e2e", "endpoint", "engines", "testbed", "weights")
 MARKER_OF_FIXTURE = {"control_plane": "control_plane", "real_cluster": "e2e"}
-# Each of these groups of files runs in one process: they share a fixture, and at most two Ray clusters fit at once.
+# Each of these groups of files runs in one process, since its tests share a fixture. At most two Ray clusters fit at
+# once, so all other tests of Ray make up one more group.
 GROUPS = {
     "ray-1": ("e2e/test_ray_clusters.py", "e2e/test_ray_jobs.py", "e2e/test_ray_colocated.py"),
-    "ray-2": ("e2e/test_ray_stale_weights.py", "e2e/test_ray_rollout.py"),
     "endpoint": ("e2e/test_endpoint.py",),
     "gitops": ("control_plane/test_gitops.py",),
     "install": ("cli/test_install.py",),
@@ -85,6 +85,8 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
             item.add_marker("ray")
         if item.path in GROUP_OF_FILE:
             item.add_marker(pytest.mark.xdist_group(GROUP_OF_FILE[item.path]))
+        elif item.get_closest_marker("ray"):
+            item.add_marker(pytest.mark.xdist_group("ray-2"))
     # The slow tests begin first, so that no process is left with one when the others have finished.
     items.sort(key=lambda item: not (item.get_closest_marker("slow") and item.get_closest_marker("e2e")))
 
