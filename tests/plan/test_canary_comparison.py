@@ -239,6 +239,11 @@ def test_probes_are_needed_when_the_sample_will_be_too_small(stable, canary, ela
     assert needs_probes(Comparison(stable=results(stable), canary=results(canary)), DEFAULTS, elapsed) == expected
 
 
+def test_a_busy_canary_is_probed_for_a_lack_of_times_only_after_half_of_the_duration():
+    untimed = Comparison(stable=GOOD, canary=results(300, first=[], between=[]))
+    assert [needs_probes(untimed, DEFAULTS, seconds) for seconds in (10, 149, 150)] == [False, False, True]
+
+
 def test_the_counts_of_replicas_add_up():
     one = Comparison(stable=results(3, 1), canary=of_kinds(a=(2, 1)), seconds=5)
     other = Comparison(stable=results(4, 2), canary=of_kinds(a=(1, 1), b=(2, 4)), seconds=9)

@@ -147,7 +147,11 @@ def needs_probes(comparison: Comparison, settings: Canary, elapsed_seconds: floa
     seconds = _counted_seconds(comparison, elapsed_seconds)
     if seconds < min(WATCH_SECONDS, settings.duration_seconds / 5):
         return False
-    return _progress(comparison, settings) < min(1, seconds / settings.duration_seconds)
+    # Few of the first requests are timed, however many come. Probes would add to the load of a canary that is busy.
+    due = min(1, seconds / settings.duration_seconds)
+    if due < 0.5:
+        return _progress_of_answers(comparison, settings) < due
+    return _progress(comparison, settings) < due
 
 
 def answers_needed(settings: Canary) -> int:
@@ -182,12 +186,16 @@ def _counted_seconds(comparison: Comparison, elapsed_seconds: float) -> float:
 
 def _progress(comparison: Comparison, settings: Canary) -> float:
     """The share that has been counted of the sample that promotion needs."""
+    timed = _timed(comparison.canary) + _timed(comparison.canary_probes)
+    return min(_progress_of_answers(comparison, settings), timed / _sample_needed(MEDIAN))
+
+
+def _progress_of_answers(comparison: Comparison, settings: Canary) -> float:
     stable, canary = (comparison.stable, comparison.stable_probes), (comparison.canary, comparison.canary_probes)
     # The stable revision need not succeed, or nothing could replace a broken one. The canary must.
     return min(
         sum(each.requests for each in stable) / MIN_SAMPLE,
         sum(each.requests - each.errors for each in canary) / answers_needed(settings),
-        sum(_timed(each) for each in canary) / _sample_needed(MEDIAN),
     )
 
 
