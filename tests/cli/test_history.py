@@ -1,8 +1,12 @@
-import pytest
+import json
 
-from tests.cli.live_pools import model
+import pytest
+import typer
+
+from tests.cli.live_pools import Settled, model
 from workerpool.cli import spec_changes
-from workerpool.cli.undo import owner_warning
+from workerpool.cli.undo import blueprint_at, owner_warning
+from workerpool.plan.core.history import Revision
 
 SECRET = {"env": [{"name": "KEY", "value": "secret"}], "args": ["--api-key=secret"]}
 
@@ -40,3 +44,17 @@ def test_changes_are_named_by_their_paths_and_give_away_no_credential(models, ex
 )
 def test_undo_names_what_owns_the_pool(meta, owner):
     assert (owner_warning(meta) or "").partition(" owns")[0] == owner
+
+
+def test_undo_goes_back_to_refused_args_only_if_the_pool_still_runs_with_them(capsys):
+    def spec(*args):
+        return {"models": [model(path="hf://acme/m", args=list(args))]}
+
+    earlier = Revision(1, json.dumps(spec("--revision=v2")))
+    still = Settled(spec(), lastValidSpec=earlier.source).live
+    assert blueprint_at(still, earlier).groups["m-e"].settings.args == ["--revision=v2"]
+
+    corrected = Settled(spec(), lastValidSpec=json.dumps(spec())).live
+    with pytest.raises(typer.Exit):
+        blueprint_at(corrected, earlier)
+    assert "revision 1 cannot run: spec.models[0].args: the engine would ignore --revision" in capsys.readouterr().err

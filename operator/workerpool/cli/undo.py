@@ -2,23 +2,20 @@
 
 from collections.abc import Sequence
 
-from workerpool.api.pool import parse_spec
-from workerpool.api.schema import Json, SpecError
+from workerpool.api.schema import Json
 from workerpool.cli import diff, history, spec_changes, spec_writer
 from workerpool.cli.cluster import LivePool
 from workerpool.cli.output import fail, print_json, say, warn
 from workerpool.kube.client import Api
-from workerpool.plan.checks import worker_specs
+from workerpool.plan.checks import effective_spec
 from workerpool.plan.core.history import Revision
+from workerpool.specs.blueprint import Blueprint
 
 
 async def undo(api: Api, live: LivePool, number: int | None, dry_run: bool, as_json: bool) -> None:
     revisions = await history.read(api, live)
     wanted = history.numbered(live, revisions, number) if number else _previous(live, revisions)
-    try:
-        blueprint = worker_specs(live.pool, parse_spec(spec_writer.with_size_of(live.spec, wanted.spec)))
-    except SpecError as error:
-        fail([f"revision {wanted.number} cannot run: {problem}" for problem in error.problems])
+    blueprint = blueprint_at(live, wanted)
     edits = list(spec_changes.between(revisions[-1].spec, wanted.spec))
     effects = diff.compare(live, blueprint, revisions)
 
@@ -34,6 +31,16 @@ async def undo(api: Api, live: LivePool, number: int | None, dry_run: bool, as_j
     else:
         title = f"{live.title} {'would return' if dry_run else 'returns'} to revision {wanted.number}"
         say("\n".join([title, *(f"  {edit}" for edit in edits), *diff.lines(effects)]))
+
+
+def blueprint_at(live: LivePool, revision: Revision) -> Blueprint:
+    """Ends the command if the operator would refuse this edit, as it does args that only an earlier release took."""
+    spec = spec_writer.with_size_of(live.spec, revision.spec)
+    effective = effective_spec(live.pool, spec, live.status)
+    if effective.error:
+        fail([f"revision {revision.number} cannot run: {problem}" for problem in effective.error.problems])
+    assert effective.blueprint
+    return effective.blueprint
 
 
 def _previous(live: LivePool, revisions: Sequence[Revision]) -> Revision:
