@@ -8,7 +8,7 @@ import pytest
 from tests.plan.test_canaries import BAD, CanaryWorld
 from tests.plan.world import World
 from workerpool.api import names
-from workerpool.api.status import AutoscalingStatus, AvoidedNode, PoolStatus, Retry
+from workerpool.api.status import AutoscalingStatus, AvoidedNode, CanaryStatus, PoolStatus, Retry
 from workerpool.plan.core import history
 from workerpool.plan.core.actions import RestoreIdentity
 from workerpool.plan.core.memory import recall
@@ -170,3 +170,11 @@ def test_a_release_keeps_its_state_and_answers_to_its_old_name(state):
 
     world.mark(promoted=[before.release])
     world.until("Promoted", 2)
+
+
+@pytest.mark.parametrize(("transport", "renamed"), [("mooncake", 1), ("nixl", 0)])
+def test_only_the_default_transport_gives_a_release_another_name(transport, renamed):
+    world = World()
+    world.apply(models=[MODEL | {"kvTransfer": transport}])
+    status = PoolStatus(canaries=[CanaryStatus(model="m", stable_spec="s")])
+    assert len(find_renames([world.pools["p"]], (), [], status).releases) == renamed

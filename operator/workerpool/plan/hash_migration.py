@@ -235,20 +235,22 @@ def _release_renames(written: Sequence[Blueprint], history: Sequence[Revision], 
     with_transport = [revision for revision in history if "kvTransfer" in revision.source]
     for blueprint in _specs(written, with_transport):
         for model in blueprint.spec.models:
-            if model.kv_transfer != _transport(model):
+            if not _writes_default_transport(model):
                 continue
             resolved = with_weights(blueprint, status)
             engines = resolved.engines(model.name)
             old_inputs = {"kvTransfer": model.kv_transfer, "generation": _old_generation(model, engines)}
             old = names.digest({group.name: group.revision_inputs | old_inputs for group in engines}, 8)
-            new = release_of(resolved, model.name)
-            if old != new:
-                renames[old] = new
+            renames[old] = release_of(resolved, model.name)
     return renames
 
 
 def _model(name: str, blueprint: Blueprint) -> Model:
     return next(track.model for track in blueprint.tracks if track.model.name == name)
+
+
+def _writes_default_transport(model: Model) -> bool:
+    return model.kv_transfer is not None and model.kv_transfer == RUNTIMES[model.runtime].default_kv_transfer
 
 
 def _transport(model: Model) -> str:
