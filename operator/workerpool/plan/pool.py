@@ -15,6 +15,7 @@ from workerpool.plan.autoscaling.condition import scaling_condition
 from workerpool.plan.canary.routes import with_canaries
 from workerpool.plan.canary.state import stable_specs
 from workerpool.plan.causes import why_outdated
+from workerpool.plan.core import reasons
 from workerpool.plan.core.desired import Desired
 from workerpool.plan.core.history import Revision, keep_history, recall_history
 from workerpool.plan.core.lifecycle import blocks, create, drain, ownership, pod_edits, recovery, retries
@@ -78,7 +79,7 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
     history, recalled = recall_history(spec, recall(snapshot.status), snapshot)
     result = Result()
     if spec.error:
-        result.problems.append(Problem("InvalidSpec", str(spec.error), outranks=True))
+        result.problems.append(Problem(reasons.INVALID_SPEC, str(spec.error), outranks=True))
 
     # Which pods are the pool's workers? Orphans are adopted, and labels that someone has changed are put back.
     claimed = ownership.claim_pods(spec.blueprint, recalled, snapshot)

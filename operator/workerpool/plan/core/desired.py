@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from workerpool.plan.core import reasons
 from workerpool.plan.core.observed.cells import Cells, staying
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec
@@ -21,7 +22,7 @@ class Stop:
     note: str  # for `workerpool diff`
 
 
-SUSPENDED = Stop("Suspended", "the pool is suspended", "suspended")
+SUSPENDED = Stop(reasons.SUSPENDED, "the pool is suspended", "suspended")
 
 
 @dataclass(frozen=True)
