@@ -49,3 +49,11 @@ def start_replica(tmp_path, router):
     yield start
     for replica in started:
         replica.kill()
+
+
+@pytest.fixture
+def canary(replica, route):
+    with Router() as started:
+        started.default = lambda exchange: exchange.answer(200, b"canary")
+        yield started
+        route({})

@@ -34,14 +34,6 @@ def counts(replica, probes=False):
     return tuple((results.requests, results.errors) for results in both)
 
 
-@pytest.fixture
-def canary(replica, route):
-    with Router() as started:
-        started.default = lambda exchange: exchange.answer(200, b"canary")
-        yield started
-        route({})
-
-
 @pytest.mark.parametrize("share", [0, 0.01, 0.1, 1 / 3, 0.5, 0.9, 1])
 def test_the_share_is_exact_to_one_request_at_every_moment(share):
     split = Split()

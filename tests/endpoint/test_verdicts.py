@@ -14,20 +14,12 @@ from testbed.drivers.replica import table
 from testbed.waiting import wait_for
 from tests.endpoint import error_events
 from tests.endpoint.error_events import COMPLETIONS, FAILED, FIRST, MESSAGES, RESPONSES, WHOLE
-from tests.endpoint.servers import CHAT, Router, ask, connect, no_engine, send
+from tests.endpoint.servers import CHAT, ask, connect, no_engine, send
 from tests.endpoint.test_canaries import counts, with_canary
 from workerpool.api.serving import Canary
 from workerpool.plan.canary import comparison
 
 SYSTEM = {"role": "system", "content": "Be brief. " * 100}
-
-
-@pytest.fixture
-def canary(replica, route):
-    with Router() as started:
-        started.default = lambda exchange: exchange.answer(200, b"canary")
-        yield started
-        route({})
 
 
 def chat(*texts):
