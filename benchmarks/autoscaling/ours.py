@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from benchmarks.autoscaling.fleet import Autoscaler, Fleet, Scenario
-from workerpool.plan.autoscaling.policy import CellLoad, LoadSample, PolicySettings, State, step
+from workerpool.plan.autoscaling.load import CellLoad, LoadSample, PolicySettings
+from workerpool.plan.autoscaling.policy import State, step
 
 
 def _decide(fleet: Fleet, scenario: Scenario) -> Iterator[int]:

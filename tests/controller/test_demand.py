@@ -10,6 +10,7 @@ from workerpool.controller.clients.calls import CallFailed
 from workerpool.controller.clients.engines import Load
 from workerpool.controller.handlers.autoscaling import MeasureDemandHandler
 from workerpool.plan.autoscaling import policy
+from workerpool.plan.autoscaling.load import PolicySettings
 from workerpool.plan.autoscaling.requests import GroupToSize, MeasureDemand
 
 
@@ -23,7 +24,7 @@ class Pods:
     def sample(self, replicas, engines=(), role="regular", complete=True, capacity=None, revision="a"):
         self._answer = {str(i): Traffic(demand={"m": d}) for i, d in enumerate(replicas)}, complete
         leaders = tuple(SimpleNamespace(cell=i, incarnation=str(i), running=n) for i, n in enumerate(engines))
-        settings = policy.PolicySettings(0, 8, role, 256, 60, 4)
+        settings = PolicySettings(0, 8, role, 256, 60, 4)
         group = GroupToSize("e", settings, len(leaders), capacity, leaders, 0, revision)
         return asyncio.run(self.meter.run(MeasureDemand("m", (group,), tuple((each, None) for each in leaders))))["e"]
 

@@ -16,7 +16,7 @@ from workerpool.controller.handlers.autoscaling import MeasureDemandHandler
 from workerpool.controller.handlers.base import PoolAccess
 from workerpool.controller.handlers.core import AwaitIdleHandler
 from workerpool.controller.handlers.hangs import WatchProgressHandler
-from workerpool.plan.autoscaling import policy
+from workerpool.plan.autoscaling.load import PolicySettings
 from workerpool.plan.autoscaling.requests import GroupToSize, MeasureDemand
 from workerpool.plan.core.requests import AwaitIdle
 from workerpool.plan.hangs.requests import WatchProgress
@@ -101,7 +101,7 @@ def test_the_hook_that_waits_for_an_idle_engine_asks_there(engine):
 
 
 def test_demand_is_read_there(engine):
-    group = GroupToSize("e", policy.PolicySettings(0, 8, "regular", 8, 60, 4), 1, None, (engine.leader,), 0)
+    group = GroupToSize("e", PolicySettings(0, 8, "regular", 8, 60, 4), 1, None, (engine.leader,), 0)
     request = MeasureDemand("m", (group,), ((engine.leader, API),))
     assert report(MeasureDemandHandler, request)["e"].known
 

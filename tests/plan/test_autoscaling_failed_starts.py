@@ -8,6 +8,7 @@ from tests.plan.test_unattended import UnattendedWorld, image
 from workerpool.api import names
 from workerpool.api.downloads import Download, Source
 from workerpool.plan.autoscaling import policy
+from workerpool.plan.autoscaling.load import CellLoad, LoadSample
 from workerpool.plan.autoscaling.requests import MeasureDemand, Recommendation
 from workerpool.plan.core.observed.snapshot import Problem, WriteRefusal
 from workerpool.plan.weights.requests import ReadDownloads
@@ -78,8 +79,8 @@ class SleepyWorld(UnattendedWorld):
         return super()._answer(request)
 
     def _recommend(self, group):
-        cells = tuple(policy.CellLoad(self.demand, 0, self.demand) for _ in group.serving)
-        sample = policy.LoadSample(self.now, cells, group.starting, 0 if cells else self.demand, 0)
+        cells = tuple(CellLoad(self.demand, 0, self.demand) for _ in group.serving)
+        sample = LoadSample(self.now, cells, group.starting, 0 if cells else self.demand, 0)
         settings = replace(group.settings, idle_seconds=IDLE_SECONDS)
         state = policy.step(self.states.get(group.name, policy.State(group.cells)), sample, settings)
         self.states[group.name] = state

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workerpool.plan.autoscaling.policy import CellLoad, LoadSample, PolicySettings, State, step
+from workerpool.plan.autoscaling.load import CellLoad, LoadSample, PolicySettings
+from workerpool.plan.autoscaling.policy import State, step
 
 DEFAULTS = PolicySettings(min=0, max=16, role="regular", max_running=256, cold_start=30)
 IMPATIENT = replace(DEFAULTS, target=2, cold_start=1, idle_seconds=5)

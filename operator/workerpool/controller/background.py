@@ -19,8 +19,8 @@ from workerpool.controller.handlers.base import Handler, PoolAccess
 from workerpool.controller.secret_values import SecretValues
 from workerpool.kube.backoff import Backoff
 from workerpool.plan.core import reasons
-from workerpool.plan.core.observed.snapshot import Problem, Unknown
-from workerpool.plan.core.requests import EndpointState, Request, RouterState
+from workerpool.plan.core.observed.snapshot import Problem, Request, Unknown
+from workerpool.plan.core.requests import EndpointState, RouterState
 
 REFUSED_PAUSE_SECONDS = 5
 

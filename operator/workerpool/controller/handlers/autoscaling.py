@@ -10,6 +10,7 @@ from workerpool.controller.clients.calls import CallFailed
 from workerpool.controller.clients.engines import Load
 from workerpool.controller.handlers.base import Handler, PoolAccess
 from workerpool.plan.autoscaling import policy
+from workerpool.plan.autoscaling.load import CellLoad, LoadSample
 from workerpool.plan.autoscaling.requests import GroupToSize, MeasureDemand, Recommendation
 from workerpool.plan.core.observed.snapshot import Worker
 from workerpool.specs.engine_api import EngineApi
@@ -105,9 +106,7 @@ class MeasureDemandHandler(Handler[MeasureDemand]):
             at_engines = sum(load.pending for load in loads.values())
             outside = max(outside, endpoint.in_flight - at_engines)
 
-        sample = policy.LoadSample(
-            time.time(), tuple(cells.values()), group.starting, outside, endpoint.arrivals, known
-        )
+        sample = LoadSample(time.time(), tuple(cells.values()), group.starting, outside, endpoint.arrivals, known)
         state = policy.step(self._last_state(group), sample, group.settings)
         self._states[group.name] = state
 
@@ -122,10 +121,10 @@ class MeasureDemandHandler(Handler[MeasureDemand]):
             return policy.without_learning(state)
         return state
 
-    def _cell_load(self, group: GroupToSize, leader: Worker, load: Load) -> policy.CellLoad:
+    def _cell_load(self, group: GroupToSize, leader: Worker, load: Load) -> CellLoad:
         last = self._loads.get(leader.incarnation, load)
         if group.settings.role == "prefill":
             tokens = load.prompt_tokens - last.prompt_tokens
         else:
             tokens = load.generated_tokens - last.generated_tokens
-        return policy.CellLoad(load.running, load.waiting, max(0, tokens))
+        return CellLoad(load.running, load.waiting, max(0, tokens))

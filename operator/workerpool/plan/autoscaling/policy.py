@@ -18,10 +18,8 @@ from workerpool.plan.autoscaling.capacity import (
     learn_slowdown,
 )
 from workerpool.plan.autoscaling.demand import NONE, DemandEstimate, Usage, next_demand
-from workerpool.plan.autoscaling.load import CellLoad, LoadSample, PolicySettings
+from workerpool.plan.autoscaling.load import LoadSample, PolicySettings
 from workerpool.plan.autoscaling.retest import Retest, limit_found, raise_when_due
-
-__all__ = ["CellLoad", "LoadSample", "PolicySettings", "State", "step", "without_learning"]
 
 # The first six were chosen in the simulator; see docs/autoscaling-benchmark.md.
 UTILIZATION = 0.95

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 
 from workerpool.api.endpoint_table import Table
 from workerpool.api.schema import Json
-from workerpool.plan.core.observed.snapshot import Node, Problem, Unknown
-from workerpool.plan.core.observed.snapshot import Request as Request
+from workerpool.plan.core.observed.snapshot import Node, Problem, Request, Unknown
 from workerpool.specs.group import Upstream
 
 

@@ -8,8 +8,7 @@ from typing import Any
 from workerpool.api.status import AvoidedNode, PoolStatus, Quarantine, Reservation, Retry, Unreachable
 from workerpool.plan.core.actions import Action, RecordEvent
 from workerpool.plan.core.memory import GroupFailure, Memory
-from workerpool.plan.core.observed.snapshot import Problem, Snapshot
-from workerpool.plan.core.requests import Request
+from workerpool.plan.core.observed.snapshot import Problem, Request, Snapshot
 
 MAX_UNREACHABLE = 20
 
