@@ -9,7 +9,7 @@ import pytest
 
 from testbed.waiting import wait_for
 from tests.weights.containers import MIB, contents, model, over
-from workerpool.weights import record
+from workerpool.weights import eviction, record
 from workerpool.weights.cache import CacheEntry
 from workerpool.weights.fetch import transfer
 
@@ -76,6 +76,20 @@ def test_a_damaged_file_and_a_lost_record_are_repaired_with_no_room_for_a_copy(h
     next(disk.rglob("record.json")).write_bytes(b"")
     (folder / "config.json").write_bytes(files["config.json"].upper())
     assert bytes_to_repair() == len(files["config.json"])
+
+
+def test_without_a_download_a_node_past_its_last_fifth_keeps_what_it_could_not_get_back(cache, disk):
+    asleep = CacheEntry(cache, "team", "models", "asleep")
+    eviction.hold(asleep).close()
+    asleep.folder.mkdir(parents=True)
+    (asleep.folder / "model.safetensors").write_bytes(bytes(MIB))
+    (disk / "image").write_bytes(bytes(15 * MIB // 2))
+    eviction.trim(cache, None)
+    assert asleep.folder.exists()
+
+    (disk / "log").write_bytes(bytes(MIB))  # The disk is now all but full.
+    eviction.trim(cache, None)
+    assert not asleep.folder.exists()
 
 
 def test_a_cache_that_cannot_be_written_is_reported(start, disk):

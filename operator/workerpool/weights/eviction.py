@@ -72,10 +72,13 @@ def reserve(entry: CacheEntry, size: int, missing: int, limit: int | None, leave
 
 
 def trim(folder: Path, limit: int | None) -> None:
-    """Compile caches grow without asking, so the cache can be over its limit with no download."""
+    """Compile caches grow without asking, so the cache can be over its limit with no download.
+
+    Only a download evicts for the disk's last fifth. What went for it here could not be downloaded again.
+    """
     with cache.lock(folder / LOCK, fcntl.LOCK_EX):
         found = _survey(folder)
-        _evict(found, max(_excess(folder, found, 0, disk.to_leave_free(folder), limit)))
+        _evict(found, max(_excess(folder, found, 0, disk.SPARE_BYTES, limit)))
 
 
 def _kept(leave_free: int) -> str:
