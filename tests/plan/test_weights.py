@@ -27,8 +27,8 @@ class WorldWithHub(World):
         for uid, status in self.stored.items():
             self.shared.set_status(uid, status)
 
-    def serve(self, replicas=2, image="engine:1", gpus=8, **weights):
-        engines = [{"name": "e", "gpus": gpus, "replicas": replicas}]
+    def serve(self, replicas=2, image="engine:1", gpus=8, args=(), **weights):
+        engines = [{"name": "e", "gpus": gpus, "replicas": replicas, "args": list(args)}]
         model = {"name": "m", "path": PATH, "runtime": "sglang", "image": image, "router": {"kind": "none"}}
         self.apply(models=[model | {"engines": engines, "weights": weights}])
 
@@ -135,6 +135,24 @@ def test_no_cell_is_drained_until_its_node_has_the_weights_and_the_image(world, 
     world.fetches, world.pulls = {"state": "Ready"}, True
     world.settle()
     assert world.revisions() == ["b" * 40] * 2
+
+
+@pytest.mark.parametrize("flag", ["--load-format=mistral", "--chat-template=/mnt/workerpool/model/original/chat.jinja"])
+def test_no_cell_is_drained_until_its_node_has_the_files_that_a_new_flag_asks_for(world, flag):
+    world.fetches = {"state": "Failed", "reason": "WeightsNotFound", "message": "it has no such file"}
+    world.serve(args=[flag])
+    world.run(60, lambda: not any(verb == "drain" for verb, _ in world.log))
+    assert world.status().condition("Stalled").reason == "WeightsNotFound"
+
+    world.fetches = {"state": "Ready"}
+    world.settle()
+    assert [flag in pod["spec"]["containers"][0]["args"] for pod in world.pods.values()] == [True, True]
+
+
+def test_a_flag_that_asks_for_no_file_needs_no_pod_that_fetches(world):
+    world.serve(args=["--context-length=512"])
+    world.settle()
+    assert not [name for _, name in world.log if "-fetch" in name]
 
 
 def test_a_quota_with_no_room_for_the_pods_that_fetch_does_not_stop_a_rollout(world):

@@ -32,4 +32,5 @@ class Record(Reported):
     avoided: tuple[str, ...] = ()  # nodes on which one of its ports is in quarantine, or on which its group failed
     weights: str | None = None  # the revision of its cached weights
     image: str | None = None  # with cached weights, a digest of its image's name
+    selection: str | None = None  # with cached weights, a digest of what its args ask of them, if they ask anything
     adapters: bool = False  # whether it can load them

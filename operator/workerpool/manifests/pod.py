@@ -134,6 +134,7 @@ def _record(blueprint: Blueprint, group: GroupSpec, attempt: Attempt, index: int
         avoided=nodes,
         weights=group.weights.revision or None if group.weights else None,
         image=names.digest(blueprint.image(group)) if group.weights else None,
+        selection=group.weights.selection if group.weights else None,
         adapters=bool(group.weights and group.weights.adapters),
     )
 

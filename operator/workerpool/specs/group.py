@@ -145,6 +145,13 @@ class CachedWeights:
         return bool(self.path and not self.revision)
 
     @property
+    def selection(self) -> str | None:
+        """A name for the layout and the files that the args ask for. None if they ask for nothing."""
+        if self.layout == "usual" and not self.named:
+            return None
+        return names.digest([self.layout, *self.named])
+
+    @property
     def source(self) -> Source:
         return Source(self.path, self.files, self.revision, self.layout, self.named)
 

@@ -257,7 +257,7 @@ metadata:
     workerpool.dev/model: qwen
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20000,"count":18,"ports":{"http":20000,"internal":20001,"weights":20017},"servedName":"qwen","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"],"image":"ca39551222","adapters":true}'
+    workerpool.dev/record: '{"start":20000,"count":18,"ports":{"http":20000,"internal":20001,"weights":20017},"servedName":"qwen","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"],"image":"ca39551222","selection":"d47add9d22","adapters":true}'
     workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:

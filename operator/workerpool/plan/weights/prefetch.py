@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from workerpool.api import names
 from workerpool.plan.core.desired import Desired
 from workerpool.plan.core.observed.cells import Cell, Cells, staying
-from workerpool.plan.core.observed.snapshot import Snapshot
+from workerpool.plan.core.observed.snapshot import Snapshot, Worker
 from workerpool.plan.core.result import Pending, Result, Waiting
 from workerpool.plan.weights import reasons
 from workerpool.plan.weights.download_pods import BATCH
@@ -22,6 +23,14 @@ from workerpool.specs.group import GroupSpec
 
 PLACEMENT_SECONDS = 30  # for which a rollout waits for a pod that fetches to get its node
 GIVE_WAY_SECONDS = 10  # for which a new cell may lack a node before the pods that have fetched make room
+
+
+class Fetched(NamedTuple):
+    """What a worker needs its node to have."""
+
+    weights: str | None
+    selection: str | None
+    image: str | None
 
 
 def prefetch_for_rollouts(desired: Desired, cells: Cells, snapshot: Snapshot) -> Downloads:
@@ -43,7 +52,7 @@ def prefetch(blueprint: Blueprint, group: GroupSpec, old: Iterable[Cell], snapsh
     if snapshot.quota_problem(BATCH) or snapshot.quota_problem(group.name):
         return Downloads()  # Draining a cell is the only way to get room.
 
-    wanted = cached.revision, names.digest(blueprint.image(group))
+    wanted = Fetched(cached.revision, cached.selection, names.digest(blueprint.image(group)))
     nodes = _nodes_without(wanted, old)
     if not nodes:
         return Downloads()
@@ -79,24 +88,28 @@ def _to_be_replaced(group: GroupSpec, cells: Cells) -> list[Cell]:
     return [cell for cell in outdated if cell.leader.cell in group.indexes]
 
 
-def _nodes_without(wanted: tuple[str, str], cells: Iterable[Cell]) -> list[str]:
-    """The nodes on which these cells serve with other weights or another image."""
+def _fetched_for(worker: Worker) -> Fetched:
+    return Fetched(worker.record.weights, worker.record.selection, worker.record.image)
+
+
+def _nodes_without(wanted: Fetched, cells: Iterable[Cell]) -> list[str]:
+    """The nodes on which these cells serve with other weights, other files of them, or another image."""
     nodes = set()
     for cell in cells:
         # A drain that has begun is not called off to fetch again, as it would be once the fetching pod has given way.
         if not cell.ready or cell.draining_since:
             continue
         for worker in cell.workers:
-            if worker.node and (worker.record.weights, worker.record.image) != wanted:
+            if worker.node and _fetched_for(worker) != wanted:
                 nodes.add(worker.node)
     return sorted(nodes)
 
 
-def _first_without_a_node(model: str, wanted: tuple[str, str], snapshot: Snapshot) -> float:
+def _first_without_a_node(model: str, wanted: Fetched, snapshot: Snapshot) -> float:
     """When the oldest of the new workers that have no node was created."""
     first = math.inf
     for worker in snapshot.workers:
-        if worker.model == model and not worker.node and (worker.record.weights, worker.record.image) == wanted:
+        if worker.model == model and not worker.node and _fetched_for(worker) == wanted:
             first = min(first, worker.created)
     return first
 
