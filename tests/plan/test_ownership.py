@@ -2,12 +2,15 @@
 
 import pytest
 
+from tests.plan.test_weights import WorldWithHub
 from tests.plan.world import World, copied
 from workerpool.api import names
+from workerpool.plan.core.actions import RestoreIdentity
 from workerpool.plan.core.lifecycle.ownership import claim_pods
 from workerpool.plan.core.memory import recall
 from workerpool.plan.core.observed import identity, parse
 from workerpool.plan.core.observed.snapshot import Snapshot
+from workerpool.plan.pool import plan_pool
 
 ENGINES = [{"name": role, "role": role} for role in ("prefill", "decode")]
 MODEL = {"name": "m", "path": "/m", "runtime": "sglang", "image": "e:1", "engines": ENGINES}
@@ -51,3 +54,18 @@ def test_an_outdated_pod_gets_its_identity_back(key):
 def test_an_outdated_pod_that_lost_its_revision_stays_outdated():
     original, claimed = claimed_after_edit(names.REVISION, None, "e:2")
     assert [worker.identity for worker in claimed.workers] == [original | {names.REVISION: "unknown"}]
+
+
+@pytest.mark.parametrize(("kind", "key"), [("labels", names.REVISION), ("annotations", names.RECORD)])
+def test_a_pod_with_cached_weights_gets_its_identity_back(kind, key):
+    world = WorldWithHub()
+    world.serve(replicas=1)
+    world.settle()
+    pod = copied(world.pods["p-m-e-0-0"])
+    original = identity.of(pod["metadata"])
+    del pod["metadata"][kind][key]
+
+    status = world.status()
+    snapshot = Snapshot(world.pools["p"].pool, 1, world.now, world.shared.cluster, status, status, [parse.worker(pod)])
+    actions = plan_pool(world.wanted["p"], snapshot).actions
+    assert [action.identity for action in actions if isinstance(action, RestoreIdentity)] == [original]

@@ -82,7 +82,10 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
         result.problems.append(Problem(reasons.INVALID_SPEC, str(spec.error), outranks=True))
 
     # Which pods are the pool's workers? Orphans are adopted, and labels that someone has changed are put back.
-    claimed = ownership.claim_pods(spec.blueprint, recalled, snapshot)
+    resolved = None
+    if spec.blueprint:  # A pod's identity includes the revision of its weights.
+        resolved = weights.with_weights(spec.blueprint, snapshot.stored)
+    claimed = ownership.claim_pods(resolved, recalled, snapshot)
     result.add(claimed.result)
     other_pods = [pod for pod in snapshot.workers if not pod.readable]
     snapshot = replace(snapshot, workers=claimed.workers, other_pods=other_pods)
