@@ -74,6 +74,16 @@ def test_bad_requests_count_against_neither_revision(replica, router, canary, ro
     assert [errors for _, errors in counts(replica)] == [0, 0]
 
 
+def test_a_tool_call_about_a_failure_is_an_answer(replica, router, canary, route):
+    message = b'{"type":"message","content":[{"type":"tool_use","name":"set_order","input":{"status":"cancelled"}}]}'
+    router.default = canary.default = lambda exchange: exchange.answer(200, message)
+    route({"m": with_canary(router.url, canary.url)})
+    assert ask(replica, path=MESSAGES).data == message
+    assert (len(router.requests), len(canary.requests)) == (0, 1)
+    wait_for(lambda: sum(requests for requests, _ in counts(replica)) == 1, "it to count")
+    assert [errors for _, errors in counts(replica)] == [0, 0]
+
+
 @pytest.mark.parametrize("case", FAILED | WHOLE)
 def test_each_apis_error_event_counts(replica, router, canary, route, case):
     path, ending = (FAILED | WHOLE)[case]

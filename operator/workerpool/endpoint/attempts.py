@@ -162,7 +162,10 @@ def _is_answered(outcome: Outcome) -> bool:
     """vLLM and SGLang send a stream's status first, so even a refusal can come as an event after 200."""
     if isinstance(outcome, AttemptFailure):
         return False
-    return outcome.reply.response.status < 400 and not usage.has_error_event(outcome.reply.first_chunk)
+    reply = outcome.reply
+    if usage.has_error_event(reply.first_chunk) and reply.can_report_failure:
+        return False
+    return reply.response.status < 400
 
 
 def _is_refused(outcome: Outcome) -> bool:

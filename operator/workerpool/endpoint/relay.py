@@ -14,7 +14,7 @@ STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
 async def relay(request: web.BaseRequest, answer: Answer, meter: Meter) -> web.StreamResponse:
     reply, renamer, sample = answer.reply, answer.renamer, answer.sample
-    source, chunk, reading = reply.response, reply.first_chunk, usage.Reading()
+    source, chunk, reading = reply.response, reply.first_chunk, usage.Reading(reply.can_report_failure)
     # Leaving this block before the reply's end closes the connection, which makes the engine drop the request.
     async with source:
         response = web.StreamResponse(status=source.status, headers=_headers(answer))

@@ -34,6 +34,11 @@ class Reply:
     def streamed(self) -> bool:
         return self.response.content_type == "text/event-stream"
 
+    @property
+    def can_report_failure(self) -> bool:
+        """A whole reply of Messages cannot. It has the model's tool calls as plain JSON, which may read like one."""
+        return self.streamed or self.response.url.path != "/v1/messages"
+
 
 class Routers:
     def __init__(self, config: Config) -> None:

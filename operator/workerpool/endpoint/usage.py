@@ -25,7 +25,8 @@ OVERLAP_BYTES = 64  # A chunk can end in the middle of any of these.
 class Reading:
     """Follows one reply. Responses repeats the request's tools in its last event, so the tail is not enough."""
 
-    def __init__(self) -> None:
+    def __init__(self, can_report_failure: bool = True) -> None:
+        self._can_report_failure = can_report_failure
         self._tail = b""
         self._has_error = self._awaits_last_event = self._ended = False
 
@@ -34,7 +35,8 @@ class Reading:
             self._tail = b"\n"
             self._awaits_last_event = bool(FIRST_EVENT.match(chunk))
         recent = self._tail[-OVERLAP_BYTES:] + chunk
-        self._has_error = self._has_error or has_error_event(recent)
+        if self._can_report_failure and not self._has_error:
+            self._has_error = has_error_event(recent)
         if self._awaits_last_event and LAST_EVENT.search(recent):
             self._awaits_last_event = False
         self._tail = (self._tail + chunk)[-TAIL_BYTES:]
