@@ -1,9 +1,12 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from tests.specs.launches import PAIR, blueprint, cell, refusal
+from workerpool.api.endpoint import EndpointSpec
 from workerpool.specs.group import Upstream
+from workerpool.specs.model import earlier_routers, router_source
 from workerpool.specs.routers import ROUTERS
 
 
@@ -77,6 +80,16 @@ def test_a_default_gives_way_to_the_users_own_flag(kind, given, left_out):
 def test_a_routers_time_limit_is_known_unless_a_variable_holds_it(settings, seconds):
     group = blueprint("sglang", router=settings).groups["m-router"]
     assert ROUTERS[settings["kind"]].timeout_seconds(group.settings) == seconds
+
+
+@pytest.mark.parametrize("endpoint", [EndpointSpec(), None], ids=["with an endpoint", "without"])
+@pytest.mark.parametrize("kind", ["sglang", "vllm"])
+def test_an_earlier_generations_router_tries_again_only_in_a_pool_without_an_endpoint(kind, endpoint):
+    planned = blueprint(kind, engines=PAIR)
+    planned = replace(planned, spec=planned.spec.model_copy(update={"endpoint": endpoint}))
+    source = router_source(planned.spec, planned.spec.models[0])
+    earlier = earlier_routers(planned, planned.groups["m-router"], "earlier", source)
+    assert ("--disable-retries" in earlier.sample_launch.flags) == bool(endpoint)
 
 
 def test_the_sglang_routers_admin_key_comes_from_a_generated_secret():

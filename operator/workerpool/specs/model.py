@@ -60,6 +60,8 @@ def earlier_routers(blueprint: Blueprint, newest: GroupSpec, generation: str, so
     if source:
         with suppress(SpecError):
             spec = parse_spec(json.loads(source))
+            # Today's endpoint is in front of them too, and decides whether they try a request again.
+            spec = spec.model_copy(update={"endpoint": blueprint.spec.endpoint})
             *_, build = builders(blueprint.pool, spec, spec.models[0], "spec.models[0]")
             made = build()
             # It may name a group that has left the pool since.
