@@ -1,4 +1,5 @@
 import json
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -208,6 +209,15 @@ def test_a_user_who_chooses_what_the_router_logs_loses_no_line(settings, levels)
     worker, _ = router("sglang", router=settings)
     assert worker.env.get("RUST_LOG") == levels
     assert worker.container["command"][-4:] == ["", "python3", "-m", "sglang_router.launch_router"]
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"args": ["--log-level=warn"]}, {"env": [{"name": "RUST_LOG", "value": "x"}]}]
+)
+def test_vllm_routers_key_stays_out_of_its_log_at_any_level(settings):
+    *wrapper, _ = router("vllm", router=settings)[0].container["command"]
+    printed = 'DEBUG: Raw args: ["vllm-router", "--api-key", "hidden"]\nstarted'
+    assert subprocess.check_output([*wrapper, "echo", printed], text=True) == "started\n"
 
 
 def test_an_image_that_may_hold_only_vllm_routers_binary_is_not_asked_for_python():

@@ -19,9 +19,15 @@ for line in open(source, "rb"):
         os.write(1, line)"""
 
 
-def wrapper(settings: Settings, noise: str = "") -> list[str]:
-    """Lines that begin with a match of `noise` are dropped. A user's `command` may be any program, so it is left."""
-    return [] if settings.group.command else ["python3", "-S", "-c", SCRIPT, noise if is_ours(settings) else ""]
+def wrapper(settings: Settings, noise: str = "", secrets: str = "") -> list[str]:
+    """Drops the lines that begin with a match of `secrets`, and of `noise` unless the user chooses what is logged."""
+    if settings.group.command:  # It may be any program.
+        return []
+    patterns = [secrets]
+    if is_ours(settings):
+        patterns.append(noise)
+    dropped = "|".join(pattern for pattern in patterns if pattern)
+    return ["python3", "-S", "-c", SCRIPT, dropped]
 
 
 def is_ours(settings: Settings) -> bool:

@@ -45,11 +45,11 @@ POLICIES = ("cache_aware", "round_robin", "random", "kv_aware", *HASHING_POLICIE
 START_EMPTY = ("--service-discovery", "--selector", "workerpool.dev/discovered=never")
 # With no way to the API server it carries on without discovery, and does not watch all the cluster's pods.
 NO_API_SERVER = {"KUBECONFIG": "/dev/null", "KUBERNETES_SERVICE_PORT": "none"}
-# What it prints as it starts, which has its --api-key, and of the discovery that it does without. Then one line for
-# each request that names no request.
+# What it prints as it starts, at any level, has its --api-key.
+SECRETS = r"DEBUG: "
+# What it says of the discovery that it does without. Then one line for each request that names no request.
 NOISE = (
-    r"DEBUG: "
-    r"|\S+ \S+ +(ERROR|WARN) .*: (Failed to start|Continuing without) service discovery"
+    r"\S+ \S+ +(ERROR|WARN) .*: (Failed to start|Continuing without) service discovery"
     r"|\S+ \S+ +INFO .*: Power-of-two selection: "
 )
 
@@ -73,7 +73,7 @@ def program(pool: Pool, model: Model, settings: Settings) -> Program:
                 *flags.unless_given(settings, "--worker-startup-check-interval", 1),
             ],
             env={} if model.disaggregated else NO_API_SERVER,
-            wrapper=log_filter.wrapper(settings, NOISE) if has_python else (),
+            wrapper=log_filter.wrapper(settings, NOISE, SECRETS) if has_python else (),
             startup=http_probe(port, "/liveness", period=1, failures=300),
             readiness=http_probe(port, "/readiness" if ours else "/liveness", period=1, failures=2),
             liveness=http_probe(port, "/liveness", period=10, failures=6),
