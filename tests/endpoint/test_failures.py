@@ -1,5 +1,6 @@
 """Which failures are tried again, and how often."""
 
+import contextlib
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -114,3 +115,19 @@ def test_behind_a_real_router_no_request_fails_when_most_engines_die_and_nobody_
             statuses = set(threads.map(lambda _: ask(replica, chat("one prompt")).status, range(64)))
     assert statuses == {200}
     assert starts("one prompt", router) == 64
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_behind_a_real_router_no_request_fails_when_a_prefill_and_a_decode_engine_die(replica, route, tmp_path, kind):
+    with contextlib.ExitStack() as stack:
+        engines = [stack.enter_context(Router()) for _ in range(4)]
+        for engine in engines:
+            engine.default = lambda exchange: exchange.answer(200, b'{"kv_transfer_params": {}}')
+        _, url = stack.enter_context(serving(kind, tmp_path, engines[:2], prefill=engines[2:]))
+        route({"m": url})
+        for engine in engines[1::2]:
+            engine.default = lambda exchange: exchange.hang_up()  # for the connections that are open
+            engine.__exit__()
+        with ThreadPoolExecutor(16) as threads:
+            statuses = set(threads.map(lambda number: ask(replica, chat(str(number) * 30)).status, range(64)))
+    assert statuses == {200}

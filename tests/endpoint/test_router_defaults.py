@@ -134,6 +134,14 @@ def test_an_engine_that_dies_is_soon_left_out_without_the_operator(tmp_path, rou
 
 
 @pytest.mark.parametrize("kind", KINDS)
+def test_without_an_endpoint_a_request_that_an_engine_refuses_is_not_tried_again(tmp_path, router, kind):
+    router.default = lambda exchange: exchange.answer(400 if exchange.path == CHAT else 200, ANSWER)
+    with serving(kind, tmp_path, [router], endpoint=False) as (_, url):
+        assert post(url + CHAT, chat("Too long"))[0] == 400
+    assert len(chats_of(router)) == 1
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_without_an_endpoint_the_router_itself_gets_requests_past_an_engine_that_has_just_died(tmp_path, router, kind):
     def answers_once_the_other_has_died(exchange):
         if exchange.path == CHAT:
