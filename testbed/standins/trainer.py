@@ -27,7 +27,7 @@ import time
 import urllib.request
 import uuid
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
@@ -110,7 +110,9 @@ class Sampler:
         with ThreadPoolExecutor(SAMPLES_AT_ONCE) as threads:
             while number(folder / "go") <= step:
                 time.sleep(SAMPLE_SECONDS)
-                for who in filter(None, threads.map(self._sample, range(SAMPLES_AT_ONCE))):
+                asked = [threads.submit(self._sample, turn) for turn in range(SAMPLES_AT_ONCE)]
+                # Each is noted as it arrives, so that none seems younger than it is because another took long.
+                for who in filter(None, (future.result() for future in as_completed(asked))):
                     sample = {"step": step, "engine": who["pod"], "made": who["path"], "sent": weights(folder, step)}
                     with (folder / "samples").open("a") as samples:
                         print(json.dumps(sample), file=samples)

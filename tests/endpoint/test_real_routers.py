@@ -104,7 +104,7 @@ def test_sglang_routers_log_keeps_errors_and_loses_our_polls_and_it_still_gets_i
 
 
 def test_vllm_routers_log_has_no_key_and_no_false_alarm_and_it_still_gets_its_signal(router, tmp_path):
-    with serving("vllm", tmp_path, [router], "--api-key=private") as (process, url), Router() as other:
+    with serving("vllm", tmp_path, [router], "--api-key=private", endpoint=False) as (process, url), Router() as other:
         post(f"{url}/workers", {"url": other.url})
         assert post(url + PATH, BODY)[0] == 200
         assert process.stop(60) == 0
