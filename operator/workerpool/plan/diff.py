@@ -47,7 +47,7 @@ def changes(
     found = _cell_changes(before, desired, cells)
     if not edited.spec.suspend:
         for model in after.spec.models:
-            found = canary.with_canary(model, found, before, after, status, history)
+            found = canary.with_canary_line(model, found, before, after, status, history)
         found += _interruptions(after, cells, found, status)
         found += adapters.changes(before, after)
     found += job.changes(before, after, status)

@@ -15,7 +15,7 @@ from workerpool.specs.blueprint import Blueprint
 ACTION = "canary"
 
 
-def with_canary(
+def with_canary_line(
     model: Model,
     found: list[Change],
     running: Blueprint | None,
