@@ -76,7 +76,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("benchmarks.canaries")
     parser.add_argument("--identical", type=int, default=10, help="releases for each kind of clients and each rate")
     parser.add_argument("--faulty", type=int, default=4, help="kinds of clients for each fault and each rate")
-    parser.add_argument("--seed", type=int, default=5, help="the rule was developed with 0 to 4")
+    parser.add_argument("--seed", type=int, default=7, help="the rule was developed with 0 to 6")
     options = parser.parse_args()
 
     gc.freeze()  # The collector would otherwise go through all that was imported, again and again.

@@ -42,7 +42,6 @@ WORKLOADS = {
     "Chats that drop old turns": Workload(turns=(8, 24), kept_turns=3, question_tokens=80),
     "Growing plain prompts": Workload(path=COMPLETIONS, turns=(4, 16), system_tokens=1000),
     "Chats on flaky engines": Workload(turns=(4, 16), errors=0.03),
-    # The rule was not developed with these.
     "Questions about documents": Workload(system_prompts=5, system_tokens=1500, question_tokens=900, answer_tokens=60),
     "Code completions": Workload(
         path=COMPLETIONS, turns=(5, 30), pause_seconds=3, system_prompts=10, question_tokens=100, answer_tokens=15

@@ -76,10 +76,12 @@ class Simulation:
         share = fraction(SETTINGS.traffic)
         cells = max(1, math.ceil(rate / REQUESTS_PER_CELL_SECOND))
         new = max(1, math.ceil(cells * share))
-        self._stable = Revision(self._chance, max(1, cells - new), Fault())
+        old = max(1, cells - new)
+        self._stable = Revision(self._chance, old, Fault())
         self._stable.warm(workload)
         self._canary = Revision(self._chance, new, fault)
-        self._route = Route(model="m", url="stable", canary=CanaryRoute(release=seed, url="canary", share=share))
+        canary = CanaryRoute(release=seed, url="canary", share=share, part_of_cells=new / (new + old))
+        self._route = Route(model="m", url="stable", canary=canary)
         self._replicas = [Releases(lambda: self._now) for _ in range(REPLICAS)]
 
         self._burst, self._outage_until, self._probing = 1.0, -math.inf, False
@@ -177,7 +179,7 @@ class Simulation:
     def _probe(self, release: Release) -> None:
         request = Request([Text(None, b"user", b"%x" % self._chance.getrandbits(64), 20)], probes.MAX_TOKENS)
         for revision, tally in ((self._stable, release.stable_probes), (self._canary, release.canary_probes)):
-            sample = Sample(tally, clients.CHAT)
+            sample = release.sample(tally, clients.CHAT)
             sample.sending()
             served = revision.serve(self._now, request, self._chance_of_error())
             if served.status == 200:

@@ -2,6 +2,7 @@ import contextlib
 import http.client
 import itertools
 import json
+import threading
 import time
 
 import pytest
@@ -12,6 +13,7 @@ from testbed.waiting import wait_for
 from tests.endpoint.servers import CHAT, Router, ask, connect, error_of, no_engine, send
 from tests.endpoint.test_adapters import vllm_lacks
 from workerpool.api.endpoint_table import BUCKETS_PER_DOUBLING, CanaryRoute, Comparison, Demand, Route
+from workerpool.endpoint.conversations import SHARED_AFTER_REPEATS
 from workerpool.endpoint.probes import INTERVAL_SECONDS, MAX_UNANSWERED
 from workerpool.endpoint.releases import Split
 
@@ -62,6 +64,40 @@ def test_each_route_sends_its_share_and_results_last_as_long_as_the_release(repl
     route({"m": with_canary(router.url, canary.url, release="next")})
     comparisons = replica.traffic().comparisons
     assert comparisons == {"next": Comparison(seconds=comparisons["next"].seconds)}
+
+
+def test_a_request_is_crowded_only_while_another_is_in_flight_at_its_revision(replica, router, canary, route):
+    def counted():
+        return replica.traffic().comparisons["r"].canary
+
+    def ask_and_count():
+        before = counted().requests
+        assert ask(replica, path="/v1/embeddings").status == 200
+        wait_for(lambda: counted().requests > before, "it to count")
+        return counted()
+
+    route({"m": with_canary(router.url, canary.url, part_of_cells=0.5)})
+    answer = canary.default
+    router.default = canary.default = lambda exchange: exchange.answer(400)
+    assert ask(replica).status == 400
+    canary.default = answer
+    for _ in range(2 * SHARED_AFTER_REPEATS):  # Until then, a request may go untimed.
+        ask_and_count()
+    wait_for(lambda: ask_and_count().first_token, "a request to be timed")
+    assert not counted().crowded
+
+    may_answer = threading.Event()
+    canary.default = lambda exchange: (may_answer.wait(60), exchange.answer())
+    sent = len(canary.requests)
+    with contextlib.closing(send(connect(replica))) as connection:
+        wait_for(lambda: len(canary.requests) > sent, "it to reach the canary")
+        canary.default = answer
+        assert sum(ask_and_count().crowded.values()) == 1
+        before = counted().requests
+        may_answer.set()
+        connection.getresponse().read()
+    wait_for(lambda: counted().requests > before, "it to count")
+    assert sum(ask_and_count().crowded.values()) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Which revision a request is given to, and whether its time is compared."""
 
 import json
+import random
 import tracemalloc
 from types import SimpleNamespace
 
@@ -8,6 +9,7 @@ import pytest
 
 from tests.endpoint.servers import CHAT
 from workerpool.endpoint import probes
+from workerpool.endpoint.conversations import Conversations
 from workerpool.endpoint.releases import JOINING_SECONDS, Release
 from workerpool.endpoint.results import WARM_UP_REPLIES
 from workerpool.endpoint.usage import Reading
@@ -62,6 +64,15 @@ def test_replicas_agree_on_each_conversation_and_give_the_canary_its_share_of_th
     learned = revisions[100:]  # Each replica must first see what the conversations share.
     assert {True, False} not in learned
     assert 200 < learned.count({True}) < 300
+
+
+def test_a_long_shared_beginning_of_plain_prompts_is_found_within_a_few_requests():
+    conversations, chance = Conversations("r"), random.Random(0)
+    found = []
+    for number in range(60):
+        prompt = SYSTEM * 4 + str(number).ljust(chance.randint(1500, 3000))
+        found.append(conversations.turn_of("m", json.dumps({"prompt": prompt}).encode()).conversation)
+    assert len(set(found[20:])) == 40
 
 
 def test_a_request_that_is_sent_over_and_over_is_split_by_the_share():

@@ -104,6 +104,7 @@ def test_the_canary_gets_its_cells_from_the_budget_and_no_more_requests_than_the
     world.run(10)
     assert (world.paths(), world.paths("m-canary")) == (["/old"] * old, ["/new"] * new)
     assert world.route.share == pytest.approx(share)
+    assert world.route.part_of_cells == pytest.approx(new / (old + new))
     assert world.status().condition("Ready") and world.status().condition("Reconciling").reason == "Canary"
 
 

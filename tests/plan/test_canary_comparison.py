@@ -9,6 +9,7 @@ from benchmarks.canaries.engines import FAULTS, Fault
 from benchmarks.canaries.release import releases
 from workerpool.api.endpoint_table import BUCKETS_PER_DOUBLING, Comparison, Results, Times
 from workerpool.api.serving import Canary
+from workerpool.endpoint.results import Company, Tally
 from workerpool.plan.canary import confidence
 from workerpool.plan.canary.comparison import OVERTIME_SECONDS, OVERTIMES_TO_DEADLINE, add, judge, needs_probes
 
@@ -69,7 +70,8 @@ CASES = {
     "a few huge prompts": (GOOD, results(300, first=[0.125] * 19 + [60]), PROMOTE),
     "somewhat longer queues": (GOOD, results(1000, first=[0.125] * 3 + [0.25]), PROMOTE),
     "a quarter wait very long": (GOOD, results(1000, first=[0.125] * 3 + [4]), WORSE),
-    "a quarter decode at half the speed": (GOOD, results(1000, between=[0.03125] * 3 + [0.0625]), WAIT),
+    "a quarter decode just too slowly": (GOOD, results(1000, between=[0.03125] * 3 + [0.057]), WAIT),
+    "a quarter decode at half the speed": (GOOD, results(1000, between=[0.03125] * 3 + [0.0625]), WORSE),
     "a quarter decode slowly": (GOOD, results(1000, between=[0.03125] * 3 + [0.09375]), WORSE),
 }
 
@@ -161,6 +163,68 @@ def of_kinds(**kinds):
 )
 def test_times_are_compared_within_each_kind_of_request(canary, expected):
     assert decision(Comparison(stable=of_kinds(short=(1000, 0.1), long=(800, 2)), canary=canary)) == expected
+
+
+@pytest.mark.parametrize(("crowded", "expected"), [(0, WORSE), (250, PROMOTE)])
+def test_long_waits_count_only_if_the_canarys_cells_had_no_more_in_flight(crowded, expected):
+    canary = results(1000, first=[0.125] * 3 + [4]).model_copy(update={"crowded": {bucket(4): crowded}})
+    assert decision(add([Comparison(stable=GOOD, canary=canary, seconds=DURATION)])) == expected
+
+
+def test_a_canary_that_is_always_crowded_and_always_waits_long_is_rolled_back():
+    canary = results(1000, first=[4]).model_copy(update={"crowded": {bucket(4): 1000}})
+    assert decision(Comparison(stable=GOOD, canary=canary)) == WORSE
+
+
+def under_load(in_flight, other, seconds_at, replicas):
+    """Each replica's results of a revision that has about so many requests in flight, and the other one `other`."""
+    chance, tallies = random.Random(in_flight), [Tally() for _ in range(replicas)]
+    for _ in range(1000):
+        running = sum(chance.random() < 0.1 for _ in range(10 * in_flight))
+        seen = sum(chance.random() < 1 / replicas for _ in range(running))
+        tally = chance.choice(tallies)
+        tally.requests += 1
+        tally.add_between_tokens("", seconds_at(running, chance), Company(seen, other / replicas))
+    return [tally.results() for tally in tallies]
+
+
+def slows_with_its_batch(running, _chance):
+    return 0.02 * (1 + running / 32)
+
+
+def varies_by_chance(_running, chance):
+    return 0.02 * chance.lognormvariate(0, 0.3)
+
+
+def comparison_under_load(old_load, new_load, pace, slowdown, replicas=2):
+    stable = under_load(old_load, new_load, pace, replicas)
+    canary = under_load(new_load, old_load, lambda *given: slowdown * pace(*given), replicas)
+    return add(Comparison(stable=old, canary=new, seconds=LATE) for old, new in zip(stable, canary, strict=True))
+
+
+@pytest.mark.parametrize("replicas", [1, 2, 4])
+@pytest.mark.parametrize(
+    ("pace", "slowdown", "expected"),
+    [
+        (slows_with_its_batch, 1, PROMOTE),
+        (slows_with_its_batch, 1.15, PROMOTE),
+        (slows_with_its_batch, 1.5, WORSE),
+        (varies_by_chance, 1.15, PROMOTE),
+    ],
+)
+def test_an_idler_canary_is_compared_with_the_old_revision_at_its_own_load(pace, slowdown, expected, replicas):
+    assert decision(comparison_under_load(14, 2, pace, slowdown, replicas), elapsed=LATE) == expected
+
+
+def test_a_verdict_gives_the_old_time_at_the_canarys_load():
+    counted = comparison_under_load(14, 2, slows_with_its_batch, 1.5)
+    assert judge(counted, DEFAULTS, LATE).worse.endswith("ms at the canary's load")
+
+
+def test_more_load_puts_a_rollback_off_and_earns_no_promotion():
+    counted = comparison_under_load(8, 24, slows_with_its_batch, 1)
+    assert [decision(counted, elapsed=seconds) for seconds in (DURATION, LATE)] == [WAIT, WORSE]
+    assert decision(comparison_under_load(8, 24, slows_with_its_batch, 1.5)) == WORSE
 
 
 def test_a_short_duration_waits_for_clients_in_proportion():
@@ -301,7 +365,6 @@ def test_in_simulation_a_slower_release_with_few_clients_is_rolled_back(slower_w
     assert {outcome.end for outcome in slower_with_few_clients} == {"rolled back"}
 
 
-@pytest.mark.xfail(strict=True, reason="6% meet it, since a slowdown so near the tolerance takes minutes to prove")
 def test_in_simulation_under_a_twentieth_of_few_clients_requests_meet_a_slower_release(slower_with_few_clients):
     assert mean(outcome.met_fault for outcome in slower_with_few_clients) < 0.05
 
@@ -309,6 +372,12 @@ def test_in_simulation_under_a_twentieth_of_few_clients_requests_meet_a_slower_r
 @pytest.mark.parametrize("fault", ["Prefill is 3 times slower", "No prefix cache"])
 def test_in_simulation_a_fault_that_probes_do_not_meet_is_found_in_few_requests(fault):
     (outcome,) = releases(1, "Single prompts", 0.3, FAULTS[fault], seed=3)
+    assert outcome.end == "rolled back", outcome.cause
+
+
+@pytest.mark.parametrize("workload", ["Single prompts", "Slow chats"])
+def test_in_simulation_a_slower_release_beside_one_busy_cell_is_rolled_back(workload):
+    (outcome,) = releases(1, workload, 3, FAULTS["1.5 times slower"], seed=5)
     assert outcome.end == "rolled back", outcome.cause
 
 

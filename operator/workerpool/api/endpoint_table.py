@@ -32,6 +32,8 @@ class CanaryRoute(_Lenient):
     """From 0 to 1."""
     probe: bool = False
     """Whether the replica also sends requests of its own to both revisions, because clients send too few."""
+    part_of_cells: float | None = None
+    """The canary's part of the serving cells, from 0 to 1. Without it, the revisions' loads cannot be compared."""
 
 
 class Route(_Lenient):
@@ -117,6 +119,29 @@ class Times(_Lenient):
     """A histogram: a time of `t` seconds counts under `round(BUCKETS_PER_DOUBLING * log2(t))`."""
     between_tokens: dict[int, int] = {}
     """The same for each reply's mean time between tokens."""
+    crowded: dict[int, int] = {}
+    """Those of `first_token` whose requests found more in flight for each cell than the other revision had."""
+
+
+class LoadSums(_Lenient):
+    """Sums over the replies that have a time between tokens, from which a line can be fitted through time and load.
+
+    A time is its bucket. A load is `sqrt(n + 3/8)`, Anscombe's transform, for the `n` requests that the replica already
+    had in flight at the revision.
+    """
+
+    replicas: int = 0
+    replies: int = 0
+    load: float = 0
+    load_squared: float = 0
+    time: float = 0
+    time_squared: float = 0
+    load_by_time: float = 0
+    other_load: float = 0
+    """The other revision's load at those moments, scaled to as many cells as this one has."""
+
+    def __add__(self, other: "LoadSums") -> "LoadSums":
+        return LoadSums(**{name: value + getattr(other, name) for name, value in self})
 
 
 class Results(Times):
@@ -130,6 +155,7 @@ class Results(Times):
     """The errors again, with those that came within a few seconds counted as one. An older replica leaves it at 0."""
     kinds: dict[str, Times] = {}
     """The same times by kind of request. Requests of one kind should take about as long at either revision."""
+    loads: LoadSums = LoadSums()
 
 
 BUCKETS_PER_DOUBLING = 8

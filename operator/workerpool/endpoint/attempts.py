@@ -91,6 +91,7 @@ class Attempts:
             raise
         if isinstance(own, Answer) and _is_answered(own):
             return Answer(own.reply, own.renamer, sample)
+        sample.close()
         if isinstance(own, AttemptFailure) and own is not AttemptFailure.UNAVAILABLE:
             sample.failed()
         if not _needs_other_revision(own, assignment):

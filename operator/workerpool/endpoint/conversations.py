@@ -103,9 +103,19 @@ class Conversations:
         shared = next(openings).digest
         for opening in openings:
             if not self._is_shared(opening.digest, len(body)):
+                if self._openings[opening.digest].repeats:
+                    self._watch(openings, len(body))
                 return Turn(opening.digest, shared, opening.answered, stored, new_bytes)
             shared = opening.digest
         return Turn(None, shared, False, stored, new_bytes)
+
+    def _watch(self, longer: Iterator[_Opening], size: int) -> None:
+        """An opening that may be shared is followed by others that may be, and all are best found out at once.
+
+        Each step to a longer one can move a conversation to the other revision, which has not cached it.
+        """
+        for opening in longer:
+            self._is_shared(opening.digest, size)
 
     def _is_shared(self, opening: bytes, size: int) -> bool:
         history = self._openings[opening]

@@ -78,7 +78,8 @@ class Probes:
                 text, may_lack_engine = _text(), time.monotonic() < due
                 for target, tally, unanswered in revisions:
                     if len(unanswered) < MAX_UNANSWERED:
-                        task = tasks.create_task(self._send(target, path, text, Sample(tally, path), may_lack_engine))
+                        sample = release.sample(tally, path)
+                        task = tasks.create_task(self._send(target, path, text, sample, may_lack_engine))
                         unanswered.add(task)
                         task.add_done_callback(unanswered.discard)
                 revisions.reverse()  # The one that is sent second waits a little longer.
@@ -113,6 +114,8 @@ class Probes:
                             return await _read(source, reply.first_chunk, sample)
         except (TimeoutError, aiohttp.ClientError):
             pass
+        finally:
+            sample.close()
         sample.failed()
         return False
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from workerpool.api.endpoint_table import Comparison, Table
 from workerpool.endpoint.conversations import Conversations, Turn
 from workerpool.endpoint.recent import Recent
-from workerpool.endpoint.results import Clock, Sample, Tally
+from workerpool.endpoint.results import Clock, Company, Sample, Tally
 
 # A Service takes a moment to lead to its first router, which is no fault of the revision.
 REACHABLE_SECONDS = 10
@@ -56,6 +56,7 @@ class Release:
     def __init__(self, name: str, clock: Clock) -> None:
         self.stable, self.canary = Tally(clock), Tally(clock)
         self.stable_probes, self.canary_probes = Tally(clock), Tally(clock)
+        self.part_of_cells: float | None = None  # the canary's
         self._clock, self._began = clock, clock()
         self._conversations = Conversations(name)
         self._splits: defaultdict[str, Split] = defaultdict(Split)  # by served name
@@ -78,10 +79,26 @@ class Release:
         tally = self.canary if to_canary else self.stable
         cache = self._cache_state(turn, tally)
         kind = cache and f"{name} {path} {cache} {len(body).bit_length()} {turn.new_bytes.bit_length()}"
-        sample = Sample(tally, path, kind)
+        sample = self.sample(tally, path, kind)
         if turn.names_stored_response:
             sample.leave_out()
         return Assignment(to_canary, sample, turn.names_stored_response, self.seconds >= REACHABLE_SECONDS)
+
+    def sample(self, tally: Tally, path: str, kind: str | None = "") -> Sample:
+        """For a request that is about to be sent to the revision of `tally`."""
+        return Sample(tally, path, kind, self._company_at(tally))
+
+    def _company_at(self, tally: Tally) -> Company | None:
+        part = self.part_of_cells
+        if not part or part == 1:
+            return None
+
+        at_stable = len(self.stable.in_flight) + len(self.stable_probes.in_flight)
+        at_canary = len(self.canary.in_flight) + len(self.canary_probes.in_flight)
+        stable_cells_for_each = (1 - part) / part
+        if tally in (self.canary, self.canary_probes):
+            return Company(at_canary, at_stable / stable_cells_for_each)
+        return Company(at_stable, at_canary * stable_cells_for_each)
 
     def _cache_state(self, turn: Turn, tally: Tally) -> str | None:
         """How much of the prompt the revision has had before, or nothing if the other one would have had more."""
@@ -127,8 +144,10 @@ class Releases:
         self._releases: dict[str, Release] = {}
 
     def follow(self, table: Table) -> None:
-        names = {route.canary.release for route in table.routes.values() if route.canary}
-        self._releases = {name: self._releases.get(name) or Release(name, self._clock) for name in names}
+        canaries = {route.canary.release: route.canary for route in table.routes.values() if route.canary}
+        self._releases = {name: self._releases.get(name) or Release(name, self._clock) for name in canaries}
+        for name, canary in canaries.items():
+            self._releases[name].part_of_cells = canary.part_of_cells
 
     def __getitem__(self, name: str) -> Release:
         return self._releases[name]

@@ -18,9 +18,9 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
-from workerpool.api.endpoint_table import Comparison, Results, Times, sum_of_histograms
+from workerpool.api.endpoint_table import Comparison, LoadSums, Results, Times, sum_of_histograms
 from workerpool.api.serving import Canary, fraction
-from workerpool.plan.canary import confidence
+from workerpool.plan.canary import confidence, load
 from workerpool.plan.canary.confidence import Histogram
 
 MIN_SAMPLE = 20
@@ -33,6 +33,7 @@ INDEPENDENT_ERRORS_PER_SECOND = 10
 INDEPENDENT_TAILS_PER_SECOND = 0.5
 # Quantiles, because one very long prompt moves a mean. Each is compared once MIN_SAMPLE requests lie on either side.
 FASTEST, MEDIAN, TAIL = 0.1, 0.5, 0.9
+NOTABLE_HANDICAP = 1.02  # Status does not mention a smaller one.
 # At the same load for each cell, the longest waits are longer at one cell than at many among which a router can choose.
 QUEUE_ALLOWANCE = 2
 BATCH_ALLOWANCE = 1.4  # Its largest batches are larger too.
@@ -97,6 +98,9 @@ class _Alike:
     canary: Histogram
     stable_sample: int
     canary_sample: int
+    stable_handicap: float = 1
+    """How many times slower it is for having more load than the other."""
+    canary_handicap: float = 1
 
     @property
     def sample(self) -> int:
@@ -295,21 +299,27 @@ def _evidence_of_more_errors(stable: Results, canary: Results) -> _Evidence:
 
 def _latencies(what: str, stable: Results, canary: Results, settings: Canary, seconds: float) -> Iterator[_Finding]:
     first_token = _alike(stable, canary, "first_token")
+    uncrowded = _alike(stable, _without_crowded(canary), "first_token")
     between_tokens = _alike(stable, canary, "between_tokens")
+    with_load = replace(
+        between_tokens,
+        stable_handicap=load.handicap(stable.loads, between_tokens.stable),
+        canary_handicap=load.handicap(canary.loads, between_tokens.canary),
+    )
     for name, times, quantile, allowance in (
         ("median time to first token", first_token, MEDIAN, 1),
-        ("median time between tokens", between_tokens, MEDIAN, 1),
+        ("median time between tokens", with_load, MEDIAN, 1),
         # Less load can hide a slower engine from the median. The fastest requests met little load on either side.
         ("10th percentile time to first token", first_token, FASTEST, 1),
         ("10th percentile time between tokens", between_tokens, FASTEST, 1),
-        ("90th percentile time to first token", first_token, TAIL, QUEUE_ALLOWANCE),
+        ("90th percentile time to first token", uncrowded, TAIL, QUEUE_ALLOWANCE),
         ("90th percentile time between tokens", between_tokens, TAIL, BATCH_ALLOWANCE),
     ):
         if times.sample < _sample_needed(quantile):
             continue
         factor = (1 + fraction(settings.latency_tolerance)) * allowance
         finding = _latency(f"{what}' {name}", times, quantile, factor, seconds)
-        if times is first_token and seconds < FIRST_QUEUE_SECONDS:
+        if name.endswith("first token") and seconds < FIRST_QUEUE_SECONDS:
             finding = replace(finding, evidence=min(finding.evidence, _Evidence.DOUBT))
         yield finding
 
@@ -318,6 +328,9 @@ def _latency(name: str, times: _Alike, quantile: float, factor: float, seconds: 
     old = confidence.quantile_seconds(times.stable, quantile)
     new = confidence.quantile_seconds(times.canary, quantile)
     text, main = f"{name} was {_duration(new)} against {_duration(old)}", quantile == MEDIAN
+    old /= times.stable_handicap
+    if times.stable_handicap >= NOTABLE_HANDICAP:
+        text += f", or {_duration(old)} at the canary's load"
     if new <= old * factor:
         return _Finding(text, _Evidence.NONE, main)
 
@@ -325,7 +338,9 @@ def _latency(name: str, times: _Alike, quantile: float, factor: float, seconds: 
     most = max(1, seconds * per_second)
     new_at_least = confidence.quantile_at_least(times.canary, quantile, min(times.canary_sample, most))
     old_at_most = confidence.quantile_at_most(times.stable, quantile, min(times.stable_sample, most))
-    if new_at_least > old_at_most * factor * (1 + SETTLING_SECONDS / max(1, seconds)):
+    old_at_most /= times.stable_handicap
+    # A slower engine has more in flight for being slower. So its load can put a rollback off, but earns no promotion.
+    if new_at_least / times.canary_handicap > old_at_most * factor * (1 + SETTLING_SECONDS / max(1, seconds)):
         return _Finding(text, _Evidence.TOO_BAD, main)
     if new_at_least > old_at_most:
         return _Finding(text, _Evidence.WORSE, main)
@@ -359,6 +374,14 @@ def _alike(stable: Results, canary: Results, figure: str) -> _Alike:
     return _Alike(_shifted(old_times, typical), _shifted(new_times, typical), old_sample, medians.total())
 
 
+def _without_crowded(canary: Results) -> Results:
+    """A single cell fills up in bursts that many cells would spread. The queue that it has then is not its fault."""
+    kinds = {}
+    for kind, times in _kinds(canary).items():
+        kinds[kind] = Times(first_token=Counter(times.first_token) - Counter(times.crowded))
+    return Results(kinds=kinds)
+
+
 def _kinds(results: Results) -> Mapping[str, Times]:
     return results.kinds or {"": results}
 
@@ -381,13 +404,15 @@ def _sum(parts: Sequence[Results]) -> Results:
         for kind, times in part.kinds.items():
             by_kind[kind].append(times)
     kinds = {kind: Times(**_sum_of_times(times)) for kind, times in by_kind.items()}
-    return _counts(parts).model_copy(update={"kinds": kinds, **_sum_of_times(parts)})
+    loads = sum((part.loads for part in parts), LoadSums())
+    return _counts(parts).model_copy(update={"kinds": kinds, "loads": loads, **_sum_of_times(parts)})
 
 
 def _sum_of_times(parts: Sequence[Times]) -> dict[str, Any]:
     return {
         "first_token": sum_of_histograms(part.first_token for part in parts),
         "between_tokens": sum_of_histograms(part.between_tokens for part in parts),
+        "crowded": sum_of_histograms(part.crowded for part in parts),
     }
 
 

@@ -1,7 +1,7 @@
 """What a sample shows about a share or a quantile. A histogram is one of the endpoint's, of times."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from workerpool.api.endpoint_table import BUCKETS_PER_DOUBLING
 
@@ -24,14 +24,7 @@ def is_plausible(chance: float, seen: float, sample: float) -> bool:
 
 def share_bound(seen: float, sample: float, towards: float) -> float:
     """One end of a share's interval."""
-    possible, ruled_out = seen, towards
-    for _ in range(20):
-        middle = (possible + ruled_out) / 2
-        if 0 < middle < 1 and is_plausible(middle, seen, sample):
-            possible = middle
-        else:
-            ruled_out = middle
-    return ruled_out
+    return _boundary(seen, towards, lambda chance: is_plausible(chance, seen, sample))
 
 
 def log_odds(hits: float, sample: float, chance: float, other_chance: float) -> float:
@@ -60,17 +53,28 @@ def quantile_at_least(histogram: Histogram, quantile: float, sample: float) -> f
     """The quantile can be any time that could have that share of all requests below it."""
     if is_plausible(quantile, 0, sample):
         return 0
-    for bucket, share in _shares_up_to(histogram):
-        if share >= quantile or is_plausible(quantile, share, sample):
-            return seconds_of(bucket - 0.5)
-    return 0
+    return quantile_seconds(histogram, _furthest_seen(quantile, sample, towards=0))
 
 
 def quantile_at_most(histogram: Histogram, quantile: float, sample: float) -> float:
-    for bucket, share in _shares_up_to(histogram):
-        if share >= quantile and not is_plausible(quantile, share, sample):
-            return seconds_of(bucket + 0.5)
-    return math.inf
+    if is_plausible(quantile, 1, sample):
+        return math.inf
+    return quantile_seconds(histogram, _furthest_seen(quantile, sample, towards=1))
+
+
+def _furthest_seen(chance: float, sample: float, towards: float) -> float:
+    """One end of the shares of a sample in which something with this chance could happen."""
+    return _boundary(chance, towards, lambda seen: is_plausible(chance, seen, sample))
+
+
+def _boundary(possible: float, ruled_out: float, is_possible: Callable[[float], bool]) -> float:
+    for _ in range(20):
+        middle = (possible + ruled_out) / 2
+        if 0 < middle < 1 and is_possible(middle):
+            possible = middle
+        else:
+            ruled_out = middle
+    return ruled_out
 
 
 def seconds_of(bucket: float) -> float:

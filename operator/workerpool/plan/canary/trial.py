@@ -183,6 +183,7 @@ class Trial:
             share=share,
             # One that has stopped being ready is sent no client, and fails these.
             probe=step.status.probing or not share,
+            part_of_cells=canary.can_carry,
         )
 
         message = f"the canary of {name} gets {round(100 * share, 1):g}% of the requests"
