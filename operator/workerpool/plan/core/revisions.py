@@ -18,7 +18,7 @@ Resolve = Callable[[Blueprint], Blueprint]  # gives provisional groups the revis
 def release_of(blueprint: Blueprint, model: str) -> str:
     """The name of what the model's engines are made from. Their number and their routers are no part of it.
 
-    `CanaryStatus.release` is this name followed by the pool's `metadata.generation`, so the two are never equal.
+    A release's name in the status is this one followed by the pool's `metadata.generation`, so the two are never equal.
     """
     return names.digest({group.name: group.revision_inputs for group in blueprint.engines(model)}, 8)
 
