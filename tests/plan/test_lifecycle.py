@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.plan.world import World
 from workerpool.api.schema import SpecError
 from workerpool.api.status import seconds, timestamp
-from workerpool.plan.core.observed import pod_failures
+from workerpool.plan.core.observed import log_ends, pod_failures
 from workerpool.plan.core.spec import EffectiveSpec
 
 
@@ -118,11 +118,12 @@ def test_a_surge_cell_is_not_counted_among_the_cells_that_a_rollout_waits_for():
 
 
 @pytest.mark.parametrize(
-    ("log", "end"), [("a" * 900 + "\n" + "b" * 200 + "\nc", "b" * 200 + "\nc"), ("a\n" + "b" * 1200, "b" * 1000)]
+    ("log", "end"), [("x" * 900 + "\n" + "y" * 200 + "\nz", "y" * 200 + "\nz"), ("x\n" + "y" * 1200, "y" * 1000)]
 )
 def test_the_end_of_a_long_log_begins_with_a_whole_line(log, end):
     exited = {"name": "worker", "state": {"terminated": {"exitCode": 3, "message": log}}}
-    assert pod_failures.ended({"containerStatuses": [exited]}, True).message.endswith(f"which end:\n{end}")
+    ended = pod_failures.ended({"restartPolicy": "Never"}, {"containerStatuses": [exited]})
+    assert log_ends.quoted(ended, secrets=()).message.endswith(f"which end:\n{end}")
 
 
 def test_a_draining_cell_that_is_wanted_again_goes_back_into_the_router():

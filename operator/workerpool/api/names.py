@@ -34,6 +34,7 @@ FIELD_MANAGER = "workerpool"  # It is also the user agent, from which the API se
 MAIN_CONTAINER = "worker"
 PREFLIGHT_CONTAINER = "preflight"
 WEIGHTS = "weights"  # The name of the container that downloads, of its port, and the component of a pod that only does.
+OWN_SIDECARS = (WEIGHTS, "guard")  # They pass their Secrets on to no other container.
 ENGINE_LIST = "engines"  # A trainer finds the engines in the ConfigMap `<pool>-engines`, under `engines.json`.
 ENDPOINT_NAME = "endpoint"  # Of its container, of its entry in status, and in the names of its objects.
 HTTP_SERVICE_PORT = 8000

@@ -16,7 +16,7 @@ from workerpool.controller.cache import resource
 from workerpool.controller.status_reader import read_status
 from workerpool.kube.client import Api, ApiError, connect
 from workerpool.plan.checks import effective_spec
-from workerpool.plan.core.observed import parse
+from workerpool.plan.core.observed import log_ends, parse
 from workerpool.plan.core.observed.cells import Cells, by_group
 from workerpool.plan.hash_migration import find_renames
 from workerpool.specs.blueprint import Blueprint
@@ -67,6 +67,7 @@ class LivePool:
         if self.blueprint:
             renames = find_renames([self.blueprint], (), workers, self.status)
             workers = [renames.worker(worker) for worker in workers]
+            workers = log_ends.with_log_ends(workers, self.blueprint.groups.values())
         return by_group(worker for worker in workers if worker.component != names.WEIGHTS)
 
     @cached_property

@@ -22,6 +22,7 @@ from workerpool.plan.core.lifecycle import blocks, create, drain, ownership, pod
 from workerpool.plan.core.memory import Memory, recall
 from workerpool.plan.core.objects import keep_objects
 from workerpool.plan.core.observed.cells import CellKey, Cells, by_group, every
+from workerpool.plan.core.observed.log_ends import with_log_ends
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot
 from workerpool.plan.core.placement import unschedulable
 from workerpool.plan.core.result import Plan, Result, collect, remember
@@ -76,6 +77,8 @@ class Rolled:
 
 def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
     snapshot = state.restore_status(snapshot)
+    groups = spec.blueprint.groups.values() if spec.blueprint else ()
+    snapshot = replace(snapshot, workers=with_log_ends(snapshot.workers, groups))
     history, recalled = recall_history(spec, recall(snapshot.status), snapshot)
     result = Result()
     if spec.error:

@@ -8,9 +8,13 @@ from workerpool.specs.group import GroupSpec
 UNKNOWN_FLAGS = re.compile(r"(?:unrecognized arguments:|unexpected argument|invalid argument:) (.*)")
 
 
+def refused_flags(log: str) -> set[str]:
+    return {flag for line in UNKNOWN_FLAGS.findall(log) for flag in re.findall(r"--[\w-]+", line)}
+
+
 def too_old(group: GroupSpec, log: str) -> str:
     """Continues a sentence about a pod whose log ends by refusing a generated flag. For any other log it is empty."""
-    refused = {flag for line in UNKNOWN_FLAGS.findall(log) for flag in re.findall(r"--[\w-]+", line)}
+    refused = refused_flags(log)
     ours = refused and refused & {str(word).partition("=")[0] for word in group.sample_launch.flags}
     if not ours or not group.program.oldest_version:
         return ""

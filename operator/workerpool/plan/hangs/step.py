@@ -13,6 +13,7 @@ from workerpool.plan.core.actions import RecordEvent
 from workerpool.plan.core.desired import Desired, FailureKind
 from workerpool.plan.core.lifecycle import recovery
 from workerpool.plan.core.memory import Memory
+from workerpool.plan.core.observed import log_ends
 from workerpool.plan.core.observed.cells import Cell, CellKey, Cells
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot
 from workerpool.plan.core.result import Result
@@ -135,12 +136,20 @@ def _restart(model: Model, hung: Sequence[Suspect], desired: Desired, memory: Me
     at_once = max(1, hung[0].group.max_unavailable)
     for suspect in hung[:at_once]:
         pod = suspect.cell.leader.name
-        message = f"pod {pod} {cause}"
-        if suspect.answer and suspect.answer.log_end:
-            message += f"; its log ends:\n{suspect.answer.log_end[-LOG_CHARACTERS:]}"
+        message = f"pod {pod} {cause}{_log_end(suspect)}"
         result.actions.append(RecordEvent(reasons.ENGINE_HUNG, message, suspect.group.name))
         result.add(recovery.fail(suspect.group, suspect.cell, pod, problem, memory, now))
     return result
+
+
+def _log_end(suspect: Suspect) -> str:
+    if not suspect.answer or not suspect.answer.log_end:
+        return ""
+    secrets = log_ends.users_secrets(suspect.cell.leader.secrets, [suspect.group])
+    text = log_ends.quotable(suspect.answer.log_end, secrets)
+    if secrets:
+        return f"; the end of its log is {text}"
+    return f"; its log ends:\n{text[-LOG_CHARACTERS:]}"
 
 
 def _last_restart(model: Model, desired: Desired, memory: Memory) -> float:

@@ -12,6 +12,7 @@ from workerpool.plan.core.observed.snapshot import Problem, Snapshot
 from workerpool.plan.job import attempts, reasons
 from workerpool.plan.job.attempts import JobStep, changed
 from workerpool.plan.job.head import RayHead, find_head, how_it_was_lost
+from workerpool.plan.job.quoting import quotable_report
 from workerpool.plan.job.stale_weights import StaleWeights
 from workerpool.plan.job.state import is_under_way
 from workerpool.plan.job.submission import build_submission, is_due, lost_nodes_noticed_at
@@ -114,7 +115,7 @@ def _follow(
         deadlines.append(noticed_at)
 
     request = head.request(status, stop=bool(stale.fails_attempt), submission=submission)
-    report = snapshot.report(request)
+    report = quotable_report(snapshot.report(request), blueprint, cells)
     if report and report.state == "failed" and stale.fails_attempt:
         report = replace(report, message=f"it was stopped because {stale.fails_attempt}")
 

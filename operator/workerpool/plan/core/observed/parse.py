@@ -15,7 +15,7 @@ from workerpool.api.schema import KIND, Json
 from workerpool.api.status import Allocation, seconds
 from workerpool.manifests import pod_security
 from workerpool.plan.core import reasons
-from workerpool.plan.core.observed import drift, identity, pod_failures
+from workerpool.plan.core.observed import drift, identity, pod_failures, pod_secrets
 from workerpool.plan.core.observed.identity import Identity
 from workerpool.plan.core.observed.snapshot import Amounts, Node, Owned, Problem, Unplaced, Worker
 from workerpool.ports import ranges
@@ -61,7 +61,8 @@ def worker(body: Json) -> Worker:
     gated = not node and bool(spec.get("schedulingGates") or status.get("nominatedNodeName"))
     main = pod_failures.container(status, names.MAIN_CONTAINER)
     started = _running_since(main)
-    ended = pod_failures.ended(status, spec.get("restartPolicy") == "Never")
+    ended = pod_failures.ended(spec, status)
+    held = host_ports(spec)
 
     return Worker(
         name=meta["name"],
@@ -69,7 +70,7 @@ def worker(body: Json) -> Worker:
         owner=owner(body),
         orphan=not any(reference.get("controller") for reference in meta.get("ownerReferences", ())),
         **_from_identity(identity.of(meta), meta["name"], meta["uid"], node),
-        host_ports=host_ports(spec),
+        host_ports=held,
         requests=requests(spec),
         created=seconds(meta["creationTimestamp"]),
         other_metadata=drift.other_metadata(meta, managed),
@@ -91,8 +92,9 @@ def worker(body: Json) -> Worker:
         down=not {"waiting", "terminated"}.isdisjoint(main.get("state", {})),
         stopped=_has_stopped(meta, status, node),
         ended=ended or _disrupted(conditions, meta.get("deletionTimestamp")),
-        problem=pod_failures.problem(status),
-        busy_ports=pod_failures.busy_ports(status),
+        problem=pod_failures.problem(spec, status),
+        busy_ports=pod_failures.busy_ports(status, held),
+        secrets=pod_secrets.within_reach(spec, names.MAIN_CONTAINER),
     )
 
 

@@ -7,7 +7,7 @@ from workerpool.api import names
 from workerpool.api.schema import Json
 from workerpool.api.status import seconds
 from workerpool.plan.core import reasons
-from workerpool.plan.core.observed import pod_failures
+from workerpool.plan.core.observed import log_ends, pod_failures
 from workerpool.plan.core.observed.snapshot import Problem
 
 UNSCHEDULABLE_SECONDS = 5  # before a pod is reported, since other pods may be on their way out
@@ -40,7 +40,7 @@ def replica(body: Json, deployment: str, now: float) -> Replica | None:
 
     problem = _unschedulable(conditions.get("PodScheduled", {}), meta, now)
     if not problem and not ready:
-        problem = pod_failures.problem(status)
+        problem = _failure(body)
     if problem:
         problem = Problem(problem.reason, f"the endpoint's pod {meta['name']} {problem.message}")
     return Replica(meta["name"], ip, ready, problem, started=ready or _waits(status), secrets=_secrets(body))
@@ -59,6 +59,14 @@ def _unschedulable(scheduled: Json, meta: Json, now: float) -> Problem | None:
         return None
     said = scheduled.get("message", "").rstrip(".")
     return Problem(reasons.UNSCHEDULABLE, f"fits no node: {said}; add nodes, or change spec.endpoint.podTemplate")
+
+
+def _failure(body: Json) -> Problem | None:
+    problem = pod_failures.problem(body["spec"], body.get("status", {}))
+    if not problem or not problem.log_end:
+        return problem
+    generated = _secrets(body).get("push-token")
+    return log_ends.quoted(problem, [name for name in problem.log_end.secrets if name != generated])
 
 
 def _waits(status: Json) -> bool:

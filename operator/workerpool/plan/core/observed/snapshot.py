@@ -35,12 +35,21 @@ class Unknown:
 
 
 @dataclass(frozen=True, slots=True)
+class LogEnd:
+    """What a container wrote last. Only log_ends.py may put it into a message."""
+
+    text: str = field(repr=False)
+    secrets: tuple[str, ...]  # the names of those within the container's reach
+
+
+@dataclass(frozen=True, slots=True)
 class Problem:
     """Something that a person has to put right. The message names the object, the cause and what to change."""
 
     reason: str
     message: str
     outranks: bool = False  # `Stalled` turns to it even while the problem that it has been naming lasts
+    log_end: LogEnd | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +107,7 @@ class Worker:
     ended: Problem | None = None  # why the kubelet will not bring it back
     problem: Problem | None = None  # why the kubelet's own attempts keep failing
     busy_ports: tuple[int, ...] = ()  # what the preflight found taken
+    secrets: tuple[str, ...] = ()  # the names of those within its main container's reach
 
     @property
     def policy(self) -> Policy:
