@@ -1,4 +1,4 @@
-"""What may be stored of what Ray says about a job. Every report passes through here before the status takes its text."""
+"""What may be stored of what Ray says about a job. A report passes through here before the status takes its text."""
 
 import re
 from dataclasses import replace
