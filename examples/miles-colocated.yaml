@@ -19,7 +19,6 @@ metadata:
 spec:
   ray:
     image: registry.example.com/miles:688cf82b9 # built from Miles' docker/Dockerfile
-    network: Pod # Miles takes free ports from 20000 up, which on the host network are the operator's to give
     args: [--object-store-memory, "32000000000"]
     resources:
       requests: {cpu: "64"}

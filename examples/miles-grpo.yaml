@@ -44,7 +44,6 @@ spec:
         - {name: engine, replicas: 8, gpus: 1}
   ray:
     image: registry.example.com/miles:688cf82b9
-    network: Pod # Miles takes free ports from 20000 up, which on the host network are the operator's to give
     head: # it trains too, as in Miles' scripts; for more nodes add workerGroups and raise --actor-num-nodes
       gpus: 8
       resources:

@@ -21,12 +21,12 @@ def squat(sim, node, *ports):
 
 def test_a_port_that_someone_holds_on_every_node_is_stepped_around(sim):
     for node in sim.add_nodes(3):
-        squat(sim, node, 20002)
+        squat(sim, node, 21102)
     sim.operator()
     pods = sim.watch("pods", "workerpool.dev/pool")
     pool = Pool(sim, workers=[workers(replicas=3, ports=4)])
     pool.settled()
-    assert not any(20002 in host_ports(pod) for pod in pool.pods().values())
+    assert not any(21102 in host_ports(pod) for pod in pool.pods().values())
     assert len(pods.created()) == 4
     assert "pool-w-0-0" in pool.events("Reallocated")[0]
 
@@ -94,14 +94,14 @@ def test_pinned_ports_count_up_by_cell_and_a_taken_one_stalls(sim):
 
 def test_a_cell_port_puts_members_on_different_nodes_and_moves_for_all_of_them(sim):
     nodes = sim.add_nodes(2)
-    squat(sim, nodes[1], 20000)
+    squat(sim, nodes[1], 21100)
     sim.operator()
     ports = [{"name": "mesh", "scope": "cell"}, {"name": "store", "scope": "leader"}]
     group = workers(workersPerCell=2, command=["$(ports.store)"]) | {"ports": ports}
     pool = Pool(sim, workers=[group])
     leader, follower = pool.settled()["allocations"]
     assert {leader["node"], follower["node"]} == set(nodes)
-    assert leader["ports"]["mesh"] == follower["ports"]["mesh"] != 20000
+    assert leader["ports"]["mesh"] == follower["ports"]["mesh"] != 21100
     assert "store" not in follower["ports"]
     assert pool.pods()["pool-w-0-1"]["spec"]["containers"][0]["command"] == [str(leader["ports"]["store"])]
 
@@ -131,5 +131,5 @@ def test_a_replaced_prefill_engine_gets_another_bootstrap_address(sim):
     operator.kill()  # A new operator's search begins at the start of the range, where the old block lies.
     sim.delete("pods", "pool-m-p-0-0", grace=0)
     sim.operator()
-    assert 20000 in old
+    assert 21100 in old
     assert not set(old) & set(wait_for(lambda: host_ports(pool.pods()["pool-m-p-0-0"]), "the replacement"))

@@ -23,11 +23,11 @@ def test_a_pool_gets_pods_with_disjoint_blocks_and_a_status_that_records_them(si
             "count": 5,
             "ports": {"http": start, "mesh": start + 1},
         }
-        for cell, start in enumerate((20000, 20005, 20010))
+        for cell, start in enumerate((21100, 21105, 21110))
     ]
     pod = pool.pods()["chat-reward-1-0"]
-    assert host_ports(pod) == [20005, 20006, 20007, 20008, 20009]
-    assert pod["spec"]["containers"][0]["command"] == ["serve", "20006"]
+    assert host_ports(pod) == [21105, 21106, 21107, 21108, 21109]
+    assert pod["spec"]["containers"][0]["command"] == ["serve", "21106"]
     assert status["groups"][0].items() >= {"replicas": 3, "readyReplicas": 3, "updatedReplicas": 3}.items()
     assert sim.kubectl("get", "wp").stdout.splitlines()[1].split()[:4] == ["chat", "True", "3/3", "Settled"]
 
@@ -121,7 +121,7 @@ def test_pools_in_different_namespaces_share_one_ledger_and_unlisted_ones_are_le
     ignored = Pool(sim, namespace=unlisted, workers=[workers()])
     pools = [Pool(sim, namespace=name, workers=[workers(replicas=4, ports=3)]) for name in (sim.namespace, other)]
     starts = [entry["start"] for pool in pools for entry in pool.settled()["allocations"]]
-    assert sorted(starts) == list(range(20000, 20024, 3))
+    assert sorted(starts) == list(range(21100, 21124, 3))
     assert not collisions(sim)
     assert not ignored.pods()
 

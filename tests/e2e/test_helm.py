@@ -108,13 +108,13 @@ def install_and_serve(real, system, chart):
 def upgrade_and_add_a_worker(real, system):
     old = set(replicas(real, system))
     before = workers(real)
-    helm.install(real, system, "--set=portRanges={21000-21999}")
+    helm.install(real, system, "--set=portRanges={23000-23999}")
     assert columns(real)
     wait_for(lambda: old.isdisjoint(replicas(real, system)), "the old replicas to go", 90)
 
     real.patch("workerpool", "chat", {"spec": {"workers": [SLEEPER]}})
     allocations = wait_for(lambda: settled(real), "the new leader to add a worker", 60)["status"]["allocations"]
-    assert [entry["start"] >= 21000 for entry in allocations if entry["worker"] == "chat-extra-0-0"] == [True]
+    assert [entry["start"] >= 23000 for entry in allocations if entry["worker"] == "chat-extra-0-0"] == [True]
     assert workers(real).items() > before.items()
     for name, pod in replicas(real, system).items():
         assert pod["status"]["containerStatuses"][0]["restartCount"] == 0

@@ -69,20 +69,20 @@ def test_eight_listeners_start_on_one_node_at_once_each_on_its_own_ports_and_non
 
 
 def test_a_worker_never_starts_on_a_block_in_which_a_stranger_listens_and_runs_on_another(real):
-    listen_outside_kubernetes(real, "node1", 20001)
+    listen_outside_kubernetes(real, "node1", 21101)
     real.operator("--image", IMAGE)
     record = real.watch()
     pool = Pool(real, workers=[listeners(podTemplate=ON_NODE1)])
     status = pool.settled(120)
 
     first, second = record.created()
-    assert 20001 in host_ports(first) and 20001 not in host_ports(second)
+    assert 21101 in host_ports(first) and 21101 not in host_ports(second)
     assert not any(has_started(seen.object) for seen in record.events if seen.uid == first["metadata"]["uid"])
     [event] = pool.events("PortInUse")
-    assert "port 20001" in event and "node node1" in event
-    assert [(entry["node"], entry["port"]) for entry in status["quarantine"]] == [("node1", 20001)]
+    assert "port 21101" in event and "node node1" in event
+    assert [(entry["node"], entry["port"]) for entry in status["quarantine"]] == [("node1", 21101)]
     assert who_listens(real.node_ips["node1"], status["allocations"][0]["start"]) == "cell 0"
-    assert who_listens(real.node_ips["node1"], 20001) == "stranger"
+    assert who_listens(real.node_ips["node1"], 21101) == "stranger"
 
 
 def test_a_pinned_port_that_a_stranger_holds_tries_the_other_node_then_stalls_and_is_never_renumbered(real):

@@ -21,7 +21,7 @@ def main(pod):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("--port=$(ports.http)", "--port=20003"),
+        ("--port=$(ports.http)", "--port=21103"),
         ("$(worker.index)/$(cell.size) of $(cell.index)", "1/2 of 1"),
         ("$(worker.host)", "$(WORKERPOOL_HOST)"),
         ("$(HOME) ${ports.http} $$(ports.http); rm x", "$(HOME) ${ports.http} $$(ports.http); rm x"),
@@ -46,7 +46,7 @@ def test_the_preflight_checks_the_block_and_pinned_ports_before_any_other_contai
         "operator:1", ports=[{"name": "run", "count": 3}, {"name": "pin", "port": 7000}], podTemplate=template
     )
     preflight, download = pod["spec"]["initContainers"]
-    assert (preflight["command"], download["name"]) == (["workerpool", "preflight", "7000,20000-20002"], "download")
+    assert (preflight["command"], download["name"]) == (["workerpool", "preflight", "7000,21100-21102"], "download")
 
 
 def test_on_the_pod_network_there_is_no_host_port_and_no_preflight():
@@ -62,7 +62,7 @@ def test_a_template_merges_by_key_and_keeps_the_block():
         "volumeMounts": [{"mountPath": "/dev/shm", "$patch": "delete"}],
     }
     (pod,) = pods(podTemplate={"spec": {"containers": [patch, {"name": "side", "image": "s"}], "volumes": None}})
-    assert [port["containerPort"] for port in main(pod)["ports"]] == [20000, 9]
+    assert [port["containerPort"] for port in main(pod)["ports"]] == [21100, 9]
     assert (main(pod)["volumeMounts"], "volumes" in pod["spec"], len(pod["spec"]["containers"])) == ([], False, 2)
 
 
@@ -87,8 +87,12 @@ def test_settings_are_inherited_going_down_but_a_router_gets_only_the_pools():
     assert (main(router)["image"], "resources" in main(router)) == ("i", False)
 
 
-def test_engine_addresses_become_one_argument_each():
+@pytest.mark.parametrize(("kind", "prefix"), [("addrs", ""), ("urls", "http://")])
+def test_engine_addresses_become_one_argument_each(kind, prefix):
     engines = [{"name": "e", "replicas": 2, "stableAddresses": True}]
     model = {"name": "m", "path": "/m", "runtime": "llamacpp", "image": "i", "engines": engines}
-    trainer = render(models=[model], workers=[{"name": "t", "image": "i", "args": ["$(models.m.addrs)"]}])[-1]
-    assert main(trainer)["args"] == ["p-m-e-0-0.p-m-e-pods.ns.svc:20000", "p-m-e-1-0.p-m-e-pods.ns.svc:20001"]
+    trainer = render(models=[model], workers=[{"name": "t", "image": "i", "args": [f"$(models.m.{kind})"]}])[-1]
+    assert main(trainer)["args"] == [
+        f"{prefix}p-m-e-0-0.p-m-e-pods.ns.svc:21100",
+        f"{prefix}p-m-e-1-0.p-m-e-pods.ns.svc:21101",
+    ]

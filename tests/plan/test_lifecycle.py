@@ -176,15 +176,15 @@ def test_a_cell_that_always_crashes_backs_off_and_keeps_its_logs_until_an_edit()
 @pytest.mark.parametrize(("stable", "moves"), [(False, True), (True, False)])
 def test_a_port_that_the_preflight_finds_taken_is_avoided_by_block_or_by_node(stable, moves):
     world = running(workers=[{"name": "w", "image": "i", "stableAddresses": stable, "ports": [{"name": "http"}]}])
-    failed = {"name": "preflight", "lastState": {"terminated": {"exitCode": 1, "message": "ports in use: 20000"}}}
+    failed = {"name": "preflight", "lastState": {"terminated": {"exitCode": 1, "message": "ports in use: 21100"}}}
     world.pods["p-w-0-0"]["status"] = {"phase": "Pending", "initContainerStatuses": [failed]}
     world.changed(world.pods["p-w-0-0"])
     world.run(1)
     world.restart()
     world.run(3)
     (worker,) = world.workers()
-    assert (worker.record.start != 20000, worker.record.avoided) == (moves, () if moves else ("n0",))
-    assert [(entry.node, entry.port) for entry in world.status().quarantine] == [("n0", 20000)]
+    assert (worker.record.start != 21100, worker.record.avoided) == (moves, () if moves else ("n0",))
+    assert [(entry.node, entry.port) for entry in world.status().quarantine] == [("n0", 21100)]
     world.run(600)
     assert not world.status().quarantine
 
@@ -307,7 +307,7 @@ def test_stable_ports_outlast_a_bad_edit_and_move_only_when_the_block_changes_wi
     world.run(2, lambda: "p-w-0-0" not in world.pods)
     world.apply(workers=[group])
     world.settle()
-    assert [worker.record.start for worker in world.workers()] == [20000, 20001]
+    assert [worker.record.start for worker in world.workers()] == [21100, 21101]
     world.apply(workers=[group | {"ports": [{"name": "http"}, {"name": "more"}]}])
     world.settle()
     assert [worker.record.count for worker in world.workers()] == [2, 2]

@@ -9,7 +9,7 @@ RANGE = [range(20000, 22000)]
 
 def test_blocks_begin_at_the_base_and_are_reserved_whole():
     ledger = Ledger(RANGE, ())
-    assert [ledger.choose(width) for width in (5, 1, 5)] == [20000, 20005, 20006]
+    assert [ledger.choose(width) for width in (5, 1, 5)] == [21100, 21105, 21106]
 
 
 def test_a_block_that_one_node_holds_is_free_on_another():
@@ -35,8 +35,21 @@ def test_narrow_blocks_leave_room_for_a_wide_one_on_every_node():
     for i in range(1024):
         start = ledger.choose(8)
         ledger.hold(range(start, start + 8), f"node{i % 128}") if i % 64 == 0 else None
-        assert start + 8 <= 21000
-    assert ledger.choose(900) >= 21000
+        assert start + 8 <= 21550
+    assert ledger.choose(450) == 21548  # where the last narrow block ends
+
+
+def test_however_many_blocks_are_chosen_none_has_a_port_that_trainers_take():
+    ledger = Ledger(RANGE, ())
+    assert min(ledger.choose(width) for width in [20, 170, 900, 1] * 50) == 21100
+
+
+def test_the_trainers_ports_are_used_for_a_block_that_has_no_other_place():
+    assert Ledger(RANGE, ()).choose(901) == 20000
+    ledger = Ledger(RANGE, [Hold("full", [range(21100, 21995)])])
+    assert ledger.choose_for(8, ["full", "empty"], 1) >= 21100
+    assert ledger.choose_for(5, ["full"], 1) == 21995
+    assert ledger.choose_for(8, ["full"], 1) == 20000
 
 
 @pytest.mark.parametrize(("width", "start"), [(3, 20000), (4, 21000), (5, None)])

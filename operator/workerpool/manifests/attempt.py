@@ -27,7 +27,7 @@ class Attempt:
     blocks: Sequence[Block]  # one for each worker
     generation: str = ""
     upstreams: Sequence[Upstream] = ()
-    addresses: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the values of `$(models.NAME.addrs)`
+    addresses: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the placeholders that list engines
     quarantine: Sequence[Quarantine] = ()
     domain: str | None = None
     avoided_nodes: Sequence[str] = ()  # where its group has failed

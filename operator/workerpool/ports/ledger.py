@@ -1,9 +1,12 @@
 """Which ports are held on which nodes. A ledger is built from the pods for one round of choices, then dropped."""
 
 import copy
+from bisect import bisect_left
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import add, or_
+
+from workerpool.ports.ranges import TRAINERS, overlap, without
 
 NEVER = 1 << 20  # more than any count of holders
 
@@ -29,33 +32,56 @@ class Ledger:
     def choose(self, width: int, crowd: int = 16, shun: Iterable[tuple[range, float]] = ()) -> int | None:
         """Holds the block that the fewest nodes hold, and returns its start. `shun` adds a cost to some ports.
 
-        The search stays in the lower half of the range as long as that fits `crowd` such blocks, the most that one
-        node could want. Narrow blocks thus leave the upper half in one piece on every node, for wide ones.
+        The trainers' ports are left out, unless no other block would do. The search stays in the lower half of the
+        rest as long as that fits `crowd` such blocks, the most that one node could want. Narrow blocks thus leave the
+        upper half in one piece on every node, for wide ones.
         """
         costs = self._cost(width)
         if penalties := list(shun):
             costs = costs.copy()
             for run, penalty in penalties:
                 self._raise(costs, width, run, penalty)
-        for end in (self._zone_end(crowd * width), self._end):
-            zone = costs[: max(0, end - self._base - width + 1)]
-            if (least := min(zone, default=NEVER)) < NEVER:
-                ahead = max(0, self.cursor - self._base)
-                start = self._base + zone.index(least, ahead if least in zone[ahead:] else 0)
-                self.cursor = start + width
-                self.hold(range(start, start + width))
-                return start
+
+        for runs in (without(self.ranges, TRAINERS), self.ranges):
+            for zone in (_lower_half(runs, crowd * width), runs):
+                start = self._cheapest(zone, width, costs)
+                if start is not None:
+                    self.cursor = start + width
+                    self.hold(range(start, start + width))
+                    return start
         return None
 
+    def _cheapest(self, zone: Sequence[range], width: int, costs: Sequence[float]) -> int | None:
+        """The start of the cheapest block within the zone. Of several, it is the first from the cursor on."""
+        starts: list[int] = []
+        prices: list[float] = []
+        for run in zone:
+            possible = range(run.start, max(run.start, run.stop - width + 1))
+            starts += possible
+            prices += costs[possible.start - self._base : possible.stop - self._base]
+
+        least = min(prices, default=NEVER)
+        if least >= NEVER:
+            return None
+        ahead = bisect_left(starts, self.cursor)
+        return starts[prices.index(least, ahead if least in prices[ahead:] else 0)]
+
     def choose_for(self, width: int, nodes: Sequence[str], needed: int, shun: Iterable[range] = ()) -> int | None:
-        """The start of a block that is free on as many of `nodes` as can be, and on `needed` at least."""
+        """The start of a block that is free on as many of `nodes` as can be, and on `needed` at least.
+
+        It takes the trainers' ports only if no other block is free on that many.
+        """
         wanted = sum(self._bit(node) for node in nodes)
         free = [len(nodes) - (holders & wanted).bit_count() for holders in self._windows(width)]
         costs = list(map(add, self._cost(width), (0 if count >= needed else NEVER for count in free)))
         for run in shun:
             self._raise(costs, width, run, NEVER)
-        best = min(((-free[i], cost, i) for i, cost in enumerate(costs) if cost < NEVER), default=None)
-        return self._base + best[2] if best else None
+
+        usable = [self._base + i for i, cost in enumerate(costs) if cost < NEVER]
+        clear = [start for start in usable if not overlap(range(start, start + width), TRAINERS)]
+        return min(
+            clear or usable, key=lambda start: (-free[start - self._base], costs[start - self._base]), default=None
+        )
 
     def hold(self, run: range, node: str | None = None) -> None:
         self._mark(Hold(node, [run]))
@@ -105,13 +131,14 @@ class Ledger:
     def _gaps(self) -> Iterator[range]:
         return (range(a.stop, b.start) for a, b in zip(self.ranges, self.ranges[1:], strict=False))
 
-    def _zone_end(self, needed: int) -> int:
-        size = max(needed, sum(map(len, self.ranges)) // 2)
-        for run in self.ranges:
-            if size <= len(run):
-                return run.start + size
-            size -= len(run)
-        return self._end
+
+def _lower_half(runs: Sequence[range], at_least: int) -> list[range]:
+    size = max(at_least, sum(map(len, runs)) // 2)
+    lower = []
+    for run in runs:
+        lower.append(run[:size])
+        size -= len(lower[-1])
+    return lower
 
 
 class Holdings:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 DEFAULT = "20000-21999"
+# Miles and slime take free ports upward from a number in 20000-21000, so a block lies here only if it must.
+TRAINERS = range(20000, 21100)
 OTHER_USERS = {
     range(10002, 20000): "Ray's default worker ports",
     range(15000, 17001): "Mooncake's RPC ports",
@@ -16,6 +18,14 @@ OTHER_USERS = {
 
 def overlap(a: range, b: range) -> bool:
     return max(a.start, b.start) < min(a.stop, b.stop)
+
+
+def without(runs: Iterable[range], hole: range) -> list[range]:
+    parts = []
+    for run in runs:
+        parts.append(range(run.start, min(run.stop, hole.start)))
+        parts.append(range(max(run.start, hole.stop), run.stop))
+    return [part for part in parts if part]
 
 
 def show(runs: Iterable[range]) -> str:

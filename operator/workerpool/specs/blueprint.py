@@ -71,5 +71,5 @@ class Blueprint:
 
     def needs_addresses(self, group: str) -> list[GroupSpec]:
         """The engine groups whose addresses a group is handed, and which must therefore have their ports first."""
-        models = sorted(name.split(".")[1] for name in self.uses[group] if name.endswith(".addrs"))
-        return [engine for model in models for engine in self.engines(model)]
+        models = {placeholders.listed_model(name) for name in self.uses[group]}
+        return [engine for model in sorted(filter(None, models)) for engine in self.engines(model)]

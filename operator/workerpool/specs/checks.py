@@ -46,7 +46,7 @@ def pool_placeholders(blueprint: Blueprint) -> list[str]:
     """Those that have the same value everywhere in the pool."""
     known = list(blueprint.values)
     for model in blueprint.spec.models:
-        known.append(f"models.{model.name}.addrs")
+        known += placeholders.engine_lists(model.name)
     return known
 
 
@@ -188,8 +188,8 @@ def placeholder_problems(blueprint: Blueprint, path: str, text: str, known: Coll
     for name in dict.fromkeys(placeholders.used(text)):
         if name not in known:
             yield f"{path}: $({name}) is not a placeholder here; {_suggestion(name, known)}"
-        elif name.endswith(".addrs"):
-            for engine in blueprint.engines(name.split(".")[1]):
+        elif model := placeholders.listed_model(name):
+            for engine in blueprint.engines(model):
                 if not engine.stable:
                     yield f"{path}: $({name}) would go out of date; set {engine.settings.path}.stableAddresses: true"
         elif name.startswith("groups."):

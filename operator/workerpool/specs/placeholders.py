@@ -15,7 +15,23 @@ from workerpool.specs.group import GroupSpec
 PATTERN = re.compile(r"\$\$|\$\(((?:ports|worker|leader|cell|models|groups|ray)\.[^()]*)\)")
 CELL_NAMES = ("worker.host", "worker.index", "leader.host", "cell.index", "cell.size", "cell.id")
 
-Values = Mapping[str, str | Sequence[str]]  # a sequence is a model's `addrs`
+# The placeholders that list a model's engines, as in `$(models.NAME.urls)`, and what each puts before an address.
+ENGINE_LISTS = {"addrs": "", "urls": "http://"}
+
+Values = Mapping[str, str | Sequence[str]]  # a sequence is a list of a model's engines
+
+
+def engine_lists(model: str) -> dict[str, str]:
+    """The names of a model's lists of engines, each with what it puts before an address."""
+    return {f"models.{model}.{kind}": prefix for kind, prefix in ENGINE_LISTS.items()}
+
+
+def listed_model(name: str) -> str | None:
+    """The model whose engines a placeholder lists, if it lists any."""
+    match name.split("."):
+        case ["models", model, kind] if kind in ENGINE_LISTS:
+            return model
+    return None
 
 
 def used(text: str) -> list[str]:

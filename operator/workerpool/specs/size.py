@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from workerpool.api.group import PodDefaults
 from workerpool.specs import limits
 from workerpool.specs.group import GroupSpec
+from workerpool.specs.placeholders import engine_lists
 
 MAX_PORTS = 1 << 18
 MAX_TEXT_BYTES = 64 << 20
@@ -73,7 +74,10 @@ def _texts(groups: Sequence[GroupSpec]) -> Iterator[tuple[int, GroupSpec, str]]:
     for group in groups:
         if group.policy.is_engine:
             engines[group.model] = engines.get(group.model, 0) + group.most_cells
-    addresses = {f"$(models.{model}.addrs)": count * ADDRESS_BYTES for model, count in engines.items()}
+    addresses = {}
+    for model, count in engines.items():
+        for name, prefix in engine_lists(model).items():
+            addresses[f"$({name})"] = count * (len(prefix) + ADDRESS_BYTES)
 
     measured: dict[int, dict[str, int]] = {}  # by each layer's identity, so that what many inherit is read once
     for group in groups:
@@ -100,7 +104,7 @@ def _bytes(value: Any, addresses: dict[str, int]) -> int:
             return VALUE_BYTES + sum(len(key) + _bytes(child, addresses) for key, child in value.items())
         case list():
             return VALUE_BYTES + sum(_bytes(child, addresses) for child in value)
-        case str() if ".addrs)" in value:
+        case str() if "$(models." in value:
             return VALUE_BYTES + len(value) + sum(value.count(name) * size for name, size in addresses.items())
         case str():
             return VALUE_BYTES + len(value)

@@ -70,7 +70,7 @@ metadata:
     workerpool.dev/model: qwen
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20000,"count":17,"ports":{"http":20000,"internal":20001},"servedName":"qwen","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"]}'
+    workerpool.dev/record: '{"start":21100,"count":17,"ports":{"http":21100,"internal":21101},"servedName":"qwen","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"]}'
     workerpool.dev/hash-version: '1'
 spec:
   restartPolicy: Always
@@ -103,7 +103,7 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20000'
+    - '21100'
     - --tensor-parallel-size
     - '1'
     - --shutdown-timeout
@@ -118,43 +118,43 @@ spec:
     - name: VLLM_HOST_IP
       value: $(WORKERPOOL_HOST)
     - name: VLLM_PORT
-      value: '20001'
+      value: '21101'
     ports:
     - name: http
-      containerPort: 20000
-      hostPort: 20000
-    - containerPort: 20001
-      hostPort: 20001
-    - containerPort: 20002
-      hostPort: 20002
-    - containerPort: 20003
-      hostPort: 20003
-    - containerPort: 20004
-      hostPort: 20004
-    - containerPort: 20005
-      hostPort: 20005
-    - containerPort: 20006
-      hostPort: 20006
-    - containerPort: 20007
-      hostPort: 20007
-    - containerPort: 20008
-      hostPort: 20008
-    - containerPort: 20009
-      hostPort: 20009
-    - containerPort: 20010
-      hostPort: 20010
-    - containerPort: 20011
-      hostPort: 20011
-    - containerPort: 20012
-      hostPort: 20012
-    - containerPort: 20013
-      hostPort: 20013
-    - containerPort: 20014
-      hostPort: 20014
-    - containerPort: 20015
-      hostPort: 20015
-    - containerPort: 20016
-      hostPort: 20016
+      containerPort: 21100
+      hostPort: 21100
+    - containerPort: 21101
+      hostPort: 21101
+    - containerPort: 21102
+      hostPort: 21102
+    - containerPort: 21103
+      hostPort: 21103
+    - containerPort: 21104
+      hostPort: 21104
+    - containerPort: 21105
+      hostPort: 21105
+    - containerPort: 21106
+      hostPort: 21106
+    - containerPort: 21107
+      hostPort: 21107
+    - containerPort: 21108
+      hostPort: 21108
+    - containerPort: 21109
+      hostPort: 21109
+    - containerPort: 21110
+      hostPort: 21110
+    - containerPort: 21111
+      hostPort: 21111
+    - containerPort: 21112
+      hostPort: 21112
+    - containerPort: 21113
+      hostPort: 21113
+    - containerPort: 21114
+      hostPort: 21114
+    - containerPort: 21115
+      hostPort: 21115
+    - containerPort: 21116
+      hostPort: 21116
     resources:
       requests:
         cpu: '8'
@@ -167,21 +167,21 @@ spec:
     startupProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 2
       failureThreshold: 5
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 10
       failureThreshold: 18
       timeoutSeconds: 10
@@ -196,7 +196,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20000-20016
+    - 21100-21116
     resources:
       requests:
         cpu: '8'
@@ -228,7 +228,7 @@ metadata:
     workerpool.dev/model: qwen
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20136,"count":2,"ports":{"http":20136,"metrics":20137},"drainSeconds":120,"admin":"vllm"}'
+    workerpool.dev/record: '{"start":21236,"count":2,"ports":{"http":21236,"metrics":21237},"drainSeconds":120,"admin":"vllm"}'
     workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
@@ -258,9 +258,9 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20136'
+    - '21236'
     - --prometheus-port
-    - '20137'
+    - '21237'
     - --prometheus-host
     - 0.0.0.0
     - --policy
@@ -296,32 +296,32 @@ spec:
       value: none
     ports:
     - name: http
-      containerPort: 20136
-      hostPort: 20136
+      containerPort: 21236
+      hostPort: 21236
     - name: metrics
-      containerPort: 20137
-      hostPort: 20137
+      containerPort: 21237
+      hostPort: 21237
     volumeMounts:
     - name: shared-memory
       mountPath: /dev/shm
     startupProbe:
       httpGet:
         path: /liveness
-        port: 20136
+        port: 21236
       periodSeconds: 1
       failureThreshold: 300
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /readiness
-        port: 20136
+        port: 21236
       periodSeconds: 1
       failureThreshold: 2
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /liveness
-        port: 20136
+        port: 21236
       periodSeconds: 10
       failureThreshold: 6
       timeoutSeconds: 5
@@ -336,7 +336,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20136-20137
+    - 21236-21237
     resources: {}
     securityContext:
       allowPrivilegeEscalation: false

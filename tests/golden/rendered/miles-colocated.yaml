@@ -105,11 +105,11 @@ metadata:
     workerpool.dev/cell: '0'
     workerpool.dev/worker: '0'
     workerpool.dev/component: ray-head
-    workerpool.dev/revision: 8e83a9fba6
+    workerpool.dev/revision: fe0bef8410
     workerpool.dev/cell-id: colocated-ray-head-0-bd93b3
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"ports":{"gcs":8000,"dashboard":8001,"client":8002,"node-manager":8003,"object-manager":8004,"runtime-env":8005,"agent-grpc":8006,"agent-http":8007,"metrics":8008,"scaler-metrics":8009,"dash-metrics":8010,"workers":8011}}'
+    workerpool.dev/record: '{"start":21100,"count":235,"ports":{"gcs":21100,"dashboard":21101,"client":21102,"node-manager":21103,"object-manager":21104,"runtime-env":21105,"agent-grpc":21106,"agent-http":21107,"metrics":21108,"scaler-metrics":21109,"dash-metrics":21110,"workers":21111}}'
     workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
@@ -123,6 +123,8 @@ spec:
   - name: data
     persistentVolumeClaim:
       claimName: colocated
+  hostNetwork: true
+  dnsPolicy: ClusterFirstWithHostNet
   containers:
   - name: worker
     image: registry.example.com/miles:688cf82b9
@@ -133,17 +135,17 @@ spec:
     - --head
     - --dashboard-host=0.0.0.0
     - --node-ip-address=$(WORKERPOOL_HOST)
-    - --port=8000
-    - --dashboard-port=8001
-    - --ray-client-server-port=8002
-    - --node-manager-port=8003
-    - --object-manager-port=8004
-    - --runtime-env-agent-port=8005
-    - --dashboard-agent-grpc-port=8006
-    - --dashboard-agent-listen-port=8007
-    - --metrics-export-port=8008
-    - --min-worker-port=8011
-    - --max-worker-port=8234
+    - --port=21100
+    - --dashboard-port=21101
+    - --ray-client-server-port=21102
+    - --node-manager-port=21103
+    - --object-manager-port=21104
+    - --runtime-env-agent-port=21105
+    - --dashboard-agent-grpc-port=21106
+    - --dashboard-agent-listen-port=21107
+    - --metrics-export-port=21108
+    - --min-worker-port=21111
+    - --max-worker-port=21334
     - --num-gpus=8
     - --num-cpus=64
     - --memory=549755813888
@@ -157,9 +159,9 @@ spec:
         fieldRef:
           fieldPath: status.podIP
     - name: AUTOSCALER_METRIC_PORT
-      value: '8009'
+      value: '21109'
     - name: DASHBOARD_METRIC_PORT
-      value: '8010'
+      value: '21110'
     - name: RAY_AUTH_MODE
       value: token
     - name: RAY_AUTH_TOKEN
@@ -168,7 +170,7 @@ spec:
           name: colocated-ray-token
           key: token
     - name: RAY_ADDRESS
-      value: $(WORKERPOOL_HOST):8000
+      value: $(WORKERPOOL_HOST):21100
     - name: RAY_USAGE_STATS_ENABLED
       value: '0'
     - name: RAY_gcs_server_port_wait_time_s
@@ -179,251 +181,486 @@ spec:
       value: '5000'
     ports:
     - name: gcs
-      containerPort: 8000
+      containerPort: 21100
+      hostPort: 21100
     - name: dashboard
-      containerPort: 8001
+      containerPort: 21101
+      hostPort: 21101
     - name: client
-      containerPort: 8002
+      containerPort: 21102
+      hostPort: 21102
     - name: node-manager
-      containerPort: 8003
+      containerPort: 21103
+      hostPort: 21103
     - name: object-manager
-      containerPort: 8004
+      containerPort: 21104
+      hostPort: 21104
     - name: runtime-env
-      containerPort: 8005
+      containerPort: 21105
+      hostPort: 21105
     - name: agent-grpc
-      containerPort: 8006
+      containerPort: 21106
+      hostPort: 21106
     - name: agent-http
-      containerPort: 8007
+      containerPort: 21107
+      hostPort: 21107
     - name: metrics
-      containerPort: 8008
+      containerPort: 21108
+      hostPort: 21108
     - name: scaler-metrics
-      containerPort: 8009
+      containerPort: 21109
+      hostPort: 21109
     - name: dash-metrics
-      containerPort: 8010
-    - containerPort: 8011
-    - containerPort: 8012
-    - containerPort: 8013
-    - containerPort: 8014
-    - containerPort: 8015
-    - containerPort: 8016
-    - containerPort: 8017
-    - containerPort: 8018
-    - containerPort: 8019
-    - containerPort: 8020
-    - containerPort: 8021
-    - containerPort: 8022
-    - containerPort: 8023
-    - containerPort: 8024
-    - containerPort: 8025
-    - containerPort: 8026
-    - containerPort: 8027
-    - containerPort: 8028
-    - containerPort: 8029
-    - containerPort: 8030
-    - containerPort: 8031
-    - containerPort: 8032
-    - containerPort: 8033
-    - containerPort: 8034
-    - containerPort: 8035
-    - containerPort: 8036
-    - containerPort: 8037
-    - containerPort: 8038
-    - containerPort: 8039
-    - containerPort: 8040
-    - containerPort: 8041
-    - containerPort: 8042
-    - containerPort: 8043
-    - containerPort: 8044
-    - containerPort: 8045
-    - containerPort: 8046
-    - containerPort: 8047
-    - containerPort: 8048
-    - containerPort: 8049
-    - containerPort: 8050
-    - containerPort: 8051
-    - containerPort: 8052
-    - containerPort: 8053
-    - containerPort: 8054
-    - containerPort: 8055
-    - containerPort: 8056
-    - containerPort: 8057
-    - containerPort: 8058
-    - containerPort: 8059
-    - containerPort: 8060
-    - containerPort: 8061
-    - containerPort: 8062
-    - containerPort: 8063
-    - containerPort: 8064
-    - containerPort: 8065
-    - containerPort: 8066
-    - containerPort: 8067
-    - containerPort: 8068
-    - containerPort: 8069
-    - containerPort: 8070
-    - containerPort: 8071
-    - containerPort: 8072
-    - containerPort: 8073
-    - containerPort: 8074
-    - containerPort: 8075
-    - containerPort: 8076
-    - containerPort: 8077
-    - containerPort: 8078
-    - containerPort: 8079
-    - containerPort: 8080
-    - containerPort: 8081
-    - containerPort: 8082
-    - containerPort: 8083
-    - containerPort: 8084
-    - containerPort: 8085
-    - containerPort: 8086
-    - containerPort: 8087
-    - containerPort: 8088
-    - containerPort: 8089
-    - containerPort: 8090
-    - containerPort: 8091
-    - containerPort: 8092
-    - containerPort: 8093
-    - containerPort: 8094
-    - containerPort: 8095
-    - containerPort: 8096
-    - containerPort: 8097
-    - containerPort: 8098
-    - containerPort: 8099
-    - containerPort: 8100
-    - containerPort: 8101
-    - containerPort: 8102
-    - containerPort: 8103
-    - containerPort: 8104
-    - containerPort: 8105
-    - containerPort: 8106
-    - containerPort: 8107
-    - containerPort: 8108
-    - containerPort: 8109
-    - containerPort: 8110
-    - containerPort: 8111
-    - containerPort: 8112
-    - containerPort: 8113
-    - containerPort: 8114
-    - containerPort: 8115
-    - containerPort: 8116
-    - containerPort: 8117
-    - containerPort: 8118
-    - containerPort: 8119
-    - containerPort: 8120
-    - containerPort: 8121
-    - containerPort: 8122
-    - containerPort: 8123
-    - containerPort: 8124
-    - containerPort: 8125
-    - containerPort: 8126
-    - containerPort: 8127
-    - containerPort: 8128
-    - containerPort: 8129
-    - containerPort: 8130
-    - containerPort: 8131
-    - containerPort: 8132
-    - containerPort: 8133
-    - containerPort: 8134
-    - containerPort: 8135
-    - containerPort: 8136
-    - containerPort: 8137
-    - containerPort: 8138
-    - containerPort: 8139
-    - containerPort: 8140
-    - containerPort: 8141
-    - containerPort: 8142
-    - containerPort: 8143
-    - containerPort: 8144
-    - containerPort: 8145
-    - containerPort: 8146
-    - containerPort: 8147
-    - containerPort: 8148
-    - containerPort: 8149
-    - containerPort: 8150
-    - containerPort: 8151
-    - containerPort: 8152
-    - containerPort: 8153
-    - containerPort: 8154
-    - containerPort: 8155
-    - containerPort: 8156
-    - containerPort: 8157
-    - containerPort: 8158
-    - containerPort: 8159
-    - containerPort: 8160
-    - containerPort: 8161
-    - containerPort: 8162
-    - containerPort: 8163
-    - containerPort: 8164
-    - containerPort: 8165
-    - containerPort: 8166
-    - containerPort: 8167
-    - containerPort: 8168
-    - containerPort: 8169
-    - containerPort: 8170
-    - containerPort: 8171
-    - containerPort: 8172
-    - containerPort: 8173
-    - containerPort: 8174
-    - containerPort: 8175
-    - containerPort: 8176
-    - containerPort: 8177
-    - containerPort: 8178
-    - containerPort: 8179
-    - containerPort: 8180
-    - containerPort: 8181
-    - containerPort: 8182
-    - containerPort: 8183
-    - containerPort: 8184
-    - containerPort: 8185
-    - containerPort: 8186
-    - containerPort: 8187
-    - containerPort: 8188
-    - containerPort: 8189
-    - containerPort: 8190
-    - containerPort: 8191
-    - containerPort: 8192
-    - containerPort: 8193
-    - containerPort: 8194
-    - containerPort: 8195
-    - containerPort: 8196
-    - containerPort: 8197
-    - containerPort: 8198
-    - containerPort: 8199
-    - containerPort: 8200
-    - containerPort: 8201
-    - containerPort: 8202
-    - containerPort: 8203
-    - containerPort: 8204
-    - containerPort: 8205
-    - containerPort: 8206
-    - containerPort: 8207
-    - containerPort: 8208
-    - containerPort: 8209
-    - containerPort: 8210
-    - containerPort: 8211
-    - containerPort: 8212
-    - containerPort: 8213
-    - containerPort: 8214
-    - containerPort: 8215
-    - containerPort: 8216
-    - containerPort: 8217
-    - containerPort: 8218
-    - containerPort: 8219
-    - containerPort: 8220
-    - containerPort: 8221
-    - containerPort: 8222
-    - containerPort: 8223
-    - containerPort: 8224
-    - containerPort: 8225
-    - containerPort: 8226
-    - containerPort: 8227
-    - containerPort: 8228
-    - containerPort: 8229
-    - containerPort: 8230
-    - containerPort: 8231
-    - containerPort: 8232
-    - containerPort: 8233
-    - containerPort: 8234
+      containerPort: 21110
+      hostPort: 21110
+    - containerPort: 21111
+      hostPort: 21111
+    - containerPort: 21112
+      hostPort: 21112
+    - containerPort: 21113
+      hostPort: 21113
+    - containerPort: 21114
+      hostPort: 21114
+    - containerPort: 21115
+      hostPort: 21115
+    - containerPort: 21116
+      hostPort: 21116
+    - containerPort: 21117
+      hostPort: 21117
+    - containerPort: 21118
+      hostPort: 21118
+    - containerPort: 21119
+      hostPort: 21119
+    - containerPort: 21120
+      hostPort: 21120
+    - containerPort: 21121
+      hostPort: 21121
+    - containerPort: 21122
+      hostPort: 21122
+    - containerPort: 21123
+      hostPort: 21123
+    - containerPort: 21124
+      hostPort: 21124
+    - containerPort: 21125
+      hostPort: 21125
+    - containerPort: 21126
+      hostPort: 21126
+    - containerPort: 21127
+      hostPort: 21127
+    - containerPort: 21128
+      hostPort: 21128
+    - containerPort: 21129
+      hostPort: 21129
+    - containerPort: 21130
+      hostPort: 21130
+    - containerPort: 21131
+      hostPort: 21131
+    - containerPort: 21132
+      hostPort: 21132
+    - containerPort: 21133
+      hostPort: 21133
+    - containerPort: 21134
+      hostPort: 21134
+    - containerPort: 21135
+      hostPort: 21135
+    - containerPort: 21136
+      hostPort: 21136
+    - containerPort: 21137
+      hostPort: 21137
+    - containerPort: 21138
+      hostPort: 21138
+    - containerPort: 21139
+      hostPort: 21139
+    - containerPort: 21140
+      hostPort: 21140
+    - containerPort: 21141
+      hostPort: 21141
+    - containerPort: 21142
+      hostPort: 21142
+    - containerPort: 21143
+      hostPort: 21143
+    - containerPort: 21144
+      hostPort: 21144
+    - containerPort: 21145
+      hostPort: 21145
+    - containerPort: 21146
+      hostPort: 21146
+    - containerPort: 21147
+      hostPort: 21147
+    - containerPort: 21148
+      hostPort: 21148
+    - containerPort: 21149
+      hostPort: 21149
+    - containerPort: 21150
+      hostPort: 21150
+    - containerPort: 21151
+      hostPort: 21151
+    - containerPort: 21152
+      hostPort: 21152
+    - containerPort: 21153
+      hostPort: 21153
+    - containerPort: 21154
+      hostPort: 21154
+    - containerPort: 21155
+      hostPort: 21155
+    - containerPort: 21156
+      hostPort: 21156
+    - containerPort: 21157
+      hostPort: 21157
+    - containerPort: 21158
+      hostPort: 21158
+    - containerPort: 21159
+      hostPort: 21159
+    - containerPort: 21160
+      hostPort: 21160
+    - containerPort: 21161
+      hostPort: 21161
+    - containerPort: 21162
+      hostPort: 21162
+    - containerPort: 21163
+      hostPort: 21163
+    - containerPort: 21164
+      hostPort: 21164
+    - containerPort: 21165
+      hostPort: 21165
+    - containerPort: 21166
+      hostPort: 21166
+    - containerPort: 21167
+      hostPort: 21167
+    - containerPort: 21168
+      hostPort: 21168
+    - containerPort: 21169
+      hostPort: 21169
+    - containerPort: 21170
+      hostPort: 21170
+    - containerPort: 21171
+      hostPort: 21171
+    - containerPort: 21172
+      hostPort: 21172
+    - containerPort: 21173
+      hostPort: 21173
+    - containerPort: 21174
+      hostPort: 21174
+    - containerPort: 21175
+      hostPort: 21175
+    - containerPort: 21176
+      hostPort: 21176
+    - containerPort: 21177
+      hostPort: 21177
+    - containerPort: 21178
+      hostPort: 21178
+    - containerPort: 21179
+      hostPort: 21179
+    - containerPort: 21180
+      hostPort: 21180
+    - containerPort: 21181
+      hostPort: 21181
+    - containerPort: 21182
+      hostPort: 21182
+    - containerPort: 21183
+      hostPort: 21183
+    - containerPort: 21184
+      hostPort: 21184
+    - containerPort: 21185
+      hostPort: 21185
+    - containerPort: 21186
+      hostPort: 21186
+    - containerPort: 21187
+      hostPort: 21187
+    - containerPort: 21188
+      hostPort: 21188
+    - containerPort: 21189
+      hostPort: 21189
+    - containerPort: 21190
+      hostPort: 21190
+    - containerPort: 21191
+      hostPort: 21191
+    - containerPort: 21192
+      hostPort: 21192
+    - containerPort: 21193
+      hostPort: 21193
+    - containerPort: 21194
+      hostPort: 21194
+    - containerPort: 21195
+      hostPort: 21195
+    - containerPort: 21196
+      hostPort: 21196
+    - containerPort: 21197
+      hostPort: 21197
+    - containerPort: 21198
+      hostPort: 21198
+    - containerPort: 21199
+      hostPort: 21199
+    - containerPort: 21200
+      hostPort: 21200
+    - containerPort: 21201
+      hostPort: 21201
+    - containerPort: 21202
+      hostPort: 21202
+    - containerPort: 21203
+      hostPort: 21203
+    - containerPort: 21204
+      hostPort: 21204
+    - containerPort: 21205
+      hostPort: 21205
+    - containerPort: 21206
+      hostPort: 21206
+    - containerPort: 21207
+      hostPort: 21207
+    - containerPort: 21208
+      hostPort: 21208
+    - containerPort: 21209
+      hostPort: 21209
+    - containerPort: 21210
+      hostPort: 21210
+    - containerPort: 21211
+      hostPort: 21211
+    - containerPort: 21212
+      hostPort: 21212
+    - containerPort: 21213
+      hostPort: 21213
+    - containerPort: 21214
+      hostPort: 21214
+    - containerPort: 21215
+      hostPort: 21215
+    - containerPort: 21216
+      hostPort: 21216
+    - containerPort: 21217
+      hostPort: 21217
+    - containerPort: 21218
+      hostPort: 21218
+    - containerPort: 21219
+      hostPort: 21219
+    - containerPort: 21220
+      hostPort: 21220
+    - containerPort: 21221
+      hostPort: 21221
+    - containerPort: 21222
+      hostPort: 21222
+    - containerPort: 21223
+      hostPort: 21223
+    - containerPort: 21224
+      hostPort: 21224
+    - containerPort: 21225
+      hostPort: 21225
+    - containerPort: 21226
+      hostPort: 21226
+    - containerPort: 21227
+      hostPort: 21227
+    - containerPort: 21228
+      hostPort: 21228
+    - containerPort: 21229
+      hostPort: 21229
+    - containerPort: 21230
+      hostPort: 21230
+    - containerPort: 21231
+      hostPort: 21231
+    - containerPort: 21232
+      hostPort: 21232
+    - containerPort: 21233
+      hostPort: 21233
+    - containerPort: 21234
+      hostPort: 21234
+    - containerPort: 21235
+      hostPort: 21235
+    - containerPort: 21236
+      hostPort: 21236
+    - containerPort: 21237
+      hostPort: 21237
+    - containerPort: 21238
+      hostPort: 21238
+    - containerPort: 21239
+      hostPort: 21239
+    - containerPort: 21240
+      hostPort: 21240
+    - containerPort: 21241
+      hostPort: 21241
+    - containerPort: 21242
+      hostPort: 21242
+    - containerPort: 21243
+      hostPort: 21243
+    - containerPort: 21244
+      hostPort: 21244
+    - containerPort: 21245
+      hostPort: 21245
+    - containerPort: 21246
+      hostPort: 21246
+    - containerPort: 21247
+      hostPort: 21247
+    - containerPort: 21248
+      hostPort: 21248
+    - containerPort: 21249
+      hostPort: 21249
+    - containerPort: 21250
+      hostPort: 21250
+    - containerPort: 21251
+      hostPort: 21251
+    - containerPort: 21252
+      hostPort: 21252
+    - containerPort: 21253
+      hostPort: 21253
+    - containerPort: 21254
+      hostPort: 21254
+    - containerPort: 21255
+      hostPort: 21255
+    - containerPort: 21256
+      hostPort: 21256
+    - containerPort: 21257
+      hostPort: 21257
+    - containerPort: 21258
+      hostPort: 21258
+    - containerPort: 21259
+      hostPort: 21259
+    - containerPort: 21260
+      hostPort: 21260
+    - containerPort: 21261
+      hostPort: 21261
+    - containerPort: 21262
+      hostPort: 21262
+    - containerPort: 21263
+      hostPort: 21263
+    - containerPort: 21264
+      hostPort: 21264
+    - containerPort: 21265
+      hostPort: 21265
+    - containerPort: 21266
+      hostPort: 21266
+    - containerPort: 21267
+      hostPort: 21267
+    - containerPort: 21268
+      hostPort: 21268
+    - containerPort: 21269
+      hostPort: 21269
+    - containerPort: 21270
+      hostPort: 21270
+    - containerPort: 21271
+      hostPort: 21271
+    - containerPort: 21272
+      hostPort: 21272
+    - containerPort: 21273
+      hostPort: 21273
+    - containerPort: 21274
+      hostPort: 21274
+    - containerPort: 21275
+      hostPort: 21275
+    - containerPort: 21276
+      hostPort: 21276
+    - containerPort: 21277
+      hostPort: 21277
+    - containerPort: 21278
+      hostPort: 21278
+    - containerPort: 21279
+      hostPort: 21279
+    - containerPort: 21280
+      hostPort: 21280
+    - containerPort: 21281
+      hostPort: 21281
+    - containerPort: 21282
+      hostPort: 21282
+    - containerPort: 21283
+      hostPort: 21283
+    - containerPort: 21284
+      hostPort: 21284
+    - containerPort: 21285
+      hostPort: 21285
+    - containerPort: 21286
+      hostPort: 21286
+    - containerPort: 21287
+      hostPort: 21287
+    - containerPort: 21288
+      hostPort: 21288
+    - containerPort: 21289
+      hostPort: 21289
+    - containerPort: 21290
+      hostPort: 21290
+    - containerPort: 21291
+      hostPort: 21291
+    - containerPort: 21292
+      hostPort: 21292
+    - containerPort: 21293
+      hostPort: 21293
+    - containerPort: 21294
+      hostPort: 21294
+    - containerPort: 21295
+      hostPort: 21295
+    - containerPort: 21296
+      hostPort: 21296
+    - containerPort: 21297
+      hostPort: 21297
+    - containerPort: 21298
+      hostPort: 21298
+    - containerPort: 21299
+      hostPort: 21299
+    - containerPort: 21300
+      hostPort: 21300
+    - containerPort: 21301
+      hostPort: 21301
+    - containerPort: 21302
+      hostPort: 21302
+    - containerPort: 21303
+      hostPort: 21303
+    - containerPort: 21304
+      hostPort: 21304
+    - containerPort: 21305
+      hostPort: 21305
+    - containerPort: 21306
+      hostPort: 21306
+    - containerPort: 21307
+      hostPort: 21307
+    - containerPort: 21308
+      hostPort: 21308
+    - containerPort: 21309
+      hostPort: 21309
+    - containerPort: 21310
+      hostPort: 21310
+    - containerPort: 21311
+      hostPort: 21311
+    - containerPort: 21312
+      hostPort: 21312
+    - containerPort: 21313
+      hostPort: 21313
+    - containerPort: 21314
+      hostPort: 21314
+    - containerPort: 21315
+      hostPort: 21315
+    - containerPort: 21316
+      hostPort: 21316
+    - containerPort: 21317
+      hostPort: 21317
+    - containerPort: 21318
+      hostPort: 21318
+    - containerPort: 21319
+      hostPort: 21319
+    - containerPort: 21320
+      hostPort: 21320
+    - containerPort: 21321
+      hostPort: 21321
+    - containerPort: 21322
+      hostPort: 21322
+    - containerPort: 21323
+      hostPort: 21323
+    - containerPort: 21324
+      hostPort: 21324
+    - containerPort: 21325
+      hostPort: 21325
+    - containerPort: 21326
+      hostPort: 21326
+    - containerPort: 21327
+      hostPort: 21327
+    - containerPort: 21328
+      hostPort: 21328
+    - containerPort: 21329
+      hostPort: 21329
+    - containerPort: 21330
+      hostPort: 21330
+    - containerPort: 21331
+      hostPort: 21331
+    - containerPort: 21332
+      hostPort: 21332
+    - containerPort: 21333
+      hostPort: 21333
+    - containerPort: 21334
+      hostPort: 21334
     resources:
       requests:
         cpu: '64'
@@ -438,24 +675,42 @@ spec:
     startupProbe:
       httpGet:
         path: /api/local_raylet_healthz
-        port: 8007
+        port: 21107
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /api/gcs_healthz
-        port: 8001
+        port: 21101
       periodSeconds: 2
       failureThreshold: 3
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /api/local_raylet_healthz
-        port: 8007
+        port: 21107
       periodSeconds: 5
       failureThreshold: 12
       timeoutSeconds: 5
+    terminationMessagePolicy: FallbackToLogsOnError
+  initContainers:
+  - name: preflight
+    image: example/workerpool:1
+    command:
+    - workerpool
+    - preflight
+    - 21100-21334
+    resources:
+      requests:
+        cpu: '64'
+      limits:
+        memory: 512Gi
+    securityContext:
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop:
+        - ALL
     terminationMessagePolicy: FallbackToLogsOnError
   tolerations:
   - key: nvidia.com/gpu
@@ -473,11 +728,11 @@ metadata:
     workerpool.dev/cell: '0'
     workerpool.dev/worker: '0'
     workerpool.dev/component: ray-worker
-    workerpool.dev/revision: 8e83a9fba6
+    workerpool.dev/revision: fe0bef8410
     workerpool.dev/cell-id: colocated-ray-gpu-0-893319
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"ports":{"node-manager":8000,"object-manager":8001,"runtime-env":8002,"agent-grpc":8003,"agent-http":8004,"metrics":8005,"workers":8006}}'
+    workerpool.dev/record: '{"start":21335,"count":230,"ports":{"node-manager":21335,"object-manager":21336,"runtime-env":21337,"agent-grpc":21338,"agent-http":21339,"metrics":21340,"workers":21341}}'
     workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
@@ -491,6 +746,8 @@ spec:
   - name: data
     persistentVolumeClaim:
       claimName: colocated
+  hostNetwork: true
+  dnsPolicy: ClusterFirstWithHostNet
   containers:
   - name: worker
     image: registry.example.com/miles:688cf82b9
@@ -500,14 +757,14 @@ spec:
     args:
     - --address=colocated-ray-head.ml.svc:6379
     - --node-ip-address=$(WORKERPOOL_HOST)
-    - --node-manager-port=8000
-    - --object-manager-port=8001
-    - --runtime-env-agent-port=8002
-    - --dashboard-agent-grpc-port=8003
-    - --dashboard-agent-listen-port=8004
-    - --metrics-export-port=8005
-    - --min-worker-port=8006
-    - --max-worker-port=8229
+    - --node-manager-port=21335
+    - --object-manager-port=21336
+    - --runtime-env-agent-port=21337
+    - --dashboard-agent-grpc-port=21338
+    - --dashboard-agent-listen-port=21339
+    - --metrics-export-port=21340
+    - --min-worker-port=21341
+    - --max-worker-port=21564
     - --num-gpus=8
     - --num-cpus=64
     - --memory=549755813888
@@ -539,241 +796,471 @@ spec:
       value: '5000'
     ports:
     - name: node-manager
-      containerPort: 8000
+      containerPort: 21335
+      hostPort: 21335
     - name: object-manager
-      containerPort: 8001
+      containerPort: 21336
+      hostPort: 21336
     - name: runtime-env
-      containerPort: 8002
+      containerPort: 21337
+      hostPort: 21337
     - name: agent-grpc
-      containerPort: 8003
+      containerPort: 21338
+      hostPort: 21338
     - name: agent-http
-      containerPort: 8004
+      containerPort: 21339
+      hostPort: 21339
     - name: metrics
-      containerPort: 8005
-    - containerPort: 8006
-    - containerPort: 8007
-    - containerPort: 8008
-    - containerPort: 8009
-    - containerPort: 8010
-    - containerPort: 8011
-    - containerPort: 8012
-    - containerPort: 8013
-    - containerPort: 8014
-    - containerPort: 8015
-    - containerPort: 8016
-    - containerPort: 8017
-    - containerPort: 8018
-    - containerPort: 8019
-    - containerPort: 8020
-    - containerPort: 8021
-    - containerPort: 8022
-    - containerPort: 8023
-    - containerPort: 8024
-    - containerPort: 8025
-    - containerPort: 8026
-    - containerPort: 8027
-    - containerPort: 8028
-    - containerPort: 8029
-    - containerPort: 8030
-    - containerPort: 8031
-    - containerPort: 8032
-    - containerPort: 8033
-    - containerPort: 8034
-    - containerPort: 8035
-    - containerPort: 8036
-    - containerPort: 8037
-    - containerPort: 8038
-    - containerPort: 8039
-    - containerPort: 8040
-    - containerPort: 8041
-    - containerPort: 8042
-    - containerPort: 8043
-    - containerPort: 8044
-    - containerPort: 8045
-    - containerPort: 8046
-    - containerPort: 8047
-    - containerPort: 8048
-    - containerPort: 8049
-    - containerPort: 8050
-    - containerPort: 8051
-    - containerPort: 8052
-    - containerPort: 8053
-    - containerPort: 8054
-    - containerPort: 8055
-    - containerPort: 8056
-    - containerPort: 8057
-    - containerPort: 8058
-    - containerPort: 8059
-    - containerPort: 8060
-    - containerPort: 8061
-    - containerPort: 8062
-    - containerPort: 8063
-    - containerPort: 8064
-    - containerPort: 8065
-    - containerPort: 8066
-    - containerPort: 8067
-    - containerPort: 8068
-    - containerPort: 8069
-    - containerPort: 8070
-    - containerPort: 8071
-    - containerPort: 8072
-    - containerPort: 8073
-    - containerPort: 8074
-    - containerPort: 8075
-    - containerPort: 8076
-    - containerPort: 8077
-    - containerPort: 8078
-    - containerPort: 8079
-    - containerPort: 8080
-    - containerPort: 8081
-    - containerPort: 8082
-    - containerPort: 8083
-    - containerPort: 8084
-    - containerPort: 8085
-    - containerPort: 8086
-    - containerPort: 8087
-    - containerPort: 8088
-    - containerPort: 8089
-    - containerPort: 8090
-    - containerPort: 8091
-    - containerPort: 8092
-    - containerPort: 8093
-    - containerPort: 8094
-    - containerPort: 8095
-    - containerPort: 8096
-    - containerPort: 8097
-    - containerPort: 8098
-    - containerPort: 8099
-    - containerPort: 8100
-    - containerPort: 8101
-    - containerPort: 8102
-    - containerPort: 8103
-    - containerPort: 8104
-    - containerPort: 8105
-    - containerPort: 8106
-    - containerPort: 8107
-    - containerPort: 8108
-    - containerPort: 8109
-    - containerPort: 8110
-    - containerPort: 8111
-    - containerPort: 8112
-    - containerPort: 8113
-    - containerPort: 8114
-    - containerPort: 8115
-    - containerPort: 8116
-    - containerPort: 8117
-    - containerPort: 8118
-    - containerPort: 8119
-    - containerPort: 8120
-    - containerPort: 8121
-    - containerPort: 8122
-    - containerPort: 8123
-    - containerPort: 8124
-    - containerPort: 8125
-    - containerPort: 8126
-    - containerPort: 8127
-    - containerPort: 8128
-    - containerPort: 8129
-    - containerPort: 8130
-    - containerPort: 8131
-    - containerPort: 8132
-    - containerPort: 8133
-    - containerPort: 8134
-    - containerPort: 8135
-    - containerPort: 8136
-    - containerPort: 8137
-    - containerPort: 8138
-    - containerPort: 8139
-    - containerPort: 8140
-    - containerPort: 8141
-    - containerPort: 8142
-    - containerPort: 8143
-    - containerPort: 8144
-    - containerPort: 8145
-    - containerPort: 8146
-    - containerPort: 8147
-    - containerPort: 8148
-    - containerPort: 8149
-    - containerPort: 8150
-    - containerPort: 8151
-    - containerPort: 8152
-    - containerPort: 8153
-    - containerPort: 8154
-    - containerPort: 8155
-    - containerPort: 8156
-    - containerPort: 8157
-    - containerPort: 8158
-    - containerPort: 8159
-    - containerPort: 8160
-    - containerPort: 8161
-    - containerPort: 8162
-    - containerPort: 8163
-    - containerPort: 8164
-    - containerPort: 8165
-    - containerPort: 8166
-    - containerPort: 8167
-    - containerPort: 8168
-    - containerPort: 8169
-    - containerPort: 8170
-    - containerPort: 8171
-    - containerPort: 8172
-    - containerPort: 8173
-    - containerPort: 8174
-    - containerPort: 8175
-    - containerPort: 8176
-    - containerPort: 8177
-    - containerPort: 8178
-    - containerPort: 8179
-    - containerPort: 8180
-    - containerPort: 8181
-    - containerPort: 8182
-    - containerPort: 8183
-    - containerPort: 8184
-    - containerPort: 8185
-    - containerPort: 8186
-    - containerPort: 8187
-    - containerPort: 8188
-    - containerPort: 8189
-    - containerPort: 8190
-    - containerPort: 8191
-    - containerPort: 8192
-    - containerPort: 8193
-    - containerPort: 8194
-    - containerPort: 8195
-    - containerPort: 8196
-    - containerPort: 8197
-    - containerPort: 8198
-    - containerPort: 8199
-    - containerPort: 8200
-    - containerPort: 8201
-    - containerPort: 8202
-    - containerPort: 8203
-    - containerPort: 8204
-    - containerPort: 8205
-    - containerPort: 8206
-    - containerPort: 8207
-    - containerPort: 8208
-    - containerPort: 8209
-    - containerPort: 8210
-    - containerPort: 8211
-    - containerPort: 8212
-    - containerPort: 8213
-    - containerPort: 8214
-    - containerPort: 8215
-    - containerPort: 8216
-    - containerPort: 8217
-    - containerPort: 8218
-    - containerPort: 8219
-    - containerPort: 8220
-    - containerPort: 8221
-    - containerPort: 8222
-    - containerPort: 8223
-    - containerPort: 8224
-    - containerPort: 8225
-    - containerPort: 8226
-    - containerPort: 8227
-    - containerPort: 8228
-    - containerPort: 8229
+      containerPort: 21340
+      hostPort: 21340
+    - containerPort: 21341
+      hostPort: 21341
+    - containerPort: 21342
+      hostPort: 21342
+    - containerPort: 21343
+      hostPort: 21343
+    - containerPort: 21344
+      hostPort: 21344
+    - containerPort: 21345
+      hostPort: 21345
+    - containerPort: 21346
+      hostPort: 21346
+    - containerPort: 21347
+      hostPort: 21347
+    - containerPort: 21348
+      hostPort: 21348
+    - containerPort: 21349
+      hostPort: 21349
+    - containerPort: 21350
+      hostPort: 21350
+    - containerPort: 21351
+      hostPort: 21351
+    - containerPort: 21352
+      hostPort: 21352
+    - containerPort: 21353
+      hostPort: 21353
+    - containerPort: 21354
+      hostPort: 21354
+    - containerPort: 21355
+      hostPort: 21355
+    - containerPort: 21356
+      hostPort: 21356
+    - containerPort: 21357
+      hostPort: 21357
+    - containerPort: 21358
+      hostPort: 21358
+    - containerPort: 21359
+      hostPort: 21359
+    - containerPort: 21360
+      hostPort: 21360
+    - containerPort: 21361
+      hostPort: 21361
+    - containerPort: 21362
+      hostPort: 21362
+    - containerPort: 21363
+      hostPort: 21363
+    - containerPort: 21364
+      hostPort: 21364
+    - containerPort: 21365
+      hostPort: 21365
+    - containerPort: 21366
+      hostPort: 21366
+    - containerPort: 21367
+      hostPort: 21367
+    - containerPort: 21368
+      hostPort: 21368
+    - containerPort: 21369
+      hostPort: 21369
+    - containerPort: 21370
+      hostPort: 21370
+    - containerPort: 21371
+      hostPort: 21371
+    - containerPort: 21372
+      hostPort: 21372
+    - containerPort: 21373
+      hostPort: 21373
+    - containerPort: 21374
+      hostPort: 21374
+    - containerPort: 21375
+      hostPort: 21375
+    - containerPort: 21376
+      hostPort: 21376
+    - containerPort: 21377
+      hostPort: 21377
+    - containerPort: 21378
+      hostPort: 21378
+    - containerPort: 21379
+      hostPort: 21379
+    - containerPort: 21380
+      hostPort: 21380
+    - containerPort: 21381
+      hostPort: 21381
+    - containerPort: 21382
+      hostPort: 21382
+    - containerPort: 21383
+      hostPort: 21383
+    - containerPort: 21384
+      hostPort: 21384
+    - containerPort: 21385
+      hostPort: 21385
+    - containerPort: 21386
+      hostPort: 21386
+    - containerPort: 21387
+      hostPort: 21387
+    - containerPort: 21388
+      hostPort: 21388
+    - containerPort: 21389
+      hostPort: 21389
+    - containerPort: 21390
+      hostPort: 21390
+    - containerPort: 21391
+      hostPort: 21391
+    - containerPort: 21392
+      hostPort: 21392
+    - containerPort: 21393
+      hostPort: 21393
+    - containerPort: 21394
+      hostPort: 21394
+    - containerPort: 21395
+      hostPort: 21395
+    - containerPort: 21396
+      hostPort: 21396
+    - containerPort: 21397
+      hostPort: 21397
+    - containerPort: 21398
+      hostPort: 21398
+    - containerPort: 21399
+      hostPort: 21399
+    - containerPort: 21400
+      hostPort: 21400
+    - containerPort: 21401
+      hostPort: 21401
+    - containerPort: 21402
+      hostPort: 21402
+    - containerPort: 21403
+      hostPort: 21403
+    - containerPort: 21404
+      hostPort: 21404
+    - containerPort: 21405
+      hostPort: 21405
+    - containerPort: 21406
+      hostPort: 21406
+    - containerPort: 21407
+      hostPort: 21407
+    - containerPort: 21408
+      hostPort: 21408
+    - containerPort: 21409
+      hostPort: 21409
+    - containerPort: 21410
+      hostPort: 21410
+    - containerPort: 21411
+      hostPort: 21411
+    - containerPort: 21412
+      hostPort: 21412
+    - containerPort: 21413
+      hostPort: 21413
+    - containerPort: 21414
+      hostPort: 21414
+    - containerPort: 21415
+      hostPort: 21415
+    - containerPort: 21416
+      hostPort: 21416
+    - containerPort: 21417
+      hostPort: 21417
+    - containerPort: 21418
+      hostPort: 21418
+    - containerPort: 21419
+      hostPort: 21419
+    - containerPort: 21420
+      hostPort: 21420
+    - containerPort: 21421
+      hostPort: 21421
+    - containerPort: 21422
+      hostPort: 21422
+    - containerPort: 21423
+      hostPort: 21423
+    - containerPort: 21424
+      hostPort: 21424
+    - containerPort: 21425
+      hostPort: 21425
+    - containerPort: 21426
+      hostPort: 21426
+    - containerPort: 21427
+      hostPort: 21427
+    - containerPort: 21428
+      hostPort: 21428
+    - containerPort: 21429
+      hostPort: 21429
+    - containerPort: 21430
+      hostPort: 21430
+    - containerPort: 21431
+      hostPort: 21431
+    - containerPort: 21432
+      hostPort: 21432
+    - containerPort: 21433
+      hostPort: 21433
+    - containerPort: 21434
+      hostPort: 21434
+    - containerPort: 21435
+      hostPort: 21435
+    - containerPort: 21436
+      hostPort: 21436
+    - containerPort: 21437
+      hostPort: 21437
+    - containerPort: 21438
+      hostPort: 21438
+    - containerPort: 21439
+      hostPort: 21439
+    - containerPort: 21440
+      hostPort: 21440
+    - containerPort: 21441
+      hostPort: 21441
+    - containerPort: 21442
+      hostPort: 21442
+    - containerPort: 21443
+      hostPort: 21443
+    - containerPort: 21444
+      hostPort: 21444
+    - containerPort: 21445
+      hostPort: 21445
+    - containerPort: 21446
+      hostPort: 21446
+    - containerPort: 21447
+      hostPort: 21447
+    - containerPort: 21448
+      hostPort: 21448
+    - containerPort: 21449
+      hostPort: 21449
+    - containerPort: 21450
+      hostPort: 21450
+    - containerPort: 21451
+      hostPort: 21451
+    - containerPort: 21452
+      hostPort: 21452
+    - containerPort: 21453
+      hostPort: 21453
+    - containerPort: 21454
+      hostPort: 21454
+    - containerPort: 21455
+      hostPort: 21455
+    - containerPort: 21456
+      hostPort: 21456
+    - containerPort: 21457
+      hostPort: 21457
+    - containerPort: 21458
+      hostPort: 21458
+    - containerPort: 21459
+      hostPort: 21459
+    - containerPort: 21460
+      hostPort: 21460
+    - containerPort: 21461
+      hostPort: 21461
+    - containerPort: 21462
+      hostPort: 21462
+    - containerPort: 21463
+      hostPort: 21463
+    - containerPort: 21464
+      hostPort: 21464
+    - containerPort: 21465
+      hostPort: 21465
+    - containerPort: 21466
+      hostPort: 21466
+    - containerPort: 21467
+      hostPort: 21467
+    - containerPort: 21468
+      hostPort: 21468
+    - containerPort: 21469
+      hostPort: 21469
+    - containerPort: 21470
+      hostPort: 21470
+    - containerPort: 21471
+      hostPort: 21471
+    - containerPort: 21472
+      hostPort: 21472
+    - containerPort: 21473
+      hostPort: 21473
+    - containerPort: 21474
+      hostPort: 21474
+    - containerPort: 21475
+      hostPort: 21475
+    - containerPort: 21476
+      hostPort: 21476
+    - containerPort: 21477
+      hostPort: 21477
+    - containerPort: 21478
+      hostPort: 21478
+    - containerPort: 21479
+      hostPort: 21479
+    - containerPort: 21480
+      hostPort: 21480
+    - containerPort: 21481
+      hostPort: 21481
+    - containerPort: 21482
+      hostPort: 21482
+    - containerPort: 21483
+      hostPort: 21483
+    - containerPort: 21484
+      hostPort: 21484
+    - containerPort: 21485
+      hostPort: 21485
+    - containerPort: 21486
+      hostPort: 21486
+    - containerPort: 21487
+      hostPort: 21487
+    - containerPort: 21488
+      hostPort: 21488
+    - containerPort: 21489
+      hostPort: 21489
+    - containerPort: 21490
+      hostPort: 21490
+    - containerPort: 21491
+      hostPort: 21491
+    - containerPort: 21492
+      hostPort: 21492
+    - containerPort: 21493
+      hostPort: 21493
+    - containerPort: 21494
+      hostPort: 21494
+    - containerPort: 21495
+      hostPort: 21495
+    - containerPort: 21496
+      hostPort: 21496
+    - containerPort: 21497
+      hostPort: 21497
+    - containerPort: 21498
+      hostPort: 21498
+    - containerPort: 21499
+      hostPort: 21499
+    - containerPort: 21500
+      hostPort: 21500
+    - containerPort: 21501
+      hostPort: 21501
+    - containerPort: 21502
+      hostPort: 21502
+    - containerPort: 21503
+      hostPort: 21503
+    - containerPort: 21504
+      hostPort: 21504
+    - containerPort: 21505
+      hostPort: 21505
+    - containerPort: 21506
+      hostPort: 21506
+    - containerPort: 21507
+      hostPort: 21507
+    - containerPort: 21508
+      hostPort: 21508
+    - containerPort: 21509
+      hostPort: 21509
+    - containerPort: 21510
+      hostPort: 21510
+    - containerPort: 21511
+      hostPort: 21511
+    - containerPort: 21512
+      hostPort: 21512
+    - containerPort: 21513
+      hostPort: 21513
+    - containerPort: 21514
+      hostPort: 21514
+    - containerPort: 21515
+      hostPort: 21515
+    - containerPort: 21516
+      hostPort: 21516
+    - containerPort: 21517
+      hostPort: 21517
+    - containerPort: 21518
+      hostPort: 21518
+    - containerPort: 21519
+      hostPort: 21519
+    - containerPort: 21520
+      hostPort: 21520
+    - containerPort: 21521
+      hostPort: 21521
+    - containerPort: 21522
+      hostPort: 21522
+    - containerPort: 21523
+      hostPort: 21523
+    - containerPort: 21524
+      hostPort: 21524
+    - containerPort: 21525
+      hostPort: 21525
+    - containerPort: 21526
+      hostPort: 21526
+    - containerPort: 21527
+      hostPort: 21527
+    - containerPort: 21528
+      hostPort: 21528
+    - containerPort: 21529
+      hostPort: 21529
+    - containerPort: 21530
+      hostPort: 21530
+    - containerPort: 21531
+      hostPort: 21531
+    - containerPort: 21532
+      hostPort: 21532
+    - containerPort: 21533
+      hostPort: 21533
+    - containerPort: 21534
+      hostPort: 21534
+    - containerPort: 21535
+      hostPort: 21535
+    - containerPort: 21536
+      hostPort: 21536
+    - containerPort: 21537
+      hostPort: 21537
+    - containerPort: 21538
+      hostPort: 21538
+    - containerPort: 21539
+      hostPort: 21539
+    - containerPort: 21540
+      hostPort: 21540
+    - containerPort: 21541
+      hostPort: 21541
+    - containerPort: 21542
+      hostPort: 21542
+    - containerPort: 21543
+      hostPort: 21543
+    - containerPort: 21544
+      hostPort: 21544
+    - containerPort: 21545
+      hostPort: 21545
+    - containerPort: 21546
+      hostPort: 21546
+    - containerPort: 21547
+      hostPort: 21547
+    - containerPort: 21548
+      hostPort: 21548
+    - containerPort: 21549
+      hostPort: 21549
+    - containerPort: 21550
+      hostPort: 21550
+    - containerPort: 21551
+      hostPort: 21551
+    - containerPort: 21552
+      hostPort: 21552
+    - containerPort: 21553
+      hostPort: 21553
+    - containerPort: 21554
+      hostPort: 21554
+    - containerPort: 21555
+      hostPort: 21555
+    - containerPort: 21556
+      hostPort: 21556
+    - containerPort: 21557
+      hostPort: 21557
+    - containerPort: 21558
+      hostPort: 21558
+    - containerPort: 21559
+      hostPort: 21559
+    - containerPort: 21560
+      hostPort: 21560
+    - containerPort: 21561
+      hostPort: 21561
+    - containerPort: 21562
+      hostPort: 21562
+    - containerPort: 21563
+      hostPort: 21563
+    - containerPort: 21564
+      hostPort: 21564
     resources:
       requests:
         cpu: '64'
@@ -788,24 +1275,42 @@ spec:
     startupProbe:
       httpGet:
         path: /api/local_raylet_healthz
-        port: 8004
+        port: 21339
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /api/local_raylet_healthz
-        port: 8004
+        port: 21339
       periodSeconds: 2
       failureThreshold: 3
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /api/local_raylet_healthz
-        port: 8004
+        port: 21339
       periodSeconds: 5
       failureThreshold: 12
       timeoutSeconds: 5
+    terminationMessagePolicy: FallbackToLogsOnError
+  initContainers:
+  - name: preflight
+    image: example/workerpool:1
+    command:
+    - workerpool
+    - preflight
+    - 21335-21564
+    resources:
+      requests:
+        cpu: '64'
+      limits:
+        memory: 512Gi
+    securityContext:
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop:
+        - ALL
     terminationMessagePolicy: FallbackToLogsOnError
   tolerations:
   - key: nvidia.com/gpu

@@ -131,7 +131,7 @@ metadata:
     workerpool.dev/model: policy
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20000,"count":17,"ports":{"http":20000,"nccl":20001,"dist":20002,"store":20016},"servedName":"policy","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
+    workerpool.dev/record: '{"start":21100,"count":17,"ports":{"http":21100,"nccl":21101,"dist":21102,"store":21116},"servedName":"policy","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
     workerpool.dev/hash-version: '1'
 spec:
   restartPolicy: Never
@@ -169,9 +169,9 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20000'
+    - '21100'
     - --nccl-port
-    - '20001'
+    - '21101'
     - --tp-size
     - '1'
     - --nnodes
@@ -179,7 +179,7 @@ spec:
     - --node-rank
     - '0'
     - --dist-init-addr
-    - $(WORKERPOOL_HOST):20002
+    - $(WORKERPOOL_HOST):21102
     - --enable-metrics
     - --mem-fraction-static
     - '0.7'
@@ -192,47 +192,47 @@ spec:
     - name: SGLANG_HOST_IP
       value: $(WORKERPOOL_HOST)
     - name: SGLANG_TCP_STORE_PORT
-      value: '20016'
+      value: '21116'
     - name: SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION
       value: 'false'
     ports:
     - name: http
-      containerPort: 20000
-      hostPort: 20000
+      containerPort: 21100
+      hostPort: 21100
     - name: nccl
-      containerPort: 20001
-      hostPort: 20001
-    - containerPort: 20002
-      hostPort: 20002
-    - containerPort: 20003
-      hostPort: 20003
-    - containerPort: 20004
-      hostPort: 20004
-    - containerPort: 20005
-      hostPort: 20005
-    - containerPort: 20006
-      hostPort: 20006
-    - containerPort: 20007
-      hostPort: 20007
-    - containerPort: 20008
-      hostPort: 20008
-    - containerPort: 20009
-      hostPort: 20009
-    - containerPort: 20010
-      hostPort: 20010
-    - containerPort: 20011
-      hostPort: 20011
-    - containerPort: 20012
-      hostPort: 20012
-    - containerPort: 20013
-      hostPort: 20013
-    - containerPort: 20014
-      hostPort: 20014
-    - containerPort: 20015
-      hostPort: 20015
+      containerPort: 21101
+      hostPort: 21101
+    - containerPort: 21102
+      hostPort: 21102
+    - containerPort: 21103
+      hostPort: 21103
+    - containerPort: 21104
+      hostPort: 21104
+    - containerPort: 21105
+      hostPort: 21105
+    - containerPort: 21106
+      hostPort: 21106
+    - containerPort: 21107
+      hostPort: 21107
+    - containerPort: 21108
+      hostPort: 21108
+    - containerPort: 21109
+      hostPort: 21109
+    - containerPort: 21110
+      hostPort: 21110
+    - containerPort: 21111
+      hostPort: 21111
+    - containerPort: 21112
+      hostPort: 21112
+    - containerPort: 21113
+      hostPort: 21113
+    - containerPort: 21114
+      hostPort: 21114
+    - containerPort: 21115
+      hostPort: 21115
     - name: store
-      containerPort: 20016
-      hostPort: 20016
+      containerPort: 21116
+      hostPort: 21116
     resources:
       limits:
         nvidia.com/gpu: '1'
@@ -244,21 +244,21 @@ spec:
     startupProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 2
       failureThreshold: 5
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 10
       failureThreshold: 18
       timeoutSeconds: 10
@@ -273,7 +273,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20000-20016
+    - 21100-21116
     resources: {}
     securityContext:
       allowPrivilegeEscalation: false
@@ -297,11 +297,11 @@ metadata:
     workerpool.dev/cell: '0'
     workerpool.dev/worker: '0'
     workerpool.dev/component: ray-head
-    workerpool.dev/revision: 6d7dbfe4bf
+    workerpool.dev/revision: b4a051fb87
     workerpool.dev/cell-id: grpo-ray-head-0-bd93b3
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"ports":{"gcs":8000,"dashboard":8001,"client":8002,"node-manager":8003,"object-manager":8004,"runtime-env":8005,"agent-grpc":8006,"agent-http":8007,"metrics":8008,"scaler-metrics":8009,"dash-metrics":8010,"workers":8011}}'
+    workerpool.dev/record: '{"start":21236,"count":235,"ports":{"gcs":21236,"dashboard":21237,"client":21238,"node-manager":21239,"object-manager":21240,"runtime-env":21241,"agent-grpc":21242,"agent-http":21243,"metrics":21244,"scaler-metrics":21245,"dash-metrics":21246,"workers":21247}}'
     workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
@@ -314,6 +314,8 @@ spec:
   - name: data
     persistentVolumeClaim:
       claimName: miles
+  hostNetwork: true
+  dnsPolicy: ClusterFirstWithHostNet
   containers:
   - name: worker
     image: registry.example.com/miles:688cf82b9
@@ -324,17 +326,17 @@ spec:
     - --head
     - --dashboard-host=0.0.0.0
     - --node-ip-address=$(WORKERPOOL_HOST)
-    - --port=8000
-    - --dashboard-port=8001
-    - --ray-client-server-port=8002
-    - --node-manager-port=8003
-    - --object-manager-port=8004
-    - --runtime-env-agent-port=8005
-    - --dashboard-agent-grpc-port=8006
-    - --dashboard-agent-listen-port=8007
-    - --metrics-export-port=8008
-    - --min-worker-port=8011
-    - --max-worker-port=8234
+    - --port=21236
+    - --dashboard-port=21237
+    - --ray-client-server-port=21238
+    - --node-manager-port=21239
+    - --object-manager-port=21240
+    - --runtime-env-agent-port=21241
+    - --dashboard-agent-grpc-port=21242
+    - --dashboard-agent-listen-port=21243
+    - --metrics-export-port=21244
+    - --min-worker-port=21247
+    - --max-worker-port=21470
     - --num-gpus=8
     - --num-cpus=64
     - --memory=549755813888
@@ -346,9 +348,9 @@ spec:
         fieldRef:
           fieldPath: status.podIP
     - name: AUTOSCALER_METRIC_PORT
-      value: '8009'
+      value: '21245'
     - name: DASHBOARD_METRIC_PORT
-      value: '8010'
+      value: '21246'
     - name: RAY_AUTH_MODE
       value: token
     - name: RAY_AUTH_TOKEN
@@ -357,7 +359,7 @@ spec:
           name: grpo-ray-token
           key: token
     - name: RAY_ADDRESS
-      value: $(WORKERPOOL_HOST):8000
+      value: $(WORKERPOOL_HOST):21236
     - name: RAY_USAGE_STATS_ENABLED
       value: '0'
     - name: RAY_gcs_server_port_wait_time_s
@@ -368,251 +370,486 @@ spec:
       value: '5000'
     ports:
     - name: gcs
-      containerPort: 8000
+      containerPort: 21236
+      hostPort: 21236
     - name: dashboard
-      containerPort: 8001
+      containerPort: 21237
+      hostPort: 21237
     - name: client
-      containerPort: 8002
+      containerPort: 21238
+      hostPort: 21238
     - name: node-manager
-      containerPort: 8003
+      containerPort: 21239
+      hostPort: 21239
     - name: object-manager
-      containerPort: 8004
+      containerPort: 21240
+      hostPort: 21240
     - name: runtime-env
-      containerPort: 8005
+      containerPort: 21241
+      hostPort: 21241
     - name: agent-grpc
-      containerPort: 8006
+      containerPort: 21242
+      hostPort: 21242
     - name: agent-http
-      containerPort: 8007
+      containerPort: 21243
+      hostPort: 21243
     - name: metrics
-      containerPort: 8008
+      containerPort: 21244
+      hostPort: 21244
     - name: scaler-metrics
-      containerPort: 8009
+      containerPort: 21245
+      hostPort: 21245
     - name: dash-metrics
-      containerPort: 8010
-    - containerPort: 8011
-    - containerPort: 8012
-    - containerPort: 8013
-    - containerPort: 8014
-    - containerPort: 8015
-    - containerPort: 8016
-    - containerPort: 8017
-    - containerPort: 8018
-    - containerPort: 8019
-    - containerPort: 8020
-    - containerPort: 8021
-    - containerPort: 8022
-    - containerPort: 8023
-    - containerPort: 8024
-    - containerPort: 8025
-    - containerPort: 8026
-    - containerPort: 8027
-    - containerPort: 8028
-    - containerPort: 8029
-    - containerPort: 8030
-    - containerPort: 8031
-    - containerPort: 8032
-    - containerPort: 8033
-    - containerPort: 8034
-    - containerPort: 8035
-    - containerPort: 8036
-    - containerPort: 8037
-    - containerPort: 8038
-    - containerPort: 8039
-    - containerPort: 8040
-    - containerPort: 8041
-    - containerPort: 8042
-    - containerPort: 8043
-    - containerPort: 8044
-    - containerPort: 8045
-    - containerPort: 8046
-    - containerPort: 8047
-    - containerPort: 8048
-    - containerPort: 8049
-    - containerPort: 8050
-    - containerPort: 8051
-    - containerPort: 8052
-    - containerPort: 8053
-    - containerPort: 8054
-    - containerPort: 8055
-    - containerPort: 8056
-    - containerPort: 8057
-    - containerPort: 8058
-    - containerPort: 8059
-    - containerPort: 8060
-    - containerPort: 8061
-    - containerPort: 8062
-    - containerPort: 8063
-    - containerPort: 8064
-    - containerPort: 8065
-    - containerPort: 8066
-    - containerPort: 8067
-    - containerPort: 8068
-    - containerPort: 8069
-    - containerPort: 8070
-    - containerPort: 8071
-    - containerPort: 8072
-    - containerPort: 8073
-    - containerPort: 8074
-    - containerPort: 8075
-    - containerPort: 8076
-    - containerPort: 8077
-    - containerPort: 8078
-    - containerPort: 8079
-    - containerPort: 8080
-    - containerPort: 8081
-    - containerPort: 8082
-    - containerPort: 8083
-    - containerPort: 8084
-    - containerPort: 8085
-    - containerPort: 8086
-    - containerPort: 8087
-    - containerPort: 8088
-    - containerPort: 8089
-    - containerPort: 8090
-    - containerPort: 8091
-    - containerPort: 8092
-    - containerPort: 8093
-    - containerPort: 8094
-    - containerPort: 8095
-    - containerPort: 8096
-    - containerPort: 8097
-    - containerPort: 8098
-    - containerPort: 8099
-    - containerPort: 8100
-    - containerPort: 8101
-    - containerPort: 8102
-    - containerPort: 8103
-    - containerPort: 8104
-    - containerPort: 8105
-    - containerPort: 8106
-    - containerPort: 8107
-    - containerPort: 8108
-    - containerPort: 8109
-    - containerPort: 8110
-    - containerPort: 8111
-    - containerPort: 8112
-    - containerPort: 8113
-    - containerPort: 8114
-    - containerPort: 8115
-    - containerPort: 8116
-    - containerPort: 8117
-    - containerPort: 8118
-    - containerPort: 8119
-    - containerPort: 8120
-    - containerPort: 8121
-    - containerPort: 8122
-    - containerPort: 8123
-    - containerPort: 8124
-    - containerPort: 8125
-    - containerPort: 8126
-    - containerPort: 8127
-    - containerPort: 8128
-    - containerPort: 8129
-    - containerPort: 8130
-    - containerPort: 8131
-    - containerPort: 8132
-    - containerPort: 8133
-    - containerPort: 8134
-    - containerPort: 8135
-    - containerPort: 8136
-    - containerPort: 8137
-    - containerPort: 8138
-    - containerPort: 8139
-    - containerPort: 8140
-    - containerPort: 8141
-    - containerPort: 8142
-    - containerPort: 8143
-    - containerPort: 8144
-    - containerPort: 8145
-    - containerPort: 8146
-    - containerPort: 8147
-    - containerPort: 8148
-    - containerPort: 8149
-    - containerPort: 8150
-    - containerPort: 8151
-    - containerPort: 8152
-    - containerPort: 8153
-    - containerPort: 8154
-    - containerPort: 8155
-    - containerPort: 8156
-    - containerPort: 8157
-    - containerPort: 8158
-    - containerPort: 8159
-    - containerPort: 8160
-    - containerPort: 8161
-    - containerPort: 8162
-    - containerPort: 8163
-    - containerPort: 8164
-    - containerPort: 8165
-    - containerPort: 8166
-    - containerPort: 8167
-    - containerPort: 8168
-    - containerPort: 8169
-    - containerPort: 8170
-    - containerPort: 8171
-    - containerPort: 8172
-    - containerPort: 8173
-    - containerPort: 8174
-    - containerPort: 8175
-    - containerPort: 8176
-    - containerPort: 8177
-    - containerPort: 8178
-    - containerPort: 8179
-    - containerPort: 8180
-    - containerPort: 8181
-    - containerPort: 8182
-    - containerPort: 8183
-    - containerPort: 8184
-    - containerPort: 8185
-    - containerPort: 8186
-    - containerPort: 8187
-    - containerPort: 8188
-    - containerPort: 8189
-    - containerPort: 8190
-    - containerPort: 8191
-    - containerPort: 8192
-    - containerPort: 8193
-    - containerPort: 8194
-    - containerPort: 8195
-    - containerPort: 8196
-    - containerPort: 8197
-    - containerPort: 8198
-    - containerPort: 8199
-    - containerPort: 8200
-    - containerPort: 8201
-    - containerPort: 8202
-    - containerPort: 8203
-    - containerPort: 8204
-    - containerPort: 8205
-    - containerPort: 8206
-    - containerPort: 8207
-    - containerPort: 8208
-    - containerPort: 8209
-    - containerPort: 8210
-    - containerPort: 8211
-    - containerPort: 8212
-    - containerPort: 8213
-    - containerPort: 8214
-    - containerPort: 8215
-    - containerPort: 8216
-    - containerPort: 8217
-    - containerPort: 8218
-    - containerPort: 8219
-    - containerPort: 8220
-    - containerPort: 8221
-    - containerPort: 8222
-    - containerPort: 8223
-    - containerPort: 8224
-    - containerPort: 8225
-    - containerPort: 8226
-    - containerPort: 8227
-    - containerPort: 8228
-    - containerPort: 8229
-    - containerPort: 8230
-    - containerPort: 8231
-    - containerPort: 8232
-    - containerPort: 8233
-    - containerPort: 8234
+      containerPort: 21246
+      hostPort: 21246
+    - containerPort: 21247
+      hostPort: 21247
+    - containerPort: 21248
+      hostPort: 21248
+    - containerPort: 21249
+      hostPort: 21249
+    - containerPort: 21250
+      hostPort: 21250
+    - containerPort: 21251
+      hostPort: 21251
+    - containerPort: 21252
+      hostPort: 21252
+    - containerPort: 21253
+      hostPort: 21253
+    - containerPort: 21254
+      hostPort: 21254
+    - containerPort: 21255
+      hostPort: 21255
+    - containerPort: 21256
+      hostPort: 21256
+    - containerPort: 21257
+      hostPort: 21257
+    - containerPort: 21258
+      hostPort: 21258
+    - containerPort: 21259
+      hostPort: 21259
+    - containerPort: 21260
+      hostPort: 21260
+    - containerPort: 21261
+      hostPort: 21261
+    - containerPort: 21262
+      hostPort: 21262
+    - containerPort: 21263
+      hostPort: 21263
+    - containerPort: 21264
+      hostPort: 21264
+    - containerPort: 21265
+      hostPort: 21265
+    - containerPort: 21266
+      hostPort: 21266
+    - containerPort: 21267
+      hostPort: 21267
+    - containerPort: 21268
+      hostPort: 21268
+    - containerPort: 21269
+      hostPort: 21269
+    - containerPort: 21270
+      hostPort: 21270
+    - containerPort: 21271
+      hostPort: 21271
+    - containerPort: 21272
+      hostPort: 21272
+    - containerPort: 21273
+      hostPort: 21273
+    - containerPort: 21274
+      hostPort: 21274
+    - containerPort: 21275
+      hostPort: 21275
+    - containerPort: 21276
+      hostPort: 21276
+    - containerPort: 21277
+      hostPort: 21277
+    - containerPort: 21278
+      hostPort: 21278
+    - containerPort: 21279
+      hostPort: 21279
+    - containerPort: 21280
+      hostPort: 21280
+    - containerPort: 21281
+      hostPort: 21281
+    - containerPort: 21282
+      hostPort: 21282
+    - containerPort: 21283
+      hostPort: 21283
+    - containerPort: 21284
+      hostPort: 21284
+    - containerPort: 21285
+      hostPort: 21285
+    - containerPort: 21286
+      hostPort: 21286
+    - containerPort: 21287
+      hostPort: 21287
+    - containerPort: 21288
+      hostPort: 21288
+    - containerPort: 21289
+      hostPort: 21289
+    - containerPort: 21290
+      hostPort: 21290
+    - containerPort: 21291
+      hostPort: 21291
+    - containerPort: 21292
+      hostPort: 21292
+    - containerPort: 21293
+      hostPort: 21293
+    - containerPort: 21294
+      hostPort: 21294
+    - containerPort: 21295
+      hostPort: 21295
+    - containerPort: 21296
+      hostPort: 21296
+    - containerPort: 21297
+      hostPort: 21297
+    - containerPort: 21298
+      hostPort: 21298
+    - containerPort: 21299
+      hostPort: 21299
+    - containerPort: 21300
+      hostPort: 21300
+    - containerPort: 21301
+      hostPort: 21301
+    - containerPort: 21302
+      hostPort: 21302
+    - containerPort: 21303
+      hostPort: 21303
+    - containerPort: 21304
+      hostPort: 21304
+    - containerPort: 21305
+      hostPort: 21305
+    - containerPort: 21306
+      hostPort: 21306
+    - containerPort: 21307
+      hostPort: 21307
+    - containerPort: 21308
+      hostPort: 21308
+    - containerPort: 21309
+      hostPort: 21309
+    - containerPort: 21310
+      hostPort: 21310
+    - containerPort: 21311
+      hostPort: 21311
+    - containerPort: 21312
+      hostPort: 21312
+    - containerPort: 21313
+      hostPort: 21313
+    - containerPort: 21314
+      hostPort: 21314
+    - containerPort: 21315
+      hostPort: 21315
+    - containerPort: 21316
+      hostPort: 21316
+    - containerPort: 21317
+      hostPort: 21317
+    - containerPort: 21318
+      hostPort: 21318
+    - containerPort: 21319
+      hostPort: 21319
+    - containerPort: 21320
+      hostPort: 21320
+    - containerPort: 21321
+      hostPort: 21321
+    - containerPort: 21322
+      hostPort: 21322
+    - containerPort: 21323
+      hostPort: 21323
+    - containerPort: 21324
+      hostPort: 21324
+    - containerPort: 21325
+      hostPort: 21325
+    - containerPort: 21326
+      hostPort: 21326
+    - containerPort: 21327
+      hostPort: 21327
+    - containerPort: 21328
+      hostPort: 21328
+    - containerPort: 21329
+      hostPort: 21329
+    - containerPort: 21330
+      hostPort: 21330
+    - containerPort: 21331
+      hostPort: 21331
+    - containerPort: 21332
+      hostPort: 21332
+    - containerPort: 21333
+      hostPort: 21333
+    - containerPort: 21334
+      hostPort: 21334
+    - containerPort: 21335
+      hostPort: 21335
+    - containerPort: 21336
+      hostPort: 21336
+    - containerPort: 21337
+      hostPort: 21337
+    - containerPort: 21338
+      hostPort: 21338
+    - containerPort: 21339
+      hostPort: 21339
+    - containerPort: 21340
+      hostPort: 21340
+    - containerPort: 21341
+      hostPort: 21341
+    - containerPort: 21342
+      hostPort: 21342
+    - containerPort: 21343
+      hostPort: 21343
+    - containerPort: 21344
+      hostPort: 21344
+    - containerPort: 21345
+      hostPort: 21345
+    - containerPort: 21346
+      hostPort: 21346
+    - containerPort: 21347
+      hostPort: 21347
+    - containerPort: 21348
+      hostPort: 21348
+    - containerPort: 21349
+      hostPort: 21349
+    - containerPort: 21350
+      hostPort: 21350
+    - containerPort: 21351
+      hostPort: 21351
+    - containerPort: 21352
+      hostPort: 21352
+    - containerPort: 21353
+      hostPort: 21353
+    - containerPort: 21354
+      hostPort: 21354
+    - containerPort: 21355
+      hostPort: 21355
+    - containerPort: 21356
+      hostPort: 21356
+    - containerPort: 21357
+      hostPort: 21357
+    - containerPort: 21358
+      hostPort: 21358
+    - containerPort: 21359
+      hostPort: 21359
+    - containerPort: 21360
+      hostPort: 21360
+    - containerPort: 21361
+      hostPort: 21361
+    - containerPort: 21362
+      hostPort: 21362
+    - containerPort: 21363
+      hostPort: 21363
+    - containerPort: 21364
+      hostPort: 21364
+    - containerPort: 21365
+      hostPort: 21365
+    - containerPort: 21366
+      hostPort: 21366
+    - containerPort: 21367
+      hostPort: 21367
+    - containerPort: 21368
+      hostPort: 21368
+    - containerPort: 21369
+      hostPort: 21369
+    - containerPort: 21370
+      hostPort: 21370
+    - containerPort: 21371
+      hostPort: 21371
+    - containerPort: 21372
+      hostPort: 21372
+    - containerPort: 21373
+      hostPort: 21373
+    - containerPort: 21374
+      hostPort: 21374
+    - containerPort: 21375
+      hostPort: 21375
+    - containerPort: 21376
+      hostPort: 21376
+    - containerPort: 21377
+      hostPort: 21377
+    - containerPort: 21378
+      hostPort: 21378
+    - containerPort: 21379
+      hostPort: 21379
+    - containerPort: 21380
+      hostPort: 21380
+    - containerPort: 21381
+      hostPort: 21381
+    - containerPort: 21382
+      hostPort: 21382
+    - containerPort: 21383
+      hostPort: 21383
+    - containerPort: 21384
+      hostPort: 21384
+    - containerPort: 21385
+      hostPort: 21385
+    - containerPort: 21386
+      hostPort: 21386
+    - containerPort: 21387
+      hostPort: 21387
+    - containerPort: 21388
+      hostPort: 21388
+    - containerPort: 21389
+      hostPort: 21389
+    - containerPort: 21390
+      hostPort: 21390
+    - containerPort: 21391
+      hostPort: 21391
+    - containerPort: 21392
+      hostPort: 21392
+    - containerPort: 21393
+      hostPort: 21393
+    - containerPort: 21394
+      hostPort: 21394
+    - containerPort: 21395
+      hostPort: 21395
+    - containerPort: 21396
+      hostPort: 21396
+    - containerPort: 21397
+      hostPort: 21397
+    - containerPort: 21398
+      hostPort: 21398
+    - containerPort: 21399
+      hostPort: 21399
+    - containerPort: 21400
+      hostPort: 21400
+    - containerPort: 21401
+      hostPort: 21401
+    - containerPort: 21402
+      hostPort: 21402
+    - containerPort: 21403
+      hostPort: 21403
+    - containerPort: 21404
+      hostPort: 21404
+    - containerPort: 21405
+      hostPort: 21405
+    - containerPort: 21406
+      hostPort: 21406
+    - containerPort: 21407
+      hostPort: 21407
+    - containerPort: 21408
+      hostPort: 21408
+    - containerPort: 21409
+      hostPort: 21409
+    - containerPort: 21410
+      hostPort: 21410
+    - containerPort: 21411
+      hostPort: 21411
+    - containerPort: 21412
+      hostPort: 21412
+    - containerPort: 21413
+      hostPort: 21413
+    - containerPort: 21414
+      hostPort: 21414
+    - containerPort: 21415
+      hostPort: 21415
+    - containerPort: 21416
+      hostPort: 21416
+    - containerPort: 21417
+      hostPort: 21417
+    - containerPort: 21418
+      hostPort: 21418
+    - containerPort: 21419
+      hostPort: 21419
+    - containerPort: 21420
+      hostPort: 21420
+    - containerPort: 21421
+      hostPort: 21421
+    - containerPort: 21422
+      hostPort: 21422
+    - containerPort: 21423
+      hostPort: 21423
+    - containerPort: 21424
+      hostPort: 21424
+    - containerPort: 21425
+      hostPort: 21425
+    - containerPort: 21426
+      hostPort: 21426
+    - containerPort: 21427
+      hostPort: 21427
+    - containerPort: 21428
+      hostPort: 21428
+    - containerPort: 21429
+      hostPort: 21429
+    - containerPort: 21430
+      hostPort: 21430
+    - containerPort: 21431
+      hostPort: 21431
+    - containerPort: 21432
+      hostPort: 21432
+    - containerPort: 21433
+      hostPort: 21433
+    - containerPort: 21434
+      hostPort: 21434
+    - containerPort: 21435
+      hostPort: 21435
+    - containerPort: 21436
+      hostPort: 21436
+    - containerPort: 21437
+      hostPort: 21437
+    - containerPort: 21438
+      hostPort: 21438
+    - containerPort: 21439
+      hostPort: 21439
+    - containerPort: 21440
+      hostPort: 21440
+    - containerPort: 21441
+      hostPort: 21441
+    - containerPort: 21442
+      hostPort: 21442
+    - containerPort: 21443
+      hostPort: 21443
+    - containerPort: 21444
+      hostPort: 21444
+    - containerPort: 21445
+      hostPort: 21445
+    - containerPort: 21446
+      hostPort: 21446
+    - containerPort: 21447
+      hostPort: 21447
+    - containerPort: 21448
+      hostPort: 21448
+    - containerPort: 21449
+      hostPort: 21449
+    - containerPort: 21450
+      hostPort: 21450
+    - containerPort: 21451
+      hostPort: 21451
+    - containerPort: 21452
+      hostPort: 21452
+    - containerPort: 21453
+      hostPort: 21453
+    - containerPort: 21454
+      hostPort: 21454
+    - containerPort: 21455
+      hostPort: 21455
+    - containerPort: 21456
+      hostPort: 21456
+    - containerPort: 21457
+      hostPort: 21457
+    - containerPort: 21458
+      hostPort: 21458
+    - containerPort: 21459
+      hostPort: 21459
+    - containerPort: 21460
+      hostPort: 21460
+    - containerPort: 21461
+      hostPort: 21461
+    - containerPort: 21462
+      hostPort: 21462
+    - containerPort: 21463
+      hostPort: 21463
+    - containerPort: 21464
+      hostPort: 21464
+    - containerPort: 21465
+      hostPort: 21465
+    - containerPort: 21466
+      hostPort: 21466
+    - containerPort: 21467
+      hostPort: 21467
+    - containerPort: 21468
+      hostPort: 21468
+    - containerPort: 21469
+      hostPort: 21469
+    - containerPort: 21470
+      hostPort: 21470
     resources:
       requests:
         cpu: '64'
@@ -627,24 +864,42 @@ spec:
     startupProbe:
       httpGet:
         path: /api/local_raylet_healthz
-        port: 8007
+        port: 21243
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /api/gcs_healthz
-        port: 8001
+        port: 21237
       periodSeconds: 2
       failureThreshold: 3
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /api/local_raylet_healthz
-        port: 8007
+        port: 21243
       periodSeconds: 5
       failureThreshold: 12
       timeoutSeconds: 5
+    terminationMessagePolicy: FallbackToLogsOnError
+  initContainers:
+  - name: preflight
+    image: example/workerpool:1
+    command:
+    - workerpool
+    - preflight
+    - 21236-21470
+    resources:
+      requests:
+        cpu: '64'
+      limits:
+        memory: 512Gi
+    securityContext:
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop:
+        - ALL
     terminationMessagePolicy: FallbackToLogsOnError
   tolerations:
   - key: nvidia.com/gpu

@@ -344,7 +344,7 @@ metadata:
     workerpool.dev/model: smol
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20000,"count":1,"ports":{"http":20000},"servedName":"smol","drainSeconds":120,"loadMetrics":["llamacpp:requests_processing","llamacpp:requests_deferred"]}'
+    workerpool.dev/record: '{"start":21100,"count":1,"ports":{"http":21100},"servedName":"smol","drainSeconds":120,"loadMetrics":["llamacpp:requests_processing","llamacpp:requests_deferred"]}'
     workerpool.dev/hash-version: '1'
 spec:
   restartPolicy: Always
@@ -377,7 +377,7 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20000'
+    - '21100'
     - --metrics
     - --ctx-size
     - '1024'
@@ -390,29 +390,29 @@ spec:
           fieldPath: status.podIP
     ports:
     - name: http
-      containerPort: 20000
-      hostPort: 20000
+      containerPort: 21100
+      hostPort: 21100
     volumeMounts:
     - name: shared-memory
       mountPath: /dev/shm
     startupProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 2
       failureThreshold: 3
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 10
       failureThreshold: 6
       timeoutSeconds: 5
@@ -428,7 +428,7 @@ spec:
           - wait-until-idle
           - '5'
           - 127.0.0.1
-          - '20000'
+          - '21100'
           - llamacpp:requests_processing|llamacpp:requests_deferred
           - /metrics
     terminationMessagePolicy: FallbackToLogsOnError
@@ -438,7 +438,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - '20000'
+    - '21100'
     resources: {}
     securityContext:
       allowPrivilegeEscalation: false
@@ -463,7 +463,7 @@ metadata:
     workerpool.dev/model: smol
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20003,"count":2,"ports":{"http":20003,"metrics":20004},"drainSeconds":120,"admin":"sglang","adminSecret":"quickstart-smol-router-key"}'
+    workerpool.dev/record: '{"start":21103,"count":2,"ports":{"http":21103,"metrics":21104},"drainSeconds":120,"admin":"sglang","adminSecret":"quickstart-smol-router-key"}'
     workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
@@ -503,9 +503,9 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20003'
+    - '21103'
     - --prometheus-port
-    - '20004'
+    - '21104'
     - --shutdown-grace-period-secs
     - '120'
     - --disable-circuit-breaker
@@ -534,32 +534,32 @@ spec:
       value: info,smg::observability::events=debug
     ports:
     - name: http
-      containerPort: 20003
-      hostPort: 20003
+      containerPort: 21103
+      hostPort: 21103
     - name: metrics
-      containerPort: 20004
-      hostPort: 20004
+      containerPort: 21104
+      hostPort: 21104
     volumeMounts:
     - name: shared-memory
       mountPath: /dev/shm
     startupProbe:
       httpGet:
         path: /liveness
-        port: 20003
+        port: 21103
       periodSeconds: 1
       failureThreshold: 300
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /readiness
-        port: 20003
+        port: 21103
       periodSeconds: 1
       failureThreshold: 2
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /liveness
-        port: 20003
+        port: 21103
       periodSeconds: 10
       failureThreshold: 6
       timeoutSeconds: 5
@@ -574,7 +574,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20003-20004
+    - 21103-21104
     resources: {}
     securityContext:
       allowPrivilegeEscalation: false
@@ -598,7 +598,7 @@ metadata:
     workerpool.dev/cell-id: quickstart-ray-head-0-bd93b3
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20005,"count":45,"ports":{"gcs":20005,"dashboard":20006,"client":20007,"node-manager":20008,"object-manager":20009,"runtime-env":20010,"agent-grpc":20011,"agent-http":20012,"metrics":20013,"scaler-metrics":20014,"dash-metrics":20015,"workers":20016}}'
+    workerpool.dev/record: '{"start":21105,"count":45,"ports":{"gcs":21105,"dashboard":21106,"client":21107,"node-manager":21108,"object-manager":21109,"runtime-env":21110,"agent-grpc":21111,"agent-http":21112,"metrics":21113,"scaler-metrics":21114,"dash-metrics":21115,"workers":21116}}'
     workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
@@ -620,17 +620,17 @@ spec:
     - --head
     - --dashboard-host=0.0.0.0
     - --node-ip-address=$(WORKERPOOL_HOST)
-    - --port=20005
-    - --dashboard-port=20006
-    - --ray-client-server-port=20007
-    - --node-manager-port=20008
-    - --object-manager-port=20009
-    - --runtime-env-agent-port=20010
-    - --dashboard-agent-grpc-port=20011
-    - --dashboard-agent-listen-port=20012
-    - --metrics-export-port=20013
-    - --min-worker-port=20016
-    - --max-worker-port=20049
+    - --port=21105
+    - --dashboard-port=21106
+    - --ray-client-server-port=21107
+    - --node-manager-port=21108
+    - --object-manager-port=21109
+    - --runtime-env-agent-port=21110
+    - --dashboard-agent-grpc-port=21111
+    - --dashboard-agent-listen-port=21112
+    - --metrics-export-port=21113
+    - --min-worker-port=21116
+    - --max-worker-port=21149
     - --num-gpus=0
     - --num-cpus=1
     - --disable-usage-stats
@@ -643,9 +643,9 @@ spec:
         fieldRef:
           fieldPath: status.podIP
     - name: AUTOSCALER_METRIC_PORT
-      value: '20014'
+      value: '21114'
     - name: DASHBOARD_METRIC_PORT
-      value: '20015'
+      value: '21115'
     - name: RAY_AUTH_MODE
       value: token
     - name: RAY_AUTH_TOKEN
@@ -654,7 +654,7 @@ spec:
           name: quickstart-ray-token
           key: token
     - name: RAY_ADDRESS
-      value: $(WORKERPOOL_HOST):20005
+      value: $(WORKERPOOL_HOST):21105
     - name: RAY_USAGE_STATS_ENABLED
       value: '0'
     - name: RAY_gcs_server_port_wait_time_s
@@ -665,127 +665,127 @@ spec:
       value: '5000'
     ports:
     - name: gcs
-      containerPort: 20005
-      hostPort: 20005
+      containerPort: 21105
+      hostPort: 21105
     - name: dashboard
-      containerPort: 20006
-      hostPort: 20006
+      containerPort: 21106
+      hostPort: 21106
     - name: client
-      containerPort: 20007
-      hostPort: 20007
+      containerPort: 21107
+      hostPort: 21107
     - name: node-manager
-      containerPort: 20008
-      hostPort: 20008
+      containerPort: 21108
+      hostPort: 21108
     - name: object-manager
-      containerPort: 20009
-      hostPort: 20009
+      containerPort: 21109
+      hostPort: 21109
     - name: runtime-env
-      containerPort: 20010
-      hostPort: 20010
+      containerPort: 21110
+      hostPort: 21110
     - name: agent-grpc
-      containerPort: 20011
-      hostPort: 20011
+      containerPort: 21111
+      hostPort: 21111
     - name: agent-http
-      containerPort: 20012
-      hostPort: 20012
+      containerPort: 21112
+      hostPort: 21112
     - name: metrics
-      containerPort: 20013
-      hostPort: 20013
+      containerPort: 21113
+      hostPort: 21113
     - name: scaler-metrics
-      containerPort: 20014
-      hostPort: 20014
+      containerPort: 21114
+      hostPort: 21114
     - name: dash-metrics
-      containerPort: 20015
-      hostPort: 20015
-    - containerPort: 20016
-      hostPort: 20016
-    - containerPort: 20017
-      hostPort: 20017
-    - containerPort: 20018
-      hostPort: 20018
-    - containerPort: 20019
-      hostPort: 20019
-    - containerPort: 20020
-      hostPort: 20020
-    - containerPort: 20021
-      hostPort: 20021
-    - containerPort: 20022
-      hostPort: 20022
-    - containerPort: 20023
-      hostPort: 20023
-    - containerPort: 20024
-      hostPort: 20024
-    - containerPort: 20025
-      hostPort: 20025
-    - containerPort: 20026
-      hostPort: 20026
-    - containerPort: 20027
-      hostPort: 20027
-    - containerPort: 20028
-      hostPort: 20028
-    - containerPort: 20029
-      hostPort: 20029
-    - containerPort: 20030
-      hostPort: 20030
-    - containerPort: 20031
-      hostPort: 20031
-    - containerPort: 20032
-      hostPort: 20032
-    - containerPort: 20033
-      hostPort: 20033
-    - containerPort: 20034
-      hostPort: 20034
-    - containerPort: 20035
-      hostPort: 20035
-    - containerPort: 20036
-      hostPort: 20036
-    - containerPort: 20037
-      hostPort: 20037
-    - containerPort: 20038
-      hostPort: 20038
-    - containerPort: 20039
-      hostPort: 20039
-    - containerPort: 20040
-      hostPort: 20040
-    - containerPort: 20041
-      hostPort: 20041
-    - containerPort: 20042
-      hostPort: 20042
-    - containerPort: 20043
-      hostPort: 20043
-    - containerPort: 20044
-      hostPort: 20044
-    - containerPort: 20045
-      hostPort: 20045
-    - containerPort: 20046
-      hostPort: 20046
-    - containerPort: 20047
-      hostPort: 20047
-    - containerPort: 20048
-      hostPort: 20048
-    - containerPort: 20049
-      hostPort: 20049
+      containerPort: 21115
+      hostPort: 21115
+    - containerPort: 21116
+      hostPort: 21116
+    - containerPort: 21117
+      hostPort: 21117
+    - containerPort: 21118
+      hostPort: 21118
+    - containerPort: 21119
+      hostPort: 21119
+    - containerPort: 21120
+      hostPort: 21120
+    - containerPort: 21121
+      hostPort: 21121
+    - containerPort: 21122
+      hostPort: 21122
+    - containerPort: 21123
+      hostPort: 21123
+    - containerPort: 21124
+      hostPort: 21124
+    - containerPort: 21125
+      hostPort: 21125
+    - containerPort: 21126
+      hostPort: 21126
+    - containerPort: 21127
+      hostPort: 21127
+    - containerPort: 21128
+      hostPort: 21128
+    - containerPort: 21129
+      hostPort: 21129
+    - containerPort: 21130
+      hostPort: 21130
+    - containerPort: 21131
+      hostPort: 21131
+    - containerPort: 21132
+      hostPort: 21132
+    - containerPort: 21133
+      hostPort: 21133
+    - containerPort: 21134
+      hostPort: 21134
+    - containerPort: 21135
+      hostPort: 21135
+    - containerPort: 21136
+      hostPort: 21136
+    - containerPort: 21137
+      hostPort: 21137
+    - containerPort: 21138
+      hostPort: 21138
+    - containerPort: 21139
+      hostPort: 21139
+    - containerPort: 21140
+      hostPort: 21140
+    - containerPort: 21141
+      hostPort: 21141
+    - containerPort: 21142
+      hostPort: 21142
+    - containerPort: 21143
+      hostPort: 21143
+    - containerPort: 21144
+      hostPort: 21144
+    - containerPort: 21145
+      hostPort: 21145
+    - containerPort: 21146
+      hostPort: 21146
+    - containerPort: 21147
+      hostPort: 21147
+    - containerPort: 21148
+      hostPort: 21148
+    - containerPort: 21149
+      hostPort: 21149
     volumeMounts:
     - name: shared-memory
       mountPath: /dev/shm
     startupProbe:
       httpGet:
         path: /api/local_raylet_healthz
-        port: 20012
+        port: 21112
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /api/gcs_healthz
-        port: 20006
+        port: 21106
       periodSeconds: 2
       failureThreshold: 3
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /api/local_raylet_healthz
-        port: 20012
+        port: 21112
       periodSeconds: 5
       failureThreshold: 12
       timeoutSeconds: 5
@@ -796,7 +796,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20005-20049
+    - 21105-21149
     resources: {}
     securityContext:
       allowPrivilegeEscalation: false
@@ -820,7 +820,7 @@ metadata:
     workerpool.dev/cell-id: quickstart-ray-workers-0-738740
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20050,"count":40,"ports":{"node-manager":20050,"object-manager":20051,"runtime-env":20052,"agent-grpc":20053,"agent-http":20054,"metrics":20055,"workers":20056}}'
+    workerpool.dev/record: '{"start":21150,"count":40,"ports":{"node-manager":21150,"object-manager":21151,"runtime-env":21152,"agent-grpc":21153,"agent-http":21154,"metrics":21155,"workers":21156}}'
     workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
@@ -841,14 +841,14 @@ spec:
     args:
     - --address=quickstart-ray-head.ml.svc:6379
     - --node-ip-address=$(WORKERPOOL_HOST)
-    - --node-manager-port=20050
-    - --object-manager-port=20051
-    - --runtime-env-agent-port=20052
-    - --dashboard-agent-grpc-port=20053
-    - --dashboard-agent-listen-port=20054
-    - --metrics-export-port=20055
-    - --min-worker-port=20056
-    - --max-worker-port=20089
+    - --node-manager-port=21150
+    - --object-manager-port=21151
+    - --runtime-env-agent-port=21152
+    - --dashboard-agent-grpc-port=21153
+    - --dashboard-agent-listen-port=21154
+    - --metrics-export-port=21155
+    - --min-worker-port=21156
+    - --max-worker-port=21189
     - --num-gpus=0
     - --num-cpus=1
     - --disable-usage-stats
@@ -879,112 +879,112 @@ spec:
       value: '5000'
     ports:
     - name: node-manager
-      containerPort: 20050
-      hostPort: 20050
+      containerPort: 21150
+      hostPort: 21150
     - name: object-manager
-      containerPort: 20051
-      hostPort: 20051
+      containerPort: 21151
+      hostPort: 21151
     - name: runtime-env
-      containerPort: 20052
-      hostPort: 20052
+      containerPort: 21152
+      hostPort: 21152
     - name: agent-grpc
-      containerPort: 20053
-      hostPort: 20053
+      containerPort: 21153
+      hostPort: 21153
     - name: agent-http
-      containerPort: 20054
-      hostPort: 20054
+      containerPort: 21154
+      hostPort: 21154
     - name: metrics
-      containerPort: 20055
-      hostPort: 20055
-    - containerPort: 20056
-      hostPort: 20056
-    - containerPort: 20057
-      hostPort: 20057
-    - containerPort: 20058
-      hostPort: 20058
-    - containerPort: 20059
-      hostPort: 20059
-    - containerPort: 20060
-      hostPort: 20060
-    - containerPort: 20061
-      hostPort: 20061
-    - containerPort: 20062
-      hostPort: 20062
-    - containerPort: 20063
-      hostPort: 20063
-    - containerPort: 20064
-      hostPort: 20064
-    - containerPort: 20065
-      hostPort: 20065
-    - containerPort: 20066
-      hostPort: 20066
-    - containerPort: 20067
-      hostPort: 20067
-    - containerPort: 20068
-      hostPort: 20068
-    - containerPort: 20069
-      hostPort: 20069
-    - containerPort: 20070
-      hostPort: 20070
-    - containerPort: 20071
-      hostPort: 20071
-    - containerPort: 20072
-      hostPort: 20072
-    - containerPort: 20073
-      hostPort: 20073
-    - containerPort: 20074
-      hostPort: 20074
-    - containerPort: 20075
-      hostPort: 20075
-    - containerPort: 20076
-      hostPort: 20076
-    - containerPort: 20077
-      hostPort: 20077
-    - containerPort: 20078
-      hostPort: 20078
-    - containerPort: 20079
-      hostPort: 20079
-    - containerPort: 20080
-      hostPort: 20080
-    - containerPort: 20081
-      hostPort: 20081
-    - containerPort: 20082
-      hostPort: 20082
-    - containerPort: 20083
-      hostPort: 20083
-    - containerPort: 20084
-      hostPort: 20084
-    - containerPort: 20085
-      hostPort: 20085
-    - containerPort: 20086
-      hostPort: 20086
-    - containerPort: 20087
-      hostPort: 20087
-    - containerPort: 20088
-      hostPort: 20088
-    - containerPort: 20089
-      hostPort: 20089
+      containerPort: 21155
+      hostPort: 21155
+    - containerPort: 21156
+      hostPort: 21156
+    - containerPort: 21157
+      hostPort: 21157
+    - containerPort: 21158
+      hostPort: 21158
+    - containerPort: 21159
+      hostPort: 21159
+    - containerPort: 21160
+      hostPort: 21160
+    - containerPort: 21161
+      hostPort: 21161
+    - containerPort: 21162
+      hostPort: 21162
+    - containerPort: 21163
+      hostPort: 21163
+    - containerPort: 21164
+      hostPort: 21164
+    - containerPort: 21165
+      hostPort: 21165
+    - containerPort: 21166
+      hostPort: 21166
+    - containerPort: 21167
+      hostPort: 21167
+    - containerPort: 21168
+      hostPort: 21168
+    - containerPort: 21169
+      hostPort: 21169
+    - containerPort: 21170
+      hostPort: 21170
+    - containerPort: 21171
+      hostPort: 21171
+    - containerPort: 21172
+      hostPort: 21172
+    - containerPort: 21173
+      hostPort: 21173
+    - containerPort: 21174
+      hostPort: 21174
+    - containerPort: 21175
+      hostPort: 21175
+    - containerPort: 21176
+      hostPort: 21176
+    - containerPort: 21177
+      hostPort: 21177
+    - containerPort: 21178
+      hostPort: 21178
+    - containerPort: 21179
+      hostPort: 21179
+    - containerPort: 21180
+      hostPort: 21180
+    - containerPort: 21181
+      hostPort: 21181
+    - containerPort: 21182
+      hostPort: 21182
+    - containerPort: 21183
+      hostPort: 21183
+    - containerPort: 21184
+      hostPort: 21184
+    - containerPort: 21185
+      hostPort: 21185
+    - containerPort: 21186
+      hostPort: 21186
+    - containerPort: 21187
+      hostPort: 21187
+    - containerPort: 21188
+      hostPort: 21188
+    - containerPort: 21189
+      hostPort: 21189
     volumeMounts:
     - name: shared-memory
       mountPath: /dev/shm
     startupProbe:
       httpGet:
         path: /api/local_raylet_healthz
-        port: 20054
+        port: 21154
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /api/local_raylet_healthz
-        port: 20054
+        port: 21154
       periodSeconds: 2
       failureThreshold: 3
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /api/local_raylet_healthz
-        port: 20054
+        port: 21154
       periodSeconds: 5
       failureThreshold: 12
       timeoutSeconds: 5
@@ -995,7 +995,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20050-20089
+    - 21150-21189
     resources: {}
     securityContext:
       allowPrivilegeEscalation: false

@@ -130,7 +130,7 @@ metadata:
     workerpool.dev/generation: 243f67829b
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20000,"count":27,"ports":{"http":20000,"nccl":20001,"dist":20002,"store":20025,"bootstrap":20026},"cellSize":2,"role":"prefill","servedName":"deepseek-v3","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs","sglang:num_prefill_prealloc_queue_reqs"]}'
+    workerpool.dev/record: '{"start":21100,"count":27,"ports":{"http":21100,"nccl":21101,"dist":21102,"store":21125,"bootstrap":21126},"cellSize":2,"role":"prefill","servedName":"deepseek-v3","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs","sglang:num_prefill_prealloc_queue_reqs"]}'
     workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
@@ -179,9 +179,9 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20000'
+    - '21100'
     - --nccl-port
-    - '20001'
+    - '21101'
     - --tp-size
     - '16'
     - --nnodes
@@ -189,13 +189,13 @@ spec:
     - --node-rank
     - '0'
     - --dist-init-addr
-    - deepseek-v3-prefill-0-ee4fb9.deepseek-v3-prefill-pods.ml.svc:20002
+    - deepseek-v3-prefill-0-ee4fb9.deepseek-v3-prefill-pods.ml.svc:21102
     - --disaggregation-mode
     - prefill
     - --disaggregation-transfer-backend
     - mooncake
     - --disaggregation-bootstrap-port
-    - '20026'
+    - '21126'
     - --enable-metrics
     - --trust-remote-code
     - --moe-a2a-backend=deepep
@@ -210,7 +210,7 @@ spec:
     - name: SGLANG_HOST_IP
       value: $(WORKERPOOL_HOST)
     - name: SGLANG_TCP_STORE_PORT
-      value: '20025'
+      value: '21125'
     - name: SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION
       value: 'false'
     - name: NCCL_IB_HCA
@@ -224,63 +224,63 @@ spec:
           key: token
     ports:
     - name: http
-      containerPort: 20000
-      hostPort: 20000
+      containerPort: 21100
+      hostPort: 21100
     - name: nccl
-      containerPort: 20001
-      hostPort: 20001
-    - containerPort: 20002
-      hostPort: 20002
-    - containerPort: 20003
-      hostPort: 20003
-    - containerPort: 20004
-      hostPort: 20004
-    - containerPort: 20005
-      hostPort: 20005
-    - containerPort: 20006
-      hostPort: 20006
-    - containerPort: 20007
-      hostPort: 20007
-    - containerPort: 20008
-      hostPort: 20008
-    - containerPort: 20009
-      hostPort: 20009
-    - containerPort: 20010
-      hostPort: 20010
-    - containerPort: 20011
-      hostPort: 20011
-    - containerPort: 20012
-      hostPort: 20012
-    - containerPort: 20013
-      hostPort: 20013
-    - containerPort: 20014
-      hostPort: 20014
-    - containerPort: 20015
-      hostPort: 20015
-    - containerPort: 20016
-      hostPort: 20016
-    - containerPort: 20017
-      hostPort: 20017
-    - containerPort: 20018
-      hostPort: 20018
-    - containerPort: 20019
-      hostPort: 20019
-    - containerPort: 20020
-      hostPort: 20020
-    - containerPort: 20021
-      hostPort: 20021
-    - containerPort: 20022
-      hostPort: 20022
-    - containerPort: 20023
-      hostPort: 20023
-    - containerPort: 20024
-      hostPort: 20024
+      containerPort: 21101
+      hostPort: 21101
+    - containerPort: 21102
+      hostPort: 21102
+    - containerPort: 21103
+      hostPort: 21103
+    - containerPort: 21104
+      hostPort: 21104
+    - containerPort: 21105
+      hostPort: 21105
+    - containerPort: 21106
+      hostPort: 21106
+    - containerPort: 21107
+      hostPort: 21107
+    - containerPort: 21108
+      hostPort: 21108
+    - containerPort: 21109
+      hostPort: 21109
+    - containerPort: 21110
+      hostPort: 21110
+    - containerPort: 21111
+      hostPort: 21111
+    - containerPort: 21112
+      hostPort: 21112
+    - containerPort: 21113
+      hostPort: 21113
+    - containerPort: 21114
+      hostPort: 21114
+    - containerPort: 21115
+      hostPort: 21115
+    - containerPort: 21116
+      hostPort: 21116
+    - containerPort: 21117
+      hostPort: 21117
+    - containerPort: 21118
+      hostPort: 21118
+    - containerPort: 21119
+      hostPort: 21119
+    - containerPort: 21120
+      hostPort: 21120
+    - containerPort: 21121
+      hostPort: 21121
+    - containerPort: 21122
+      hostPort: 21122
+    - containerPort: 21123
+      hostPort: 21123
+    - containerPort: 21124
+      hostPort: 21124
     - name: store
-      containerPort: 20025
-      hostPort: 20025
+      containerPort: 21125
+      hostPort: 21125
     - name: bootstrap
-      containerPort: 20026
-      hostPort: 20026
+      containerPort: 21126
+      hostPort: 21126
     resources:
       requests:
         cpu: '64'
@@ -301,21 +301,21 @@ spec:
         - "status() {\n  exec 3<>\"/dev/tcp/127.0.0.1/$1\" || exit\n  printf 'GET %s HTTP/1.0\\r\\n\\r\\n' \"$2\" >&3\n  read
           -r _ code _ <&3\n}\nstatus \"$1\" /health && [[ $code == 200 ]] && status \"$1\" /ready && [[ $code != 503 ]]"
         - warmed-up
-        - '20000'
+        - '21100'
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 2
       failureThreshold: 5
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 10
       failureThreshold: 18
       timeoutSeconds: 10
@@ -334,7 +334,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20000-20026
+    - 21100-21126
     - --resolve
     - deepseek-v3-prefill-0-ee4fb9.deepseek-v3-prefill-pods.ml.svc
     resources:
@@ -370,7 +370,7 @@ metadata:
     workerpool.dev/generation: 243f67829b
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20000,"count":25,"ports":{"http":20000,"nccl":20001,"dist":20002},"cellSize":2,"role":"prefill","servedName":"deepseek-v3","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs","sglang:num_prefill_prealloc_queue_reqs"]}'
+    workerpool.dev/record: '{"start":21100,"count":25,"ports":{"http":21100,"nccl":21101,"dist":21102},"cellSize":2,"role":"prefill","servedName":"deepseek-v3","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs","sglang:num_prefill_prealloc_queue_reqs"]}'
     workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
@@ -419,9 +419,9 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20000'
+    - '21100'
     - --nccl-port
-    - '20001'
+    - '21101'
     - --tp-size
     - '16'
     - --nnodes
@@ -429,13 +429,13 @@ spec:
     - --node-rank
     - '1'
     - --dist-init-addr
-    - deepseek-v3-prefill-0-ee4fb9.deepseek-v3-prefill-pods.ml.svc:20002
+    - deepseek-v3-prefill-0-ee4fb9.deepseek-v3-prefill-pods.ml.svc:21102
     - --disaggregation-mode
     - prefill
     - --disaggregation-transfer-backend
     - mooncake
     - --disaggregation-bootstrap-port
-    - '20026'
+    - '21126'
     - --enable-metrics
     - --trust-remote-code
     - --moe-a2a-backend=deepep
@@ -450,7 +450,7 @@ spec:
     - name: SGLANG_HOST_IP
       value: $(WORKERPOOL_HOST)
     - name: SGLANG_TCP_STORE_PORT
-      value: '20025'
+      value: '21125'
     - name: SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION
       value: 'false'
     - name: NCCL_IB_HCA
@@ -464,57 +464,57 @@ spec:
           key: token
     ports:
     - name: http
-      containerPort: 20000
-      hostPort: 20000
+      containerPort: 21100
+      hostPort: 21100
     - name: nccl
-      containerPort: 20001
-      hostPort: 20001
-    - containerPort: 20002
-      hostPort: 20002
-    - containerPort: 20003
-      hostPort: 20003
-    - containerPort: 20004
-      hostPort: 20004
-    - containerPort: 20005
-      hostPort: 20005
-    - containerPort: 20006
-      hostPort: 20006
-    - containerPort: 20007
-      hostPort: 20007
-    - containerPort: 20008
-      hostPort: 20008
-    - containerPort: 20009
-      hostPort: 20009
-    - containerPort: 20010
-      hostPort: 20010
-    - containerPort: 20011
-      hostPort: 20011
-    - containerPort: 20012
-      hostPort: 20012
-    - containerPort: 20013
-      hostPort: 20013
-    - containerPort: 20014
-      hostPort: 20014
-    - containerPort: 20015
-      hostPort: 20015
-    - containerPort: 20016
-      hostPort: 20016
-    - containerPort: 20017
-      hostPort: 20017
-    - containerPort: 20018
-      hostPort: 20018
-    - containerPort: 20019
-      hostPort: 20019
-    - containerPort: 20020
-      hostPort: 20020
-    - containerPort: 20021
-      hostPort: 20021
-    - containerPort: 20022
-      hostPort: 20022
-    - containerPort: 20023
-      hostPort: 20023
-    - containerPort: 20024
-      hostPort: 20024
+      containerPort: 21101
+      hostPort: 21101
+    - containerPort: 21102
+      hostPort: 21102
+    - containerPort: 21103
+      hostPort: 21103
+    - containerPort: 21104
+      hostPort: 21104
+    - containerPort: 21105
+      hostPort: 21105
+    - containerPort: 21106
+      hostPort: 21106
+    - containerPort: 21107
+      hostPort: 21107
+    - containerPort: 21108
+      hostPort: 21108
+    - containerPort: 21109
+      hostPort: 21109
+    - containerPort: 21110
+      hostPort: 21110
+    - containerPort: 21111
+      hostPort: 21111
+    - containerPort: 21112
+      hostPort: 21112
+    - containerPort: 21113
+      hostPort: 21113
+    - containerPort: 21114
+      hostPort: 21114
+    - containerPort: 21115
+      hostPort: 21115
+    - containerPort: 21116
+      hostPort: 21116
+    - containerPort: 21117
+      hostPort: 21117
+    - containerPort: 21118
+      hostPort: 21118
+    - containerPort: 21119
+      hostPort: 21119
+    - containerPort: 21120
+      hostPort: 21120
+    - containerPort: 21121
+      hostPort: 21121
+    - containerPort: 21122
+      hostPort: 21122
+    - containerPort: 21123
+      hostPort: 21123
+    - containerPort: 21124
+      hostPort: 21124
     resources:
       requests:
         cpu: '64'
@@ -530,21 +530,21 @@ spec:
     startupProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 2
       failureThreshold: 5
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 10
       failureThreshold: 18
       timeoutSeconds: 10
@@ -563,7 +563,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20000-20024
+    - 21100-21124
     - --resolve
     - deepseek-v3-prefill-0-ee4fb9.deepseek-v3-prefill-pods.ml.svc
     resources:
@@ -599,7 +599,7 @@ metadata:
     workerpool.dev/generation: 243f67829b
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20027,"count":42,"ports":{"http":20027,"nccl":20028,"dist":20029,"store":20068},"cellSize":4,"role":"decode","servedName":"deepseek-v3","drainSeconds":600,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
+    workerpool.dev/record: '{"start":21127,"count":42,"ports":{"http":21127,"nccl":21128,"dist":21129,"store":21168},"cellSize":4,"role":"decode","servedName":"deepseek-v3","drainSeconds":600,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
     workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
@@ -648,9 +648,9 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20027'
+    - '21127'
     - --nccl-port
-    - '20028'
+    - '21128'
     - --tp-size
     - '32'
     - --nnodes
@@ -658,7 +658,7 @@ spec:
     - --node-rank
     - '0'
     - --dist-init-addr
-    - deepseek-v3-decode-0-94b137.deepseek-v3-decode-pods.ml.svc:20029
+    - deepseek-v3-decode-0-94b137.deepseek-v3-decode-pods.ml.svc:21129
     - --disaggregation-mode
     - decode
     - --disaggregation-transfer-backend
@@ -679,7 +679,7 @@ spec:
     - name: SGLANG_HOST_IP
       value: $(WORKERPOOL_HOST)
     - name: SGLANG_TCP_STORE_PORT
-      value: '20068'
+      value: '21168'
     - name: SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION
       value: 'false'
     - name: NCCL_IB_HCA
@@ -693,92 +693,92 @@ spec:
           key: token
     ports:
     - name: http
-      containerPort: 20027
-      hostPort: 20027
+      containerPort: 21127
+      hostPort: 21127
     - name: nccl
-      containerPort: 20028
-      hostPort: 20028
-    - containerPort: 20029
-      hostPort: 20029
-    - containerPort: 20030
-      hostPort: 20030
-    - containerPort: 20031
-      hostPort: 20031
-    - containerPort: 20032
-      hostPort: 20032
-    - containerPort: 20033
-      hostPort: 20033
-    - containerPort: 20034
-      hostPort: 20034
-    - containerPort: 20035
-      hostPort: 20035
-    - containerPort: 20036
-      hostPort: 20036
-    - containerPort: 20037
-      hostPort: 20037
-    - containerPort: 20038
-      hostPort: 20038
-    - containerPort: 20039
-      hostPort: 20039
-    - containerPort: 20040
-      hostPort: 20040
-    - containerPort: 20041
-      hostPort: 20041
-    - containerPort: 20042
-      hostPort: 20042
-    - containerPort: 20043
-      hostPort: 20043
-    - containerPort: 20044
-      hostPort: 20044
-    - containerPort: 20045
-      hostPort: 20045
-    - containerPort: 20046
-      hostPort: 20046
-    - containerPort: 20047
-      hostPort: 20047
-    - containerPort: 20048
-      hostPort: 20048
-    - containerPort: 20049
-      hostPort: 20049
-    - containerPort: 20050
-      hostPort: 20050
-    - containerPort: 20051
-      hostPort: 20051
-    - containerPort: 20052
-      hostPort: 20052
-    - containerPort: 20053
-      hostPort: 20053
-    - containerPort: 20054
-      hostPort: 20054
-    - containerPort: 20055
-      hostPort: 20055
-    - containerPort: 20056
-      hostPort: 20056
-    - containerPort: 20057
-      hostPort: 20057
-    - containerPort: 20058
-      hostPort: 20058
-    - containerPort: 20059
-      hostPort: 20059
-    - containerPort: 20060
-      hostPort: 20060
-    - containerPort: 20061
-      hostPort: 20061
-    - containerPort: 20062
-      hostPort: 20062
-    - containerPort: 20063
-      hostPort: 20063
-    - containerPort: 20064
-      hostPort: 20064
-    - containerPort: 20065
-      hostPort: 20065
-    - containerPort: 20066
-      hostPort: 20066
-    - containerPort: 20067
-      hostPort: 20067
+      containerPort: 21128
+      hostPort: 21128
+    - containerPort: 21129
+      hostPort: 21129
+    - containerPort: 21130
+      hostPort: 21130
+    - containerPort: 21131
+      hostPort: 21131
+    - containerPort: 21132
+      hostPort: 21132
+    - containerPort: 21133
+      hostPort: 21133
+    - containerPort: 21134
+      hostPort: 21134
+    - containerPort: 21135
+      hostPort: 21135
+    - containerPort: 21136
+      hostPort: 21136
+    - containerPort: 21137
+      hostPort: 21137
+    - containerPort: 21138
+      hostPort: 21138
+    - containerPort: 21139
+      hostPort: 21139
+    - containerPort: 21140
+      hostPort: 21140
+    - containerPort: 21141
+      hostPort: 21141
+    - containerPort: 21142
+      hostPort: 21142
+    - containerPort: 21143
+      hostPort: 21143
+    - containerPort: 21144
+      hostPort: 21144
+    - containerPort: 21145
+      hostPort: 21145
+    - containerPort: 21146
+      hostPort: 21146
+    - containerPort: 21147
+      hostPort: 21147
+    - containerPort: 21148
+      hostPort: 21148
+    - containerPort: 21149
+      hostPort: 21149
+    - containerPort: 21150
+      hostPort: 21150
+    - containerPort: 21151
+      hostPort: 21151
+    - containerPort: 21152
+      hostPort: 21152
+    - containerPort: 21153
+      hostPort: 21153
+    - containerPort: 21154
+      hostPort: 21154
+    - containerPort: 21155
+      hostPort: 21155
+    - containerPort: 21156
+      hostPort: 21156
+    - containerPort: 21157
+      hostPort: 21157
+    - containerPort: 21158
+      hostPort: 21158
+    - containerPort: 21159
+      hostPort: 21159
+    - containerPort: 21160
+      hostPort: 21160
+    - containerPort: 21161
+      hostPort: 21161
+    - containerPort: 21162
+      hostPort: 21162
+    - containerPort: 21163
+      hostPort: 21163
+    - containerPort: 21164
+      hostPort: 21164
+    - containerPort: 21165
+      hostPort: 21165
+    - containerPort: 21166
+      hostPort: 21166
+    - containerPort: 21167
+      hostPort: 21167
     - name: store
-      containerPort: 20068
-      hostPort: 20068
+      containerPort: 21168
+      hostPort: 21168
     resources:
       requests:
         cpu: '64'
@@ -799,21 +799,21 @@ spec:
         - "status() {\n  exec 3<>\"/dev/tcp/127.0.0.1/$1\" || exit\n  printf 'GET %s HTTP/1.0\\r\\n\\r\\n' \"$2\" >&3\n  read
           -r _ code _ <&3\n}\nstatus \"$1\" /health && [[ $code == 200 ]] && status \"$1\" /ready && [[ $code != 503 ]]"
         - warmed-up
-        - '20027'
+        - '21127'
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /health
-        port: 20027
+        port: 21127
       periodSeconds: 2
       failureThreshold: 5
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /health
-        port: 20027
+        port: 21127
       periodSeconds: 10
       failureThreshold: 18
       timeoutSeconds: 10
@@ -832,7 +832,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20027-20068
+    - 21127-21168
     - --resolve
     - deepseek-v3-decode-0-94b137.deepseek-v3-decode-pods.ml.svc
     resources:
@@ -868,7 +868,7 @@ metadata:
     workerpool.dev/generation: 243f67829b
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20027,"count":41,"ports":{"http":20027,"nccl":20028,"dist":20029},"cellSize":4,"role":"decode","servedName":"deepseek-v3","drainSeconds":600,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
+    workerpool.dev/record: '{"start":21127,"count":41,"ports":{"http":21127,"nccl":21128,"dist":21129},"cellSize":4,"role":"decode","servedName":"deepseek-v3","drainSeconds":600,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
     workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
@@ -917,9 +917,9 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20027'
+    - '21127'
     - --nccl-port
-    - '20028'
+    - '21128'
     - --tp-size
     - '32'
     - --nnodes
@@ -927,7 +927,7 @@ spec:
     - --node-rank
     - '1'
     - --dist-init-addr
-    - deepseek-v3-decode-0-94b137.deepseek-v3-decode-pods.ml.svc:20029
+    - deepseek-v3-decode-0-94b137.deepseek-v3-decode-pods.ml.svc:21129
     - --disaggregation-mode
     - decode
     - --disaggregation-transfer-backend
@@ -948,7 +948,7 @@ spec:
     - name: SGLANG_HOST_IP
       value: $(WORKERPOOL_HOST)
     - name: SGLANG_TCP_STORE_PORT
-      value: '20068'
+      value: '21168'
     - name: SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION
       value: 'false'
     - name: NCCL_IB_HCA
@@ -962,89 +962,89 @@ spec:
           key: token
     ports:
     - name: http
-      containerPort: 20027
-      hostPort: 20027
+      containerPort: 21127
+      hostPort: 21127
     - name: nccl
-      containerPort: 20028
-      hostPort: 20028
-    - containerPort: 20029
-      hostPort: 20029
-    - containerPort: 20030
-      hostPort: 20030
-    - containerPort: 20031
-      hostPort: 20031
-    - containerPort: 20032
-      hostPort: 20032
-    - containerPort: 20033
-      hostPort: 20033
-    - containerPort: 20034
-      hostPort: 20034
-    - containerPort: 20035
-      hostPort: 20035
-    - containerPort: 20036
-      hostPort: 20036
-    - containerPort: 20037
-      hostPort: 20037
-    - containerPort: 20038
-      hostPort: 20038
-    - containerPort: 20039
-      hostPort: 20039
-    - containerPort: 20040
-      hostPort: 20040
-    - containerPort: 20041
-      hostPort: 20041
-    - containerPort: 20042
-      hostPort: 20042
-    - containerPort: 20043
-      hostPort: 20043
-    - containerPort: 20044
-      hostPort: 20044
-    - containerPort: 20045
-      hostPort: 20045
-    - containerPort: 20046
-      hostPort: 20046
-    - containerPort: 20047
-      hostPort: 20047
-    - containerPort: 20048
-      hostPort: 20048
-    - containerPort: 20049
-      hostPort: 20049
-    - containerPort: 20050
-      hostPort: 20050
-    - containerPort: 20051
-      hostPort: 20051
-    - containerPort: 20052
-      hostPort: 20052
-    - containerPort: 20053
-      hostPort: 20053
-    - containerPort: 20054
-      hostPort: 20054
-    - containerPort: 20055
-      hostPort: 20055
-    - containerPort: 20056
-      hostPort: 20056
-    - containerPort: 20057
-      hostPort: 20057
-    - containerPort: 20058
-      hostPort: 20058
-    - containerPort: 20059
-      hostPort: 20059
-    - containerPort: 20060
-      hostPort: 20060
-    - containerPort: 20061
-      hostPort: 20061
-    - containerPort: 20062
-      hostPort: 20062
-    - containerPort: 20063
-      hostPort: 20063
-    - containerPort: 20064
-      hostPort: 20064
-    - containerPort: 20065
-      hostPort: 20065
-    - containerPort: 20066
-      hostPort: 20066
-    - containerPort: 20067
-      hostPort: 20067
+      containerPort: 21128
+      hostPort: 21128
+    - containerPort: 21129
+      hostPort: 21129
+    - containerPort: 21130
+      hostPort: 21130
+    - containerPort: 21131
+      hostPort: 21131
+    - containerPort: 21132
+      hostPort: 21132
+    - containerPort: 21133
+      hostPort: 21133
+    - containerPort: 21134
+      hostPort: 21134
+    - containerPort: 21135
+      hostPort: 21135
+    - containerPort: 21136
+      hostPort: 21136
+    - containerPort: 21137
+      hostPort: 21137
+    - containerPort: 21138
+      hostPort: 21138
+    - containerPort: 21139
+      hostPort: 21139
+    - containerPort: 21140
+      hostPort: 21140
+    - containerPort: 21141
+      hostPort: 21141
+    - containerPort: 21142
+      hostPort: 21142
+    - containerPort: 21143
+      hostPort: 21143
+    - containerPort: 21144
+      hostPort: 21144
+    - containerPort: 21145
+      hostPort: 21145
+    - containerPort: 21146
+      hostPort: 21146
+    - containerPort: 21147
+      hostPort: 21147
+    - containerPort: 21148
+      hostPort: 21148
+    - containerPort: 21149
+      hostPort: 21149
+    - containerPort: 21150
+      hostPort: 21150
+    - containerPort: 21151
+      hostPort: 21151
+    - containerPort: 21152
+      hostPort: 21152
+    - containerPort: 21153
+      hostPort: 21153
+    - containerPort: 21154
+      hostPort: 21154
+    - containerPort: 21155
+      hostPort: 21155
+    - containerPort: 21156
+      hostPort: 21156
+    - containerPort: 21157
+      hostPort: 21157
+    - containerPort: 21158
+      hostPort: 21158
+    - containerPort: 21159
+      hostPort: 21159
+    - containerPort: 21160
+      hostPort: 21160
+    - containerPort: 21161
+      hostPort: 21161
+    - containerPort: 21162
+      hostPort: 21162
+    - containerPort: 21163
+      hostPort: 21163
+    - containerPort: 21164
+      hostPort: 21164
+    - containerPort: 21165
+      hostPort: 21165
+    - containerPort: 21166
+      hostPort: 21166
+    - containerPort: 21167
+      hostPort: 21167
     resources:
       requests:
         cpu: '64'
@@ -1060,21 +1060,21 @@ spec:
     startupProbe:
       httpGet:
         path: /health
-        port: 20027
+        port: 21127
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /health
-        port: 20027
+        port: 21127
       periodSeconds: 2
       failureThreshold: 5
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /health
-        port: 20027
+        port: 21127
       periodSeconds: 10
       failureThreshold: 18
       timeoutSeconds: 10
@@ -1093,7 +1093,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20027-20067
+    - 21127-21167
     - --resolve
     - deepseek-v3-decode-0-94b137.deepseek-v3-decode-pods.ml.svc
     resources:
@@ -1129,7 +1129,7 @@ metadata:
     workerpool.dev/generation: 243f67829b
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20027,"count":41,"ports":{"http":20027,"nccl":20028,"dist":20029},"cellSize":4,"role":"decode","servedName":"deepseek-v3","drainSeconds":600,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
+    workerpool.dev/record: '{"start":21127,"count":41,"ports":{"http":21127,"nccl":21128,"dist":21129},"cellSize":4,"role":"decode","servedName":"deepseek-v3","drainSeconds":600,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
     workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
@@ -1178,9 +1178,9 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20027'
+    - '21127'
     - --nccl-port
-    - '20028'
+    - '21128'
     - --tp-size
     - '32'
     - --nnodes
@@ -1188,7 +1188,7 @@ spec:
     - --node-rank
     - '2'
     - --dist-init-addr
-    - deepseek-v3-decode-0-94b137.deepseek-v3-decode-pods.ml.svc:20029
+    - deepseek-v3-decode-0-94b137.deepseek-v3-decode-pods.ml.svc:21129
     - --disaggregation-mode
     - decode
     - --disaggregation-transfer-backend
@@ -1209,7 +1209,7 @@ spec:
     - name: SGLANG_HOST_IP
       value: $(WORKERPOOL_HOST)
     - name: SGLANG_TCP_STORE_PORT
-      value: '20068'
+      value: '21168'
     - name: SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION
       value: 'false'
     - name: NCCL_IB_HCA
@@ -1223,89 +1223,89 @@ spec:
           key: token
     ports:
     - name: http
-      containerPort: 20027
-      hostPort: 20027
+      containerPort: 21127
+      hostPort: 21127
     - name: nccl
-      containerPort: 20028
-      hostPort: 20028
-    - containerPort: 20029
-      hostPort: 20029
-    - containerPort: 20030
-      hostPort: 20030
-    - containerPort: 20031
-      hostPort: 20031
-    - containerPort: 20032
-      hostPort: 20032
-    - containerPort: 20033
-      hostPort: 20033
-    - containerPort: 20034
-      hostPort: 20034
-    - containerPort: 20035
-      hostPort: 20035
-    - containerPort: 20036
-      hostPort: 20036
-    - containerPort: 20037
-      hostPort: 20037
-    - containerPort: 20038
-      hostPort: 20038
-    - containerPort: 20039
-      hostPort: 20039
-    - containerPort: 20040
-      hostPort: 20040
-    - containerPort: 20041
-      hostPort: 20041
-    - containerPort: 20042
-      hostPort: 20042
-    - containerPort: 20043
-      hostPort: 20043
-    - containerPort: 20044
-      hostPort: 20044
-    - containerPort: 20045
-      hostPort: 20045
-    - containerPort: 20046
-      hostPort: 20046
-    - containerPort: 20047
-      hostPort: 20047
-    - containerPort: 20048
-      hostPort: 20048
-    - containerPort: 20049
-      hostPort: 20049
-    - containerPort: 20050
-      hostPort: 20050
-    - containerPort: 20051
-      hostPort: 20051
-    - containerPort: 20052
-      hostPort: 20052
-    - containerPort: 20053
-      hostPort: 20053
-    - containerPort: 20054
-      hostPort: 20054
-    - containerPort: 20055
-      hostPort: 20055
-    - containerPort: 20056
-      hostPort: 20056
-    - containerPort: 20057
-      hostPort: 20057
-    - containerPort: 20058
-      hostPort: 20058
-    - containerPort: 20059
-      hostPort: 20059
-    - containerPort: 20060
-      hostPort: 20060
-    - containerPort: 20061
-      hostPort: 20061
-    - containerPort: 20062
-      hostPort: 20062
-    - containerPort: 20063
-      hostPort: 20063
-    - containerPort: 20064
-      hostPort: 20064
-    - containerPort: 20065
-      hostPort: 20065
-    - containerPort: 20066
-      hostPort: 20066
-    - containerPort: 20067
-      hostPort: 20067
+      containerPort: 21128
+      hostPort: 21128
+    - containerPort: 21129
+      hostPort: 21129
+    - containerPort: 21130
+      hostPort: 21130
+    - containerPort: 21131
+      hostPort: 21131
+    - containerPort: 21132
+      hostPort: 21132
+    - containerPort: 21133
+      hostPort: 21133
+    - containerPort: 21134
+      hostPort: 21134
+    - containerPort: 21135
+      hostPort: 21135
+    - containerPort: 21136
+      hostPort: 21136
+    - containerPort: 21137
+      hostPort: 21137
+    - containerPort: 21138
+      hostPort: 21138
+    - containerPort: 21139
+      hostPort: 21139
+    - containerPort: 21140
+      hostPort: 21140
+    - containerPort: 21141
+      hostPort: 21141
+    - containerPort: 21142
+      hostPort: 21142
+    - containerPort: 21143
+      hostPort: 21143
+    - containerPort: 21144
+      hostPort: 21144
+    - containerPort: 21145
+      hostPort: 21145
+    - containerPort: 21146
+      hostPort: 21146
+    - containerPort: 21147
+      hostPort: 21147
+    - containerPort: 21148
+      hostPort: 21148
+    - containerPort: 21149
+      hostPort: 21149
+    - containerPort: 21150
+      hostPort: 21150
+    - containerPort: 21151
+      hostPort: 21151
+    - containerPort: 21152
+      hostPort: 21152
+    - containerPort: 21153
+      hostPort: 21153
+    - containerPort: 21154
+      hostPort: 21154
+    - containerPort: 21155
+      hostPort: 21155
+    - containerPort: 21156
+      hostPort: 21156
+    - containerPort: 21157
+      hostPort: 21157
+    - containerPort: 21158
+      hostPort: 21158
+    - containerPort: 21159
+      hostPort: 21159
+    - containerPort: 21160
+      hostPort: 21160
+    - containerPort: 21161
+      hostPort: 21161
+    - containerPort: 21162
+      hostPort: 21162
+    - containerPort: 21163
+      hostPort: 21163
+    - containerPort: 21164
+      hostPort: 21164
+    - containerPort: 21165
+      hostPort: 21165
+    - containerPort: 21166
+      hostPort: 21166
+    - containerPort: 21167
+      hostPort: 21167
     resources:
       requests:
         cpu: '64'
@@ -1321,21 +1321,21 @@ spec:
     startupProbe:
       httpGet:
         path: /health
-        port: 20027
+        port: 21127
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /health
-        port: 20027
+        port: 21127
       periodSeconds: 2
       failureThreshold: 5
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /health
-        port: 20027
+        port: 21127
       periodSeconds: 10
       failureThreshold: 18
       timeoutSeconds: 10
@@ -1354,7 +1354,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20027-20067
+    - 21127-21167
     - --resolve
     - deepseek-v3-decode-0-94b137.deepseek-v3-decode-pods.ml.svc
     resources:
@@ -1390,7 +1390,7 @@ metadata:
     workerpool.dev/generation: 243f67829b
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20027,"count":41,"ports":{"http":20027,"nccl":20028,"dist":20029},"cellSize":4,"role":"decode","servedName":"deepseek-v3","drainSeconds":600,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
+    workerpool.dev/record: '{"start":21127,"count":41,"ports":{"http":21127,"nccl":21128,"dist":21129},"cellSize":4,"role":"decode","servedName":"deepseek-v3","drainSeconds":600,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
     workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
@@ -1439,9 +1439,9 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20027'
+    - '21127'
     - --nccl-port
-    - '20028'
+    - '21128'
     - --tp-size
     - '32'
     - --nnodes
@@ -1449,7 +1449,7 @@ spec:
     - --node-rank
     - '3'
     - --dist-init-addr
-    - deepseek-v3-decode-0-94b137.deepseek-v3-decode-pods.ml.svc:20029
+    - deepseek-v3-decode-0-94b137.deepseek-v3-decode-pods.ml.svc:21129
     - --disaggregation-mode
     - decode
     - --disaggregation-transfer-backend
@@ -1470,7 +1470,7 @@ spec:
     - name: SGLANG_HOST_IP
       value: $(WORKERPOOL_HOST)
     - name: SGLANG_TCP_STORE_PORT
-      value: '20068'
+      value: '21168'
     - name: SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION
       value: 'false'
     - name: NCCL_IB_HCA
@@ -1484,89 +1484,89 @@ spec:
           key: token
     ports:
     - name: http
-      containerPort: 20027
-      hostPort: 20027
+      containerPort: 21127
+      hostPort: 21127
     - name: nccl
-      containerPort: 20028
-      hostPort: 20028
-    - containerPort: 20029
-      hostPort: 20029
-    - containerPort: 20030
-      hostPort: 20030
-    - containerPort: 20031
-      hostPort: 20031
-    - containerPort: 20032
-      hostPort: 20032
-    - containerPort: 20033
-      hostPort: 20033
-    - containerPort: 20034
-      hostPort: 20034
-    - containerPort: 20035
-      hostPort: 20035
-    - containerPort: 20036
-      hostPort: 20036
-    - containerPort: 20037
-      hostPort: 20037
-    - containerPort: 20038
-      hostPort: 20038
-    - containerPort: 20039
-      hostPort: 20039
-    - containerPort: 20040
-      hostPort: 20040
-    - containerPort: 20041
-      hostPort: 20041
-    - containerPort: 20042
-      hostPort: 20042
-    - containerPort: 20043
-      hostPort: 20043
-    - containerPort: 20044
-      hostPort: 20044
-    - containerPort: 20045
-      hostPort: 20045
-    - containerPort: 20046
-      hostPort: 20046
-    - containerPort: 20047
-      hostPort: 20047
-    - containerPort: 20048
-      hostPort: 20048
-    - containerPort: 20049
-      hostPort: 20049
-    - containerPort: 20050
-      hostPort: 20050
-    - containerPort: 20051
-      hostPort: 20051
-    - containerPort: 20052
-      hostPort: 20052
-    - containerPort: 20053
-      hostPort: 20053
-    - containerPort: 20054
-      hostPort: 20054
-    - containerPort: 20055
-      hostPort: 20055
-    - containerPort: 20056
-      hostPort: 20056
-    - containerPort: 20057
-      hostPort: 20057
-    - containerPort: 20058
-      hostPort: 20058
-    - containerPort: 20059
-      hostPort: 20059
-    - containerPort: 20060
-      hostPort: 20060
-    - containerPort: 20061
-      hostPort: 20061
-    - containerPort: 20062
-      hostPort: 20062
-    - containerPort: 20063
-      hostPort: 20063
-    - containerPort: 20064
-      hostPort: 20064
-    - containerPort: 20065
-      hostPort: 20065
-    - containerPort: 20066
-      hostPort: 20066
-    - containerPort: 20067
-      hostPort: 20067
+      containerPort: 21128
+      hostPort: 21128
+    - containerPort: 21129
+      hostPort: 21129
+    - containerPort: 21130
+      hostPort: 21130
+    - containerPort: 21131
+      hostPort: 21131
+    - containerPort: 21132
+      hostPort: 21132
+    - containerPort: 21133
+      hostPort: 21133
+    - containerPort: 21134
+      hostPort: 21134
+    - containerPort: 21135
+      hostPort: 21135
+    - containerPort: 21136
+      hostPort: 21136
+    - containerPort: 21137
+      hostPort: 21137
+    - containerPort: 21138
+      hostPort: 21138
+    - containerPort: 21139
+      hostPort: 21139
+    - containerPort: 21140
+      hostPort: 21140
+    - containerPort: 21141
+      hostPort: 21141
+    - containerPort: 21142
+      hostPort: 21142
+    - containerPort: 21143
+      hostPort: 21143
+    - containerPort: 21144
+      hostPort: 21144
+    - containerPort: 21145
+      hostPort: 21145
+    - containerPort: 21146
+      hostPort: 21146
+    - containerPort: 21147
+      hostPort: 21147
+    - containerPort: 21148
+      hostPort: 21148
+    - containerPort: 21149
+      hostPort: 21149
+    - containerPort: 21150
+      hostPort: 21150
+    - containerPort: 21151
+      hostPort: 21151
+    - containerPort: 21152
+      hostPort: 21152
+    - containerPort: 21153
+      hostPort: 21153
+    - containerPort: 21154
+      hostPort: 21154
+    - containerPort: 21155
+      hostPort: 21155
+    - containerPort: 21156
+      hostPort: 21156
+    - containerPort: 21157
+      hostPort: 21157
+    - containerPort: 21158
+      hostPort: 21158
+    - containerPort: 21159
+      hostPort: 21159
+    - containerPort: 21160
+      hostPort: 21160
+    - containerPort: 21161
+      hostPort: 21161
+    - containerPort: 21162
+      hostPort: 21162
+    - containerPort: 21163
+      hostPort: 21163
+    - containerPort: 21164
+      hostPort: 21164
+    - containerPort: 21165
+      hostPort: 21165
+    - containerPort: 21166
+      hostPort: 21166
+    - containerPort: 21167
+      hostPort: 21167
     resources:
       requests:
         cpu: '64'
@@ -1582,21 +1582,21 @@ spec:
     startupProbe:
       httpGet:
         path: /health
-        port: 20027
+        port: 21127
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /health
-        port: 20027
+        port: 21127
       periodSeconds: 2
       failureThreshold: 5
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /health
-        port: 20027
+        port: 21127
       periodSeconds: 10
       failureThreshold: 18
       timeoutSeconds: 10
@@ -1615,7 +1615,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20027-20067
+    - 21127-21167
     - --resolve
     - deepseek-v3-decode-0-94b137.deepseek-v3-decode-pods.ml.svc
     resources:
@@ -1651,7 +1651,7 @@ metadata:
     workerpool.dev/generation: 243f67829b
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20069,"count":2,"ports":{"http":20069,"metrics":20070},"drainSeconds":120,"admin":"sglang","adminSecret":"deepseek-v3-router-key"}'
+    workerpool.dev/record: '{"start":21169,"count":2,"ports":{"http":21169,"metrics":21170},"drainSeconds":120,"admin":"sglang","adminSecret":"deepseek-v3-router-key"}'
     workerpool.dev/hash-version: '1'
     cluster-autoscaler.kubernetes.io/safe-to-evict: 'true'
 spec:
@@ -1691,9 +1691,9 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20069'
+    - '21169'
     - --prometheus-port
-    - '20070'
+    - '21170'
     - --policy
     - cache_aware
     - --pd-disaggregation
@@ -1730,32 +1730,32 @@ spec:
       value: info,smg::observability::events=debug
     ports:
     - name: http
-      containerPort: 20069
-      hostPort: 20069
+      containerPort: 21169
+      hostPort: 21169
     - name: metrics
-      containerPort: 20070
-      hostPort: 20070
+      containerPort: 21170
+      hostPort: 21170
     volumeMounts:
     - name: shared-memory
       mountPath: /dev/shm
     startupProbe:
       httpGet:
         path: /liveness
-        port: 20069
+        port: 21169
       periodSeconds: 1
       failureThreshold: 300
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /readiness
-        port: 20069
+        port: 21169
       periodSeconds: 1
       failureThreshold: 2
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /liveness
-        port: 20069
+        port: 21169
       periodSeconds: 10
       failureThreshold: 6
       timeoutSeconds: 5
@@ -1770,7 +1770,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20069-20070
+    - 21169-21170
     resources: {}
     securityContext:
       allowPrivilegeEscalation: false

@@ -114,7 +114,7 @@ metadata:
     workerpool.dev/generation: f972d8deff
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20000,"count":19,"ports":{"http":20000,"nccl":20001,"dist":20002,"store":20017,"bootstrap":20018},"role":"prefill","servedName":"qwen","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs","sglang:num_prefill_prealloc_queue_reqs"]}'
+    workerpool.dev/record: '{"start":21100,"count":19,"ports":{"http":21100,"nccl":21101,"dist":21102,"store":21117,"bootstrap":21118},"role":"prefill","servedName":"qwen","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs","sglang:num_prefill_prealloc_queue_reqs"]}'
     workerpool.dev/hash-version: '1'
 spec:
   restartPolicy: Always
@@ -149,9 +149,9 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20000'
+    - '21100'
     - --nccl-port
-    - '20001'
+    - '21101'
     - --tp-size
     - '8'
     - --nnodes
@@ -159,13 +159,13 @@ spec:
     - --node-rank
     - '0'
     - --dist-init-addr
-    - $(WORKERPOOL_HOST):20002
+    - $(WORKERPOOL_HOST):21102
     - --disaggregation-mode
     - prefill
     - --disaggregation-transfer-backend
     - mooncake
     - --disaggregation-bootstrap-port
-    - '20018'
+    - '21118'
     - --enable-metrics
     env:
     - name: WORKERPOOL_HOST
@@ -175,52 +175,52 @@ spec:
     - name: SGLANG_HOST_IP
       value: $(WORKERPOOL_HOST)
     - name: SGLANG_TCP_STORE_PORT
-      value: '20017'
+      value: '21117'
     - name: SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION
       value: 'false'
     ports:
     - name: http
-      containerPort: 20000
-      hostPort: 20000
+      containerPort: 21100
+      hostPort: 21100
     - name: nccl
-      containerPort: 20001
-      hostPort: 20001
-    - containerPort: 20002
-      hostPort: 20002
-    - containerPort: 20003
-      hostPort: 20003
-    - containerPort: 20004
-      hostPort: 20004
-    - containerPort: 20005
-      hostPort: 20005
-    - containerPort: 20006
-      hostPort: 20006
-    - containerPort: 20007
-      hostPort: 20007
-    - containerPort: 20008
-      hostPort: 20008
-    - containerPort: 20009
-      hostPort: 20009
-    - containerPort: 20010
-      hostPort: 20010
-    - containerPort: 20011
-      hostPort: 20011
-    - containerPort: 20012
-      hostPort: 20012
-    - containerPort: 20013
-      hostPort: 20013
-    - containerPort: 20014
-      hostPort: 20014
-    - containerPort: 20015
-      hostPort: 20015
-    - containerPort: 20016
-      hostPort: 20016
+      containerPort: 21101
+      hostPort: 21101
+    - containerPort: 21102
+      hostPort: 21102
+    - containerPort: 21103
+      hostPort: 21103
+    - containerPort: 21104
+      hostPort: 21104
+    - containerPort: 21105
+      hostPort: 21105
+    - containerPort: 21106
+      hostPort: 21106
+    - containerPort: 21107
+      hostPort: 21107
+    - containerPort: 21108
+      hostPort: 21108
+    - containerPort: 21109
+      hostPort: 21109
+    - containerPort: 21110
+      hostPort: 21110
+    - containerPort: 21111
+      hostPort: 21111
+    - containerPort: 21112
+      hostPort: 21112
+    - containerPort: 21113
+      hostPort: 21113
+    - containerPort: 21114
+      hostPort: 21114
+    - containerPort: 21115
+      hostPort: 21115
+    - containerPort: 21116
+      hostPort: 21116
     - name: store
-      containerPort: 20017
-      hostPort: 20017
+      containerPort: 21117
+      hostPort: 21117
     - name: bootstrap
-      containerPort: 20018
-      hostPort: 20018
+      containerPort: 21118
+      hostPort: 21118
     resources:
       limits:
         nvidia.com/gpu: '8'
@@ -235,21 +235,21 @@ spec:
         - "status() {\n  exec 3<>\"/dev/tcp/127.0.0.1/$1\" || exit\n  printf 'GET %s HTTP/1.0\\r\\n\\r\\n' \"$2\" >&3\n  read
           -r _ code _ <&3\n}\nstatus \"$1\" /health && [[ $code == 200 ]] && status \"$1\" /ready && [[ $code != 503 ]]"
         - warmed-up
-        - '20000'
+        - '21100'
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 2
       failureThreshold: 5
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 10
       failureThreshold: 18
       timeoutSeconds: 10
@@ -264,7 +264,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20000-20018
+    - 21100-21118
     resources: {}
     securityContext:
       allowPrivilegeEscalation: false
@@ -290,7 +290,7 @@ metadata:
     workerpool.dev/generation: f972d8deff
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20076,"count":26,"ports":{"http":20076,"nccl":20077,"dist":20078,"store":20101},"cellSize":2,"role":"decode","servedName":"qwen","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
+    workerpool.dev/record: '{"start":21176,"count":26,"ports":{"http":21176,"nccl":21177,"dist":21178,"store":21201},"cellSize":2,"role":"decode","servedName":"qwen","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
     workerpool.dev/hash-version: '1'
 spec:
   restartPolicy: Never
@@ -335,9 +335,9 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20076'
+    - '21176'
     - --nccl-port
-    - '20077'
+    - '21177'
     - --tp-size
     - '16'
     - --nnodes
@@ -345,7 +345,7 @@ spec:
     - --node-rank
     - '0'
     - --dist-init-addr
-    - chat-qwen-decode-0-9e0fbf.chat-qwen-decode-pods.ml.svc:20078
+    - chat-qwen-decode-0-9e0fbf.chat-qwen-decode-pods.ml.svc:21178
     - --disaggregation-mode
     - decode
     - --disaggregation-transfer-backend
@@ -363,65 +363,65 @@ spec:
     - name: SGLANG_HOST_IP
       value: $(WORKERPOOL_HOST)
     - name: SGLANG_TCP_STORE_PORT
-      value: '20101'
+      value: '21201'
     - name: SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION
       value: 'false'
     ports:
     - name: http
-      containerPort: 20076
-      hostPort: 20076
+      containerPort: 21176
+      hostPort: 21176
     - name: nccl
-      containerPort: 20077
-      hostPort: 20077
-    - containerPort: 20078
-      hostPort: 20078
-    - containerPort: 20079
-      hostPort: 20079
-    - containerPort: 20080
-      hostPort: 20080
-    - containerPort: 20081
-      hostPort: 20081
-    - containerPort: 20082
-      hostPort: 20082
-    - containerPort: 20083
-      hostPort: 20083
-    - containerPort: 20084
-      hostPort: 20084
-    - containerPort: 20085
-      hostPort: 20085
-    - containerPort: 20086
-      hostPort: 20086
-    - containerPort: 20087
-      hostPort: 20087
-    - containerPort: 20088
-      hostPort: 20088
-    - containerPort: 20089
-      hostPort: 20089
-    - containerPort: 20090
-      hostPort: 20090
-    - containerPort: 20091
-      hostPort: 20091
-    - containerPort: 20092
-      hostPort: 20092
-    - containerPort: 20093
-      hostPort: 20093
-    - containerPort: 20094
-      hostPort: 20094
-    - containerPort: 20095
-      hostPort: 20095
-    - containerPort: 20096
-      hostPort: 20096
-    - containerPort: 20097
-      hostPort: 20097
-    - containerPort: 20098
-      hostPort: 20098
-    - containerPort: 20099
-      hostPort: 20099
-    - containerPort: 20100
-      hostPort: 20100
+      containerPort: 21177
+      hostPort: 21177
+    - containerPort: 21178
+      hostPort: 21178
+    - containerPort: 21179
+      hostPort: 21179
+    - containerPort: 21180
+      hostPort: 21180
+    - containerPort: 21181
+      hostPort: 21181
+    - containerPort: 21182
+      hostPort: 21182
+    - containerPort: 21183
+      hostPort: 21183
+    - containerPort: 21184
+      hostPort: 21184
+    - containerPort: 21185
+      hostPort: 21185
+    - containerPort: 21186
+      hostPort: 21186
+    - containerPort: 21187
+      hostPort: 21187
+    - containerPort: 21188
+      hostPort: 21188
+    - containerPort: 21189
+      hostPort: 21189
+    - containerPort: 21190
+      hostPort: 21190
+    - containerPort: 21191
+      hostPort: 21191
+    - containerPort: 21192
+      hostPort: 21192
+    - containerPort: 21193
+      hostPort: 21193
+    - containerPort: 21194
+      hostPort: 21194
+    - containerPort: 21195
+      hostPort: 21195
+    - containerPort: 21196
+      hostPort: 21196
+    - containerPort: 21197
+      hostPort: 21197
+    - containerPort: 21198
+      hostPort: 21198
+    - containerPort: 21199
+      hostPort: 21199
+    - containerPort: 21200
+      hostPort: 21200
     - name: store
-      containerPort: 20101
-      hostPort: 20101
+      containerPort: 21201
+      hostPort: 21201
     resources:
       limits:
         nvidia.com/gpu: '8'
@@ -436,21 +436,21 @@ spec:
         - "status() {\n  exec 3<>\"/dev/tcp/127.0.0.1/$1\" || exit\n  printf 'GET %s HTTP/1.0\\r\\n\\r\\n' \"$2\" >&3\n  read
           -r _ code _ <&3\n}\nstatus \"$1\" /health && [[ $code == 200 ]] && status \"$1\" /ready && [[ $code != 503 ]]"
         - warmed-up
-        - '20076'
+        - '21176'
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /health
-        port: 20076
+        port: 21176
       periodSeconds: 2
       failureThreshold: 5
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /health
-        port: 20076
+        port: 21176
       periodSeconds: 10
       failureThreshold: 18
       timeoutSeconds: 10
@@ -465,7 +465,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20076-20101
+    - 21176-21201
     - --resolve
     - chat-qwen-decode-0-9e0fbf.chat-qwen-decode-pods.ml.svc
     resources: {}
@@ -493,7 +493,7 @@ metadata:
     workerpool.dev/generation: f972d8deff
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20076,"count":25,"ports":{"http":20076,"nccl":20077,"dist":20078},"cellSize":2,"role":"decode","servedName":"qwen","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
+    workerpool.dev/record: '{"start":21176,"count":25,"ports":{"http":21176,"nccl":21177,"dist":21178},"cellSize":2,"role":"decode","servedName":"qwen","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
     workerpool.dev/hash-version: '1'
 spec:
   restartPolicy: Never
@@ -538,9 +538,9 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20076'
+    - '21176'
     - --nccl-port
-    - '20077'
+    - '21177'
     - --tp-size
     - '16'
     - --nnodes
@@ -548,7 +548,7 @@ spec:
     - --node-rank
     - '1'
     - --dist-init-addr
-    - chat-qwen-decode-0-9e0fbf.chat-qwen-decode-pods.ml.svc:20078
+    - chat-qwen-decode-0-9e0fbf.chat-qwen-decode-pods.ml.svc:21178
     - --disaggregation-mode
     - decode
     - --disaggregation-transfer-backend
@@ -566,62 +566,62 @@ spec:
     - name: SGLANG_HOST_IP
       value: $(WORKERPOOL_HOST)
     - name: SGLANG_TCP_STORE_PORT
-      value: '20101'
+      value: '21201'
     - name: SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION
       value: 'false'
     ports:
     - name: http
-      containerPort: 20076
-      hostPort: 20076
+      containerPort: 21176
+      hostPort: 21176
     - name: nccl
-      containerPort: 20077
-      hostPort: 20077
-    - containerPort: 20078
-      hostPort: 20078
-    - containerPort: 20079
-      hostPort: 20079
-    - containerPort: 20080
-      hostPort: 20080
-    - containerPort: 20081
-      hostPort: 20081
-    - containerPort: 20082
-      hostPort: 20082
-    - containerPort: 20083
-      hostPort: 20083
-    - containerPort: 20084
-      hostPort: 20084
-    - containerPort: 20085
-      hostPort: 20085
-    - containerPort: 20086
-      hostPort: 20086
-    - containerPort: 20087
-      hostPort: 20087
-    - containerPort: 20088
-      hostPort: 20088
-    - containerPort: 20089
-      hostPort: 20089
-    - containerPort: 20090
-      hostPort: 20090
-    - containerPort: 20091
-      hostPort: 20091
-    - containerPort: 20092
-      hostPort: 20092
-    - containerPort: 20093
-      hostPort: 20093
-    - containerPort: 20094
-      hostPort: 20094
-    - containerPort: 20095
-      hostPort: 20095
-    - containerPort: 20096
-      hostPort: 20096
-    - containerPort: 20097
-      hostPort: 20097
-    - containerPort: 20098
-      hostPort: 20098
-    - containerPort: 20099
-      hostPort: 20099
-    - containerPort: 20100
-      hostPort: 20100
+      containerPort: 21177
+      hostPort: 21177
+    - containerPort: 21178
+      hostPort: 21178
+    - containerPort: 21179
+      hostPort: 21179
+    - containerPort: 21180
+      hostPort: 21180
+    - containerPort: 21181
+      hostPort: 21181
+    - containerPort: 21182
+      hostPort: 21182
+    - containerPort: 21183
+      hostPort: 21183
+    - containerPort: 21184
+      hostPort: 21184
+    - containerPort: 21185
+      hostPort: 21185
+    - containerPort: 21186
+      hostPort: 21186
+    - containerPort: 21187
+      hostPort: 21187
+    - containerPort: 21188
+      hostPort: 21188
+    - containerPort: 21189
+      hostPort: 21189
+    - containerPort: 21190
+      hostPort: 21190
+    - containerPort: 21191
+      hostPort: 21191
+    - containerPort: 21192
+      hostPort: 21192
+    - containerPort: 21193
+      hostPort: 21193
+    - containerPort: 21194
+      hostPort: 21194
+    - containerPort: 21195
+      hostPort: 21195
+    - containerPort: 21196
+      hostPort: 21196
+    - containerPort: 21197
+      hostPort: 21197
+    - containerPort: 21198
+      hostPort: 21198
+    - containerPort: 21199
+      hostPort: 21199
+    - containerPort: 21200
+      hostPort: 21200
     resources:
       limits:
         nvidia.com/gpu: '8'
@@ -631,21 +631,21 @@ spec:
     startupProbe:
       httpGet:
         path: /health
-        port: 20076
+        port: 21176
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /health
-        port: 20076
+        port: 21176
       periodSeconds: 2
       failureThreshold: 5
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /health
-        port: 20076
+        port: 21176
       periodSeconds: 10
       failureThreshold: 18
       timeoutSeconds: 10
@@ -660,7 +660,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20076-20100
+    - 21176-21200
     - --resolve
     - chat-qwen-decode-0-9e0fbf.chat-qwen-decode-pods.ml.svc
     resources: {}
@@ -688,7 +688,7 @@ metadata:
     workerpool.dev/generation: f972d8deff
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20128,"count":2,"ports":{"http":20128,"metrics":20129},"drainSeconds":120,"admin":"sglang","adminSecret":"chat-qwen-router-key"}'
+    workerpool.dev/record: '{"start":21228,"count":2,"ports":{"http":21228,"metrics":21229},"drainSeconds":120,"admin":"sglang","adminSecret":"chat-qwen-router-key"}'
     workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
@@ -728,9 +728,9 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20128'
+    - '21228'
     - --prometheus-port
-    - '20129'
+    - '21229'
     - --pd-disaggregation
     - --shutdown-grace-period-secs
     - '120'
@@ -765,32 +765,32 @@ spec:
       value: info,smg::observability::events=debug
     ports:
     - name: http
-      containerPort: 20128
-      hostPort: 20128
+      containerPort: 21228
+      hostPort: 21228
     - name: metrics
-      containerPort: 20129
-      hostPort: 20129
+      containerPort: 21229
+      hostPort: 21229
     volumeMounts:
     - name: shared-memory
       mountPath: /dev/shm
     startupProbe:
       httpGet:
         path: /liveness
-        port: 20128
+        port: 21228
       periodSeconds: 1
       failureThreshold: 300
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /readiness
-        port: 20128
+        port: 21228
       periodSeconds: 1
       failureThreshold: 2
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /liveness
-        port: 20128
+        port: 21228
       periodSeconds: 10
       failureThreshold: 6
       timeoutSeconds: 5
@@ -805,7 +805,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20128-20129
+    - 21228-21229
     resources: {}
     securityContext:
       allowPrivilegeEscalation: false

@@ -118,7 +118,7 @@ metadata:
     workerpool.dev/model: chat
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20000,"count":17,"ports":{"http":20000,"nccl":20001,"dist":20002,"store":20016},"servedName":"chat","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
+    workerpool.dev/record: '{"start":21100,"count":17,"ports":{"http":21100,"nccl":21101,"dist":21102,"store":21116},"servedName":"chat","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
     workerpool.dev/hash-version: '1'
 spec:
   restartPolicy: Always
@@ -153,9 +153,9 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20000'
+    - '21100'
     - --nccl-port
-    - '20001'
+    - '21101'
     - --tp-size
     - '2'
     - --nnodes
@@ -163,7 +163,7 @@ spec:
     - --node-rank
     - '0'
     - --dist-init-addr
-    - $(WORKERPOOL_HOST):20002
+    - $(WORKERPOOL_HOST):21102
     - --enable-metrics
     env:
     - name: WORKERPOOL_HOST
@@ -173,47 +173,47 @@ spec:
     - name: SGLANG_HOST_IP
       value: $(WORKERPOOL_HOST)
     - name: SGLANG_TCP_STORE_PORT
-      value: '20016'
+      value: '21116'
     - name: SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION
       value: 'false'
     ports:
     - name: http
-      containerPort: 20000
-      hostPort: 20000
+      containerPort: 21100
+      hostPort: 21100
     - name: nccl
-      containerPort: 20001
-      hostPort: 20001
-    - containerPort: 20002
-      hostPort: 20002
-    - containerPort: 20003
-      hostPort: 20003
-    - containerPort: 20004
-      hostPort: 20004
-    - containerPort: 20005
-      hostPort: 20005
-    - containerPort: 20006
-      hostPort: 20006
-    - containerPort: 20007
-      hostPort: 20007
-    - containerPort: 20008
-      hostPort: 20008
-    - containerPort: 20009
-      hostPort: 20009
-    - containerPort: 20010
-      hostPort: 20010
-    - containerPort: 20011
-      hostPort: 20011
-    - containerPort: 20012
-      hostPort: 20012
-    - containerPort: 20013
-      hostPort: 20013
-    - containerPort: 20014
-      hostPort: 20014
-    - containerPort: 20015
-      hostPort: 20015
+      containerPort: 21101
+      hostPort: 21101
+    - containerPort: 21102
+      hostPort: 21102
+    - containerPort: 21103
+      hostPort: 21103
+    - containerPort: 21104
+      hostPort: 21104
+    - containerPort: 21105
+      hostPort: 21105
+    - containerPort: 21106
+      hostPort: 21106
+    - containerPort: 21107
+      hostPort: 21107
+    - containerPort: 21108
+      hostPort: 21108
+    - containerPort: 21109
+      hostPort: 21109
+    - containerPort: 21110
+      hostPort: 21110
+    - containerPort: 21111
+      hostPort: 21111
+    - containerPort: 21112
+      hostPort: 21112
+    - containerPort: 21113
+      hostPort: 21113
+    - containerPort: 21114
+      hostPort: 21114
+    - containerPort: 21115
+      hostPort: 21115
     - name: store
-      containerPort: 20016
-      hostPort: 20016
+      containerPort: 21116
+      hostPort: 21116
     resources:
       limits:
         nvidia.com/gpu: '2'
@@ -223,21 +223,21 @@ spec:
     startupProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 2
       failureThreshold: 5
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 10
       failureThreshold: 18
       timeoutSeconds: 10
@@ -252,7 +252,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20000-20016
+    - 21100-21116
     resources: {}
     securityContext:
       allowPrivilegeEscalation: false
@@ -277,7 +277,7 @@ metadata:
     workerpool.dev/model: chat
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20051,"count":2,"ports":{"http":20051,"metrics":20052},"drainSeconds":120,"admin":"sglang","adminSecret":"search-chat-router-key"}'
+    workerpool.dev/record: '{"start":21151,"count":2,"ports":{"http":21151,"metrics":21152},"drainSeconds":120,"admin":"sglang","adminSecret":"search-chat-router-key"}'
     workerpool.dev/hash-version: '1'
     cluster-autoscaler.kubernetes.io/safe-to-evict: 'true'
 spec:
@@ -317,9 +317,9 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20051'
+    - '21151'
     - --prometheus-port
-    - '20052'
+    - '21152'
     - --shutdown-grace-period-secs
     - '120'
     - --disable-circuit-breaker
@@ -353,32 +353,32 @@ spec:
       value: info,smg::observability::events=debug
     ports:
     - name: http
-      containerPort: 20051
-      hostPort: 20051
+      containerPort: 21151
+      hostPort: 21151
     - name: metrics
-      containerPort: 20052
-      hostPort: 20052
+      containerPort: 21152
+      hostPort: 21152
     volumeMounts:
     - name: shared-memory
       mountPath: /dev/shm
     startupProbe:
       httpGet:
         path: /liveness
-        port: 20051
+        port: 21151
       periodSeconds: 1
       failureThreshold: 300
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /readiness
-        port: 20051
+        port: 21151
       periodSeconds: 1
       failureThreshold: 2
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /liveness
-        port: 20051
+        port: 21151
       periodSeconds: 10
       failureThreshold: 6
       timeoutSeconds: 5
@@ -393,7 +393,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20051-20052
+    - 21151-21152
     resources: {}
     securityContext:
       allowPrivilegeEscalation: false
@@ -418,7 +418,7 @@ metadata:
     workerpool.dev/model: embed
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20055,"count":17,"ports":{"http":20055,"internal":20056},"servedName":"embed","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"]}'
+    workerpool.dev/record: '{"start":21155,"count":17,"ports":{"http":21155,"internal":21156},"servedName":"embed","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"]}'
     workerpool.dev/hash-version: '1'
 spec:
   restartPolicy: Always
@@ -451,7 +451,7 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20055'
+    - '21155'
     - --tensor-parallel-size
     - '1'
     - --shutdown-timeout
@@ -468,43 +468,43 @@ spec:
     - name: VLLM_HOST_IP
       value: $(WORKERPOOL_HOST)
     - name: VLLM_PORT
-      value: '20056'
+      value: '21156'
     ports:
     - name: http
-      containerPort: 20055
-      hostPort: 20055
-    - containerPort: 20056
-      hostPort: 20056
-    - containerPort: 20057
-      hostPort: 20057
-    - containerPort: 20058
-      hostPort: 20058
-    - containerPort: 20059
-      hostPort: 20059
-    - containerPort: 20060
-      hostPort: 20060
-    - containerPort: 20061
-      hostPort: 20061
-    - containerPort: 20062
-      hostPort: 20062
-    - containerPort: 20063
-      hostPort: 20063
-    - containerPort: 20064
-      hostPort: 20064
-    - containerPort: 20065
-      hostPort: 20065
-    - containerPort: 20066
-      hostPort: 20066
-    - containerPort: 20067
-      hostPort: 20067
-    - containerPort: 20068
-      hostPort: 20068
-    - containerPort: 20069
-      hostPort: 20069
-    - containerPort: 20070
-      hostPort: 20070
-    - containerPort: 20071
-      hostPort: 20071
+      containerPort: 21155
+      hostPort: 21155
+    - containerPort: 21156
+      hostPort: 21156
+    - containerPort: 21157
+      hostPort: 21157
+    - containerPort: 21158
+      hostPort: 21158
+    - containerPort: 21159
+      hostPort: 21159
+    - containerPort: 21160
+      hostPort: 21160
+    - containerPort: 21161
+      hostPort: 21161
+    - containerPort: 21162
+      hostPort: 21162
+    - containerPort: 21163
+      hostPort: 21163
+    - containerPort: 21164
+      hostPort: 21164
+    - containerPort: 21165
+      hostPort: 21165
+    - containerPort: 21166
+      hostPort: 21166
+    - containerPort: 21167
+      hostPort: 21167
+    - containerPort: 21168
+      hostPort: 21168
+    - containerPort: 21169
+      hostPort: 21169
+    - containerPort: 21170
+      hostPort: 21170
+    - containerPort: 21171
+      hostPort: 21171
     resources:
       limits:
         nvidia.com/gpu: '1'
@@ -514,21 +514,21 @@ spec:
     startupProbe:
       httpGet:
         path: /health
-        port: 20055
+        port: 21155
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /health
-        port: 20055
+        port: 21155
       periodSeconds: 2
       failureThreshold: 5
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /health
-        port: 20055
+        port: 21155
       periodSeconds: 10
       failureThreshold: 18
       timeoutSeconds: 10
@@ -543,7 +543,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20055-20071
+    - 21155-21171
     resources: {}
     securityContext:
       allowPrivilegeEscalation: false

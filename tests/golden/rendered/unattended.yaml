@@ -257,7 +257,7 @@ metadata:
     workerpool.dev/model: qwen
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20000,"count":18,"ports":{"http":20000,"internal":20001,"weights":20017},"servedName":"qwen","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"],"image":"ca39551222","selection":"d47add9d22","adapters":true}'
+    workerpool.dev/record: '{"start":21100,"count":18,"ports":{"http":21100,"internal":21101,"weights":21117},"servedName":"qwen","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"],"image":"ca39551222","selection":"d47add9d22","adapters":true}'
     workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
@@ -295,7 +295,7 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20000'
+    - '21100'
     - --tensor-parallel-size
     - '1'
     - --enable-lora
@@ -317,7 +317,7 @@ spec:
     - name: VLLM_HOST_IP
       value: $(WORKERPOOL_HOST)
     - name: VLLM_PORT
-      value: '20001'
+      value: '21101'
     - name: VLLM_ALLOW_RUNTIME_LORA_UPDATING
       value: '1'
     - name: VLLM_CACHE_ROOT
@@ -328,43 +328,43 @@ spec:
       value: /mnt/workerpool/compiled/flashinfer
     ports:
     - name: http
-      containerPort: 20000
-      hostPort: 20000
-    - containerPort: 20001
-      hostPort: 20001
-    - containerPort: 20002
-      hostPort: 20002
-    - containerPort: 20003
-      hostPort: 20003
-    - containerPort: 20004
-      hostPort: 20004
-    - containerPort: 20005
-      hostPort: 20005
-    - containerPort: 20006
-      hostPort: 20006
-    - containerPort: 20007
-      hostPort: 20007
-    - containerPort: 20008
-      hostPort: 20008
-    - containerPort: 20009
-      hostPort: 20009
-    - containerPort: 20010
-      hostPort: 20010
-    - containerPort: 20011
-      hostPort: 20011
-    - containerPort: 20012
-      hostPort: 20012
-    - containerPort: 20013
-      hostPort: 20013
-    - containerPort: 20014
-      hostPort: 20014
-    - containerPort: 20015
-      hostPort: 20015
-    - containerPort: 20016
-      hostPort: 20016
+      containerPort: 21100
+      hostPort: 21100
+    - containerPort: 21101
+      hostPort: 21101
+    - containerPort: 21102
+      hostPort: 21102
+    - containerPort: 21103
+      hostPort: 21103
+    - containerPort: 21104
+      hostPort: 21104
+    - containerPort: 21105
+      hostPort: 21105
+    - containerPort: 21106
+      hostPort: 21106
+    - containerPort: 21107
+      hostPort: 21107
+    - containerPort: 21108
+      hostPort: 21108
+    - containerPort: 21109
+      hostPort: 21109
+    - containerPort: 21110
+      hostPort: 21110
+    - containerPort: 21111
+      hostPort: 21111
+    - containerPort: 21112
+      hostPort: 21112
+    - containerPort: 21113
+      hostPort: 21113
+    - containerPort: 21114
+      hostPort: 21114
+    - containerPort: 21115
+      hostPort: 21115
+    - containerPort: 21116
+      hostPort: 21116
     - name: weights
-      containerPort: 20017
-      hostPort: 20017
+      containerPort: 21117
+      hostPort: 21117
     resources:
       limits:
         nvidia.com/gpu: '1'
@@ -390,21 +390,21 @@ spec:
     startupProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 2
       failureThreshold: 5
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 10
       failureThreshold: 18
       timeoutSeconds: 10
@@ -419,7 +419,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20000-20017
+    - 21100-21117
     resources: {}
     securityContext:
       allowPrivilegeEscalation: false
@@ -435,7 +435,7 @@ spec:
     - workerpool.weights
     - --cache=/cache
     - --namespace=ml
-    - --port=20017
+    - --port=21117
     - --path=hf://Qwen/Qwen3-8B
     - --files=safetensors
     - --layout=prefer-mistral
@@ -463,7 +463,7 @@ spec:
     startupProbe:
       httpGet:
         path: /ready
-        port: 20017
+        port: 21117
       periodSeconds: 1
       failureThreshold: 604800
       timeoutSeconds: 5
@@ -484,7 +484,7 @@ metadata:
     workerpool.dev/model: qwen
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20018,"count":2,"ports":{"http":20018,"metrics":20019},"drainSeconds":120,"admin":"vllm"}'
+    workerpool.dev/record: '{"start":21118,"count":2,"ports":{"http":21118,"metrics":21119},"drainSeconds":120,"admin":"vllm"}'
     workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
@@ -522,9 +522,9 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20018'
+    - '21118'
     - --prometheus-port
-    - '20019'
+    - '21119'
     - --prometheus-host
     - 0.0.0.0
     - --policy
@@ -555,32 +555,32 @@ spec:
       value: none
     ports:
     - name: http
-      containerPort: 20018
-      hostPort: 20018
+      containerPort: 21118
+      hostPort: 21118
     - name: metrics
-      containerPort: 20019
-      hostPort: 20019
+      containerPort: 21119
+      hostPort: 21119
     volumeMounts:
     - name: shared-memory
       mountPath: /dev/shm
     startupProbe:
       httpGet:
         path: /liveness
-        port: 20018
+        port: 21118
       periodSeconds: 1
       failureThreshold: 300
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /readiness
-        port: 20018
+        port: 21118
       periodSeconds: 1
       failureThreshold: 2
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /liveness
-        port: 20018
+        port: 21118
       periodSeconds: 10
       failureThreshold: 6
       timeoutSeconds: 5
@@ -595,7 +595,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20018-20019
+    - 21118-21119
     resources: {}
     securityContext:
       allowPrivilegeEscalation: false

@@ -88,7 +88,7 @@ metadata:
     workerpool.dev/generation: 25b73a719d
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20000,"count":19,"ports":{"http":20000,"internal":20001,"nixl":20017},"role":"prefill","servedName":"qwen","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"]}'
+    workerpool.dev/record: '{"start":21100,"count":19,"ports":{"http":21100,"internal":21101,"nixl":21117},"role":"prefill","servedName":"qwen","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"]}'
     workerpool.dev/hash-version: '1'
 spec:
   restartPolicy: Always
@@ -121,7 +121,7 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20000'
+    - '21100'
     - --tensor-parallel-size
     - '2'
     - --kv-transfer-config
@@ -142,49 +142,49 @@ spec:
     - name: VLLM_NIXL_SIDE_CHANNEL_HOST
       value: $(WORKERPOOL_HOST)
     - name: VLLM_PORT
-      value: '20001'
+      value: '21101'
     - name: VLLM_NIXL_SIDE_CHANNEL_PORT
-      value: '20017'
+      value: '21117'
     ports:
     - name: http
-      containerPort: 20000
-      hostPort: 20000
-    - containerPort: 20001
-      hostPort: 20001
-    - containerPort: 20002
-      hostPort: 20002
-    - containerPort: 20003
-      hostPort: 20003
-    - containerPort: 20004
-      hostPort: 20004
-    - containerPort: 20005
-      hostPort: 20005
-    - containerPort: 20006
-      hostPort: 20006
-    - containerPort: 20007
-      hostPort: 20007
-    - containerPort: 20008
-      hostPort: 20008
-    - containerPort: 20009
-      hostPort: 20009
-    - containerPort: 20010
-      hostPort: 20010
-    - containerPort: 20011
-      hostPort: 20011
-    - containerPort: 20012
-      hostPort: 20012
-    - containerPort: 20013
-      hostPort: 20013
-    - containerPort: 20014
-      hostPort: 20014
-    - containerPort: 20015
-      hostPort: 20015
-    - containerPort: 20016
-      hostPort: 20016
-    - containerPort: 20017
-      hostPort: 20017
-    - containerPort: 20018
-      hostPort: 20018
+      containerPort: 21100
+      hostPort: 21100
+    - containerPort: 21101
+      hostPort: 21101
+    - containerPort: 21102
+      hostPort: 21102
+    - containerPort: 21103
+      hostPort: 21103
+    - containerPort: 21104
+      hostPort: 21104
+    - containerPort: 21105
+      hostPort: 21105
+    - containerPort: 21106
+      hostPort: 21106
+    - containerPort: 21107
+      hostPort: 21107
+    - containerPort: 21108
+      hostPort: 21108
+    - containerPort: 21109
+      hostPort: 21109
+    - containerPort: 21110
+      hostPort: 21110
+    - containerPort: 21111
+      hostPort: 21111
+    - containerPort: 21112
+      hostPort: 21112
+    - containerPort: 21113
+      hostPort: 21113
+    - containerPort: 21114
+      hostPort: 21114
+    - containerPort: 21115
+      hostPort: 21115
+    - containerPort: 21116
+      hostPort: 21116
+    - containerPort: 21117
+      hostPort: 21117
+    - containerPort: 21118
+      hostPort: 21118
     resources:
       limits:
         nvidia.com/gpu: '2'
@@ -194,21 +194,21 @@ spec:
     startupProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 2
       failureThreshold: 5
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /health
-        port: 20000
+        port: 21100
       periodSeconds: 10
       failureThreshold: 18
       timeoutSeconds: 10
@@ -227,7 +227,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20000-20018
+    - 21100-21118
     resources: {}
     securityContext:
       allowPrivilegeEscalation: false
@@ -253,7 +253,7 @@ metadata:
     workerpool.dev/generation: 25b73a719d
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20038,"count":21,"ports":{"http":20038,"internal":20039,"nixl":20055},"role":"decode","servedName":"qwen","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"]}'
+    workerpool.dev/record: '{"start":21138,"count":21,"ports":{"http":21138,"internal":21139,"nixl":21155},"role":"decode","servedName":"qwen","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"]}'
     workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
@@ -287,7 +287,7 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20038'
+    - '21138'
     - --tensor-parallel-size
     - '4'
     - --kv-transfer-config
@@ -308,53 +308,53 @@ spec:
     - name: VLLM_NIXL_SIDE_CHANNEL_HOST
       value: $(WORKERPOOL_HOST)
     - name: VLLM_PORT
-      value: '20039'
+      value: '21139'
     - name: VLLM_NIXL_SIDE_CHANNEL_PORT
-      value: '20055'
+      value: '21155'
     ports:
     - name: http
-      containerPort: 20038
-      hostPort: 20038
-    - containerPort: 20039
-      hostPort: 20039
-    - containerPort: 20040
-      hostPort: 20040
-    - containerPort: 20041
-      hostPort: 20041
-    - containerPort: 20042
-      hostPort: 20042
-    - containerPort: 20043
-      hostPort: 20043
-    - containerPort: 20044
-      hostPort: 20044
-    - containerPort: 20045
-      hostPort: 20045
-    - containerPort: 20046
-      hostPort: 20046
-    - containerPort: 20047
-      hostPort: 20047
-    - containerPort: 20048
-      hostPort: 20048
-    - containerPort: 20049
-      hostPort: 20049
-    - containerPort: 20050
-      hostPort: 20050
-    - containerPort: 20051
-      hostPort: 20051
-    - containerPort: 20052
-      hostPort: 20052
-    - containerPort: 20053
-      hostPort: 20053
-    - containerPort: 20054
-      hostPort: 20054
-    - containerPort: 20055
-      hostPort: 20055
-    - containerPort: 20056
-      hostPort: 20056
-    - containerPort: 20057
-      hostPort: 20057
-    - containerPort: 20058
-      hostPort: 20058
+      containerPort: 21138
+      hostPort: 21138
+    - containerPort: 21139
+      hostPort: 21139
+    - containerPort: 21140
+      hostPort: 21140
+    - containerPort: 21141
+      hostPort: 21141
+    - containerPort: 21142
+      hostPort: 21142
+    - containerPort: 21143
+      hostPort: 21143
+    - containerPort: 21144
+      hostPort: 21144
+    - containerPort: 21145
+      hostPort: 21145
+    - containerPort: 21146
+      hostPort: 21146
+    - containerPort: 21147
+      hostPort: 21147
+    - containerPort: 21148
+      hostPort: 21148
+    - containerPort: 21149
+      hostPort: 21149
+    - containerPort: 21150
+      hostPort: 21150
+    - containerPort: 21151
+      hostPort: 21151
+    - containerPort: 21152
+      hostPort: 21152
+    - containerPort: 21153
+      hostPort: 21153
+    - containerPort: 21154
+      hostPort: 21154
+    - containerPort: 21155
+      hostPort: 21155
+    - containerPort: 21156
+      hostPort: 21156
+    - containerPort: 21157
+      hostPort: 21157
+    - containerPort: 21158
+      hostPort: 21158
     resources:
       limits:
         nvidia.com/gpu: '4'
@@ -364,21 +364,21 @@ spec:
     startupProbe:
       httpGet:
         path: /health
-        port: 20038
+        port: 21138
       periodSeconds: 1
       failureThreshold: 3600
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /health
-        port: 20038
+        port: 21138
       periodSeconds: 2
       failureThreshold: 5
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /health
-        port: 20038
+        port: 21138
       periodSeconds: 10
       failureThreshold: 18
       timeoutSeconds: 10
@@ -397,7 +397,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20038-20058
+    - 21138-21158
     resources: {}
     securityContext:
       allowPrivilegeEscalation: false
@@ -423,7 +423,7 @@ metadata:
     workerpool.dev/generation: 25b73a719d
     workerpool.dev/serving: 'true'
   annotations:
-    workerpool.dev/record: '{"start":20059,"count":2,"ports":{"http":20059,"metrics":20060},"drainSeconds":120,"admin":"static","upstreams":["http://split-qwen-prefill-0-0:20000","http://split-qwen-prefill-1-0:20019","http://split-qwen-decode-0-0:20038"]}'
+    workerpool.dev/record: '{"start":21159,"count":2,"ports":{"http":21159,"metrics":21160},"drainSeconds":120,"admin":"static","upstreams":["http://split-qwen-prefill-0-0:21100","http://split-qwen-prefill-1-0:21119","http://split-qwen-decode-0-0:21138"]}'
     workerpool.dev/hash-version: '1'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
@@ -453,19 +453,19 @@ spec:
     - --host
     - 0.0.0.0
     - --port
-    - '20059'
+    - '21159'
     - --prometheus-port
-    - '20060'
+    - '21160'
     - --prometheus-host
     - 0.0.0.0
     - --policy
     - round_robin
     - --prefill
-    - http://split-qwen-prefill-0-0:20000
+    - http://split-qwen-prefill-0-0:21100
     - --prefill
-    - http://split-qwen-prefill-1-0:20019
+    - http://split-qwen-prefill-1-0:21119
     - --decode
-    - http://split-qwen-decode-0-0:20038
+    - http://split-qwen-decode-0-0:21138
     - --vllm-pd-disaggregation
     - --kv-connector
     - nixl
@@ -493,32 +493,32 @@ spec:
           fieldPath: status.podIP
     ports:
     - name: http
-      containerPort: 20059
-      hostPort: 20059
+      containerPort: 21159
+      hostPort: 21159
     - name: metrics
-      containerPort: 20060
-      hostPort: 20060
+      containerPort: 21160
+      hostPort: 21160
     volumeMounts:
     - name: shared-memory
       mountPath: /dev/shm
     startupProbe:
       httpGet:
         path: /liveness
-        port: 20059
+        port: 21159
       periodSeconds: 1
       failureThreshold: 300
       timeoutSeconds: 5
     readinessProbe:
       httpGet:
         path: /readiness
-        port: 20059
+        port: 21159
       periodSeconds: 1
       failureThreshold: 2
       timeoutSeconds: 5
     livenessProbe:
       httpGet:
         path: /liveness
-        port: 20059
+        port: 21159
       periodSeconds: 10
       failureThreshold: 6
       timeoutSeconds: 5
@@ -533,7 +533,7 @@ spec:
     command:
     - workerpool
     - preflight
-    - 20059-20060
+    - 21159-21160
     resources: {}
     securityContext:
       allowPrivilegeEscalation: false

@@ -6,6 +6,7 @@ from workerpool.api.model import Model
 from workerpool.api.serving import MIN_OVER_MAX
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec
+from workerpool.specs.placeholders import engine_lists
 
 
 def problems(blueprint: Blueprint, model: Model) -> Iterator[str]:
@@ -21,8 +22,9 @@ def _of_group(blueprint: Blueprint, model: Model, group: GroupSpec) -> Iterator[
         yield f"{path}.min: {MIN_OVER_MAX}"
     if group.settings.group.scaling == "Pool":
         yield f"{group.settings.path}.scaling: the group has autoscale, so spec.replicas does not size it; remove it"
-    if f"models.{model.name}.addrs" in blueprint.job_uses.union(*blueprint.uses.values()):
-        yield f"{path}: $(models.{model.name}.addrs) is a fixed list; remove one of them"
+    used = blueprint.job_uses.union(*blueprint.uses.values())
+    for name in sorted(used.intersection(engine_lists(model.name))):
+        yield f"{path}: $({name}) is a fixed list; remove one of them"
     if model.router.registration == "External":
         yield f"{path}: with registration: External nobody would register a new engine; remove one of them"
     if not group.program.load_metrics or not group.program.engine_api:

@@ -19,6 +19,7 @@ from workerpool.plan.core.result import Result, after_refusal
 from workerpool.ports import layout
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec, SecretRef, Upstream
+from workerpool.specs.placeholders import engine_lists, listed_model
 
 WORKERS_PER_PASS = 256  # so that status, and everything else that a pass does, keeps up with a large pool
 
@@ -126,12 +127,13 @@ def _attempt(
 def engine_addresses(
     used: frozenset[str], blueprint: Blueprint, cells: Cells, memory: Memory
 ) -> Mapping[str, Sequence[str]] | None:
-    """The values of the `$(models.NAME.addrs)` among these placeholders, or None while some engine has no port yet."""
+    """The values of the lists of engines among these placeholders, or None while some engine has no port yet."""
     values = {}
     for placeholder in used:
-        if not placeholder.endswith(".addrs"):
+        model = listed_model(placeholder)
+        if not model:
             continue
-        model = placeholder.split(".")[1]
+        prefix = engine_lists(model)[placeholder]
         addresses = []
         for group in blueprint.engines(model):
             for index in range(group.cells):
@@ -139,7 +141,7 @@ def engine_addresses(
                 if port is None:
                     return None
                 host = names.stable_host(blueprint.pool, group.name, index, 0)
-                addresses.append(f"{host}:{port}")
+                addresses.append(f"{prefix}{host}:{port}")
         values[placeholder] = addresses
     return values
 
@@ -168,7 +170,7 @@ def sample_pod(
 ) -> Json:
     """A pod as the group would make it today, which is only looked at. It is told no other pod's address."""
     blocks = [layout.block(group.ports, cell, member, start) for member in range(index + 1)]
-    engines = {name: [""] for name in blueprint.uses[group.name] if name.endswith(".addrs")}
+    engines = {name: [""] for name in blueprint.uses[group.name] if listed_model(name)}
     attempt = Attempt(cell, cell_id, blocks, group.generation, addresses=engines, options=snapshot.cluster.pod_options)
     return pod(blueprint, group, attempt, index, snapshot.cluster.preflight_image)
 
