@@ -40,6 +40,8 @@ rbac:
   readCluster: true
   # Let the built-in view role read pools, and the edit and admin roles write them.
   aggregate: true
+  # Refuse a pool's HTTPRoute, or a change to it, from someone who may not create HTTPRoutes.
+  checkRoutes: true
 
 metrics:
   port: 8080

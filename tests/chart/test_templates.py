@@ -104,6 +104,11 @@ def test_releases_in_two_namespaces_share_no_object_but_the_crd():
     assert identities("one") & identities("two") == {("CustomResourceDefinition", None, "workerpools.workerpool.dev")}
 
 
+def test_the_policy_for_routes_is_on_unless_it_is_turned_off():
+    assert of_kind("ValidatingAdmissionPolicyBinding")
+    assert "ValidatingAdmissionPolicy" not in helm.template("--set=rbac.checkRoutes=false")
+
+
 def test_monitoring_is_off_until_asked_for():
     assert not {"ServiceMonitor", "PodMonitor", "PrometheusRule", "ConfigMap"} & {
         body["kind"] for body in helm.objects()

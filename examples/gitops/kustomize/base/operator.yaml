@@ -305,3 +305,64 @@ spec:
             matchLabels:
               app.kubernetes.io/name: workerpool
               app.kubernetes.io/instance: "workerpool"
+
+---
+# Source: workerpool/templates/route-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: workerpool-workerpool-system-routes
+  labels:
+    app.kubernetes.io/name: workerpool
+    app.kubernetes.io/instance: "workerpool"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  # The defaults are written out, or a GitOps tool would find a difference.
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: [workerpool.dev]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [workerpools]
+        scope: "*"
+  matchConditions:
+    - name: has-a-route
+      expression: has(object.spec) && has(object.spec.endpoint) && has(object.spec.endpoint.gateway)
+  variables:
+    - name: had
+      expression: oldObject != null && has(oldObject.spec) && has(oldObject.spec.endpoint)
+    # These are all the fields that the HTTPRoute is made of.
+    - name: untouched
+      expression: >-
+        variables.had
+        && object.spec.endpoint.?gateway == oldObject.spec.endpoint.?gateway
+        && object.spec.endpoint.?host == oldObject.spec.endpoint.?host
+        && object.spec.endpoint.?serviceName == oldObject.spec.endpoint.?serviceName
+        && object.spec.endpoint.?annotations.orValue({}) == oldObject.spec.endpoint.?annotations.orValue({})
+  validations:
+    - expression: >-
+        variables.untouched
+        || authorizer.group('gateway.networking.k8s.io').resource('httproutes')
+        .namespace(request.namespace).check('create').allowed()
+      reason: Forbidden
+      message: >-
+        spec.endpoint.gateway: this would create or change an HTTPRoute, and you may not create
+        httproutes.gateway.networking.k8s.io in this namespace; ask for that right, or leave the endpoint's gateway,
+        host, serviceName and annotations as they are
+---
+# Source: workerpool/templates/route-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: workerpool-workerpool-system-routes
+  labels:
+    app.kubernetes.io/name: workerpool
+    app.kubernetes.io/instance: "workerpool"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: workerpool-workerpool-system-routes
+  validationActions: [Deny]
