@@ -1460,6 +1460,16 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
+                  mediaHosts:
+                    description: The hosts from which the endpoint fetches a request's images, video and audio, such as `cdn.example.com`,
+                      `*.example.com` or `minio.storage.svc:9000`. Any other media must come as `data:` URLs.
+                    items:
+                      maxLength: 261
+                      pattern: ^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(:[1-9][0-9]{0,4})?$
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: atomic
                   replicas:
                     description: 'The number of pods. Default: `2`.'
                     maximum: 64

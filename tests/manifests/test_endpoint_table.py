@@ -3,6 +3,8 @@ import pytest
 from tests.specs.launches import blueprint
 from workerpool.api.endpoint import EndpointSpec
 from workerpool.api.endpoint_table import Table
+from workerpool.api.pool import parse_spec
+from workerpool.api.schema import SpecError
 from workerpool.manifests.endpoint import table
 
 
@@ -17,6 +19,17 @@ def test_a_route_says_whether_its_routers_would_hash_a_requests_id(router, hashe
 def test_a_route_says_where_its_engines_would_ignore_an_adapter(runtime, ignored):
     route = table(blueprint(runtime), EndpointSpec(), 1).routes["m"]
     assert ("/responses" in route.ignores_adapter_at) == ignored
+
+
+def test_the_table_has_the_hosts_for_media():
+    hosts = ["cdn.example.com", "*.example.org", "minio.storage.svc:9000"]
+    assert list(table(blueprint("vllm"), EndpointSpec(mediaHosts=hosts), 1).media_hosts) == hosts
+
+
+@pytest.mark.parametrize("host", ["*", "https://example.com", "example.com/path", "a.*.com", "Example.com", "a:0"])
+def test_a_host_for_media_is_only_a_name_and_a_port(host):
+    with pytest.raises(SpecError, match=r"spec\.endpoint\.mediaHosts\[0\]"):
+        parse_spec({"endpoint": {"mediaHosts": [host]}})
 
 
 def test_a_stored_table_equals_the_one_that_was_written_or_its_version_would_never_stop_rising():

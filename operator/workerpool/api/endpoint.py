@@ -9,6 +9,7 @@ from workerpool.api.schema import Schema
 
 LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 DnsName = Annotated[str, Field(max_length=253, pattern=rf"^{LABEL}(\.{LABEL})*$")]
+MediaHost = Annotated[str, Field(max_length=261, pattern=rf"^(\*\.)?{LABEL}(\.{LABEL})*(:[1-9][0-9]{{0,4}})?$")]
 
 
 class Gateway(Schema):
@@ -31,6 +32,9 @@ class EndpointSpec(Schema):
     engine_keys_secret: DnsName | None = None
     """For engines or routers that ask for an API key of their own: a Secret in which each entry is a model's `name` and
     the key to send to it."""
+    media_hosts: Annotated[list[MediaHost], Field(max_length=64)] = []
+    """The hosts from which the endpoint fetches a request's images, video and audio, such as `cdn.example.com`,
+    `*.example.com` or `minio.storage.svc:9000`. Any other media must come as `data:` URLs."""
     replicas: Annotated[StrictInt, Field(ge=1, le=64)] = 2
     """The number of pods."""
     hold_seconds: Annotated[StrictInt, Field(ge=0, le=1800)] = 300

@@ -90,6 +90,8 @@ class Table(_Lenient):
     """By the name that clients send as `model`."""
     wording: Wording | None = None
     """A table without it leaves a replica with the wording that it has."""
+    media_hosts: tuple[str, ...] = ()
+    """The spec's `endpoint.mediaHosts`."""
 
 
 class Receipt(_Lenient):

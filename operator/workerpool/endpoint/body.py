@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 from aiohttp import web
@@ -99,26 +99,38 @@ class _FieldName(str):
     """msgspec calls the decoder's hook for each of these, so they can be counted before many are built."""
 
 
-def with_model(body: bytearray, name: str | None) -> Pieces:
-    """The body with `name`, if there is one, as its `model`. The other values are neither built nor copied."""
-    if name is None:
-        return [memoryview(body)]
-    seen = itertools.count()
+def fields_of(body: bytes | bytearray | msgspec.Raw, only_once: Collection[str] = ()) -> dict[str, msgspec.Raw]:
+    """An object's values, which are neither built nor copied. Parsers differ on which of two equal keys counts."""
+    seen: list[str] = []
 
     def counted(_: type, key: str) -> _FieldName:
-        if next(seen) >= MAX_FIELDS:
+        if len(seen) >= MAX_FIELDS:
             raise Refusal(400, "invalid_body", f"The body has more than {MAX_FIELDS} fields.")
         if len(key) > MAX_FIELD_NAME_LENGTH:
             raise Refusal(400, "invalid_body", f"A field's name is longer than {MAX_FIELD_NAME_LENGTH} characters.")
+        if key in only_once and key in seen:
+            raise Refusal(400, "invalid_body", f"The body has more than one `{key}`.", key)
+        seen.append(key)
         return _FieldName(key)
 
     try:
         fields = msgspec.json.decode(body, type=dict[_FieldName, msgspec.Raw], dec_hook=counted)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise Refusal(400, "invalid_json", f"The body is not valid JSON: {error}.") from None
+    return {str(key): value for key, value in fields.items()}
+
+
+def as_object(values: Mapping[str, Pieces]) -> Pieces:
     pieces: list[bytes | memoryview] = []
-    for key, value in fields.items():
+    for key, value in values.items():
         separator = b"," if pieces else b"{"
-        pieces.append(separator + msgspec.json.encode(str(key)) + b":")
-        pieces.append(msgspec.json.encode(name) if key == "model" else memoryview(value))
+        pieces += [separator + msgspec.json.encode(key) + b":", *value]
     return [*pieces, b"}"]
+
+
+def with_model(body: bytearray, name: str | None) -> Pieces:
+    """The body with `name`, if there is one, as its `model`."""
+    if name is None:
+        return [memoryview(body)]
+    values: dict[str, Pieces] = {key: [memoryview(value)] for key, value in fields_of(body).items()}
+    return as_object(values | {"model": [msgspec.json.encode(name)]})

@@ -20,6 +20,9 @@ class Limits:
     max_held_bytes: int = 64 * MIB
     # How long a client may take over a head, go without sending more of its body, or leave a reply unread.
     stall_seconds: int = 30
+    # How long the hosts of a request's media may take, and how many connections to them may be open.
+    media_seconds: int = 30
+    max_media_connections: int = 256
     # How long a revision may take over a whole probe, which asks for 16 tokens.
     probe_timeout_seconds: int = 10
     # After SIGTERM, a replica exits once it has had no request for this long.

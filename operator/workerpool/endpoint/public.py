@@ -6,16 +6,17 @@ import time
 
 from aiohttp import web
 
-from workerpool.endpoint import adapters, request_log
-from workerpool.endpoint.body import check_names_no_adapter, model_of, read_body
+from workerpool.endpoint import adapters, media_fields, peers, request_log
+from workerpool.endpoint.body import check_names_no_adapter, fields_of, model_of, read_body
 from workerpool.endpoint.config import Config
 from workerpool.endpoint.delivery import Delivery
 from workerpool.endpoint.demand import Demands
 from workerpool.endpoint.errors import Refusal
 from workerpool.endpoint.limits import Limits
+from workerpool.endpoint.media import Media
 from workerpool.endpoint.metrics import Meter
 from workerpool.endpoint.relay import relay
-from workerpool.endpoint.room import Room
+from workerpool.endpoint.room import Claim, Room
 
 # Some routers pass any path on to their engines, so this lists what is allowed. A path must match byte for byte, and
 # the query is dropped.
@@ -36,12 +37,14 @@ MODELS_PATH = "/v1/models"
 # Load balancers send no key. Those of GKE and AWS check `/` unless they are told otherwise.
 HEALTH_PATHS = ("/", "/health")
 READING_METHODS = ("GET", "HEAD")
+INSPECTED_FIELDS = peers.FIELDS | media_fields.TOP_LEVEL.keys()
 REQUEST_ID = web.RequestKey("request_id", str)
 
 
 class PublicApi:
-    def __init__(self, config: Config, limits: Limits, delivery: Delivery, demands: Demands) -> None:
+    def __init__(self, config: Config, limits: Limits, delivery: Delivery, demands: Demands, media: Media) -> None:
         self._config, self._limits, self._delivery, self._demands = config, limits, delivery, demands
+        self._media = media
         self._requests = Room(config, limits.max_requests, "requests")
         self._bytes = Room(config, limits.max_buffered_bytes, "bytes of unanswered requests")
         self._in_flight = 0
@@ -117,8 +120,15 @@ class PublicApi:
                 if route.model in self._config.models_with_adapters:
                     check_names_no_adapter(body)
                 adapters.check_path(route, request.path)
+                body = await self._safe_for_engines(body, request.path, buffered)
                 until_the_end.enter_context(self._demands.in_flight(route.model))
                 until_the_end.enter_context(meter.in_flight())
                 answer = await self._delivery.deliver(request, model, body, meter)
             del body  # A long stream must not keep it in memory.
             return await relay(request, answer, meter)
+
+    async def _safe_for_engines(self, body: bytearray, path: str, buffered: Claim) -> bytearray:
+        """A body that makes an engine fetch, open or connect to nothing."""
+        fields = fields_of(body, only_once=INSPECTED_FIELDS)
+        peers.check_names_no_peer(fields)
+        return await self._media.inlined(body, fields, path, buffered)

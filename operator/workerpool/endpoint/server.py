@@ -16,6 +16,7 @@ from workerpool.endpoint.connections import Connection, Connections
 from workerpool.endpoint.delivery import Delivery
 from workerpool.endpoint.demand import Demands
 from workerpool.endpoint.limits import Limits
+from workerpool.endpoint.media import Media
 from workerpool.endpoint.probes import Probes
 from workerpool.endpoint.public import PublicApi
 from workerpool.endpoint.releases import Releases
@@ -41,7 +42,8 @@ async def serve(config: Config, limits: Limits, port: int, admin_port: int) -> N
     probes = Probes(config, limits, routers, releases)
     config.on_table(releases.follow)
     config.on_table(probes.follow)
-    api = PublicApi(config, limits, Delivery(config, limits, routers, releases, demands), demands)
+    media = Media(config, limits)
+    api = PublicApi(config, limits, Delivery(config, limits, routers, releases, demands), demands, media)
     public = web.Application()
     public.router.add_route("*", r"/{path:[\s\S]*}", api.handle)
     public.on_response_prepare.extend([api.add_request_id, close_when_stopping])
@@ -49,6 +51,7 @@ async def serve(config: Config, limits: Limits, port: int, admin_port: int) -> N
     private = admin.application(config, demands, releases)
     async with (
         contextlib.aclosing(routers),
+        contextlib.aclosing(media),
         _listening(private, admin_port, MAX_ADMIN_CONNECTIONS, limits),
         _listening(public, port, limits.max_connections, limits),
     ):

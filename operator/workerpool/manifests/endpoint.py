@@ -69,6 +69,7 @@ def table(blueprint: Blueprint, endpoint: EndpointSpec, version: int) -> Table:
         hold_seconds=endpoint.hold_seconds,
         routes=routes,
         wording=known_wording(),
+        media_hosts=tuple(endpoint.media_hosts),
     )
 
 

@@ -147,7 +147,7 @@ metadata:
   labels:
     workerpool.dev/pool: chat
   annotations:
-    workerpool.dev/spec-hash: a73be342d2
+    workerpool.dev/spec-hash: 4f9df2bda1
 data:
   table.json: "{\n \"namespace\": \"ml\",\n \"pool\": \"chat\",\n \"uid\": \"\",\n \"version\": 1,\n \"holdSeconds\": 300,\n
     \"routes\": {\n  \"large\": {\n   \"model\": \"large\",\n   \"url\": \"http://chat-large.ml.svc:8000\",\n   \"sendAs\":
@@ -161,7 +161,7 @@ data:
     \"\n  ],\n  \"broken\": [\n   \"\\\"message\\\": ?\\\"EngineCore encountered an issue\"\n  ],\n  \"lacksAdapter\": [\n
     \  \"Got LoRA adapter that has never been loaded: {}\",\n   \"The following requested LoRA adapters are not loaded: {}\",\n
     \  \"LoRA adapter '{}' was requested, but LoRA is not enabled\",\n   \"The model `{}` does not exist\"\n  ],\n  \"routingHeaders\":
-    [\n   \"X-SMG-Routing-Key\"\n  ]\n }\n}"
+    [\n   \"X-SMG-Routing-Key\"\n  ]\n },\n \"mediaHosts\": []\n}"
 ---
 apiVersion: apps/v1
 kind: Deployment

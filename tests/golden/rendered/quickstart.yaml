@@ -177,7 +177,7 @@ metadata:
   labels:
     workerpool.dev/pool: quickstart
   annotations:
-    workerpool.dev/spec-hash: 874f18dcde
+    workerpool.dev/spec-hash: 7b787833bb
 data:
   table.json: "{\n \"namespace\": \"ml\",\n \"pool\": \"quickstart\",\n \"uid\": \"\",\n \"version\": 1,\n \"holdSeconds\":
     300,\n \"routes\": {\n  \"smol\": {\n   \"model\": \"smol\",\n   \"url\": \"http://quickstart-smol.ml.svc:8000\",\n   \"sendAs\":
@@ -188,7 +188,7 @@ data:
     \"\n  ],\n  \"broken\": [\n   \"\\\"message\\\": ?\\\"EngineCore encountered an issue\"\n  ],\n  \"lacksAdapter\": [\n
     \  \"Got LoRA adapter that has never been loaded: {}\",\n   \"The following requested LoRA adapters are not loaded: {}\",\n
     \  \"LoRA adapter '{}' was requested, but LoRA is not enabled\",\n   \"The model `{}` does not exist\"\n  ],\n  \"routingHeaders\":
-    [\n   \"X-SMG-Routing-Key\"\n  ]\n }\n}"
+    [\n   \"X-SMG-Routing-Key\"\n  ]\n },\n \"mediaHosts\": []\n}"
 ---
 apiVersion: apps/v1
 kind: Deployment

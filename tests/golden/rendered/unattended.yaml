@@ -82,7 +82,7 @@ metadata:
   labels:
     workerpool.dev/pool: chat
   annotations:
-    workerpool.dev/spec-hash: 788d1f7987
+    workerpool.dev/spec-hash: 2cc7c5cff4
 data:
   table.json: "{\n \"namespace\": \"ml\",\n \"pool\": \"chat\",\n \"uid\": \"\",\n \"version\": 1,\n \"holdSeconds\": 300,\n
     \"routes\": {\n  \"qwen\": {\n   \"model\": \"qwen\",\n   \"url\": \"http://chat-qwen.ml.svc:8000\",\n   \"sendAs\": null,\n
@@ -93,7 +93,7 @@ data:
     [\n   \"\\\"message\\\": ?\\\"EngineCore encountered an issue\"\n  ],\n  \"lacksAdapter\": [\n   \"Got LoRA adapter that
     has never been loaded: {}\",\n   \"The following requested LoRA adapters are not loaded: {}\",\n   \"LoRA adapter '{}'
     was requested, but LoRA is not enabled\",\n   \"The model `{}` does not exist\"\n  ],\n  \"routingHeaders\": [\n   \"X-SMG-Routing-Key\"\n
-    \ ]\n }\n}"
+    \ ]\n },\n \"mediaHosts\": []\n}"
 ---
 apiVersion: apps/v1
 kind: Deployment
