@@ -16,7 +16,13 @@ from workerpool.specs.routers import known_wording
 PUSH_TOKEN = "the-operators-token"
 
 
-def table(urls: Mapping[str, str | Route], version: int = 1, hold_seconds: int = 60, uid: str = "uid") -> Table:
+def table(
+    urls: Mapping[str, str | Route],
+    version: int = 1,
+    hold_seconds: int = 60,
+    uid: str = "uid",
+    media_hosts: tuple[str, ...] = (),
+) -> Table:
     routes = {name: Route(model=name, url=to) if isinstance(to, str) else to for name, to in urls.items()}
     return Table(
         namespace="ns",
@@ -26,6 +32,7 @@ def table(urls: Mapping[str, str | Route], version: int = 1, hold_seconds: int =
         hold_seconds=hold_seconds,
         routes=routes,
         wording=known_wording(),
+        media_hosts=media_hosts,
     )
 
 

@@ -59,9 +59,23 @@ def test_an_operator_for_listed_namespaces_runs_their_pools_and_can_write_nowher
     assert not [write for write in writes if write.code == 403]
     assert may(sim, bearer, "list", "nodes") == may(sim, bearer, "list", "pods") == read_cluster
     assert not may(sim, bearer, "create", "pods", "default")
+    assert not may(sim, bearer, "get", "namespaces", "default")
     assert not may(sim, bearer, "get", "secrets", "default")
     assert not may(sim, bearer, "list", "secrets", sim.namespace)
     assert not may(sim, bearer, "patch", "workerpools", sim.namespace, "workerpool.dev")
+
+
+def test_an_operator_without_a_cluster_role_gives_cached_weights_the_uid_of_their_namespace(sim, system):
+    sim.add_nodes(1)
+    values = f"namespaces={{{sim.namespace}}},rbac.readCluster=false,crd.install=false,replicas=0"
+    helm.install(sim, system, f"--set={values}")
+    kubeconfig = sim.kubeconfig_for(token=token(sim, "workerpool", system))
+    sim.operator(f"--namespace={sim.namespace}", "--endpoint-image=operator", kubeconfig=kubeconfig)
+    model = {"name": "m", "path": f"hf://a/b@{'0' * 40}", "runtime": "vllm", "engines": [{"name": "e"}]}
+    sim.create(POOL | {"spec": {"models": [model]}})
+    [engine, *_] = wait_for(lambda: sim.get("pods", "p-m-e-0-0"), "the engine", 60)["spec"]["containers"]
+    uid = sim.get("namespaces", sim.namespace)["metadata"]["uid"]
+    assert {mount["subPath"].split("/")[1] for mount in engine["volumeMounts"] if "subPath" in mount} == {uid}
 
 
 def test_the_built_in_roles_gain_pools_but_nobody_may_write_their_status(sim, system):

@@ -73,6 +73,10 @@ def restart(real, pool):
     pool.settled(PATIENCE)
 
 
+def namespace_uid(real):
+    return real.get("namespaces", real.namespace)["metadata"]["uid"]
+
+
 def progress(pool):
     return pool.status()["weights"][0]["progress"]
 
@@ -129,7 +133,7 @@ def test_a_killed_download_never_serves_and_resumes_and_a_corrupted_file_is_repl
     assert hub.outflow.sent < 33 * MIB
 
     sent = hub.outflow.sent
-    run_in(real, pod, f"echo x 1<> $(ls /cache/{real.namespace}/models/*/model.safetensors)", "weights")
+    run_in(real, pod, f"echo x 1<> $(ls /cache/by_uid/{namespace_uid(real)}/models/*/model.safetensors)", "weights")
     restart(real, pool)
     assert hub.outflow.sent - sent == 32 * MIB
     assert "model.safetensors is corrupted" in real.kubectl("logs", pod, "-c", "weights").stdout
@@ -220,7 +224,7 @@ def test_one_namespaces_weights_are_not_given_to_another(real, hub):
 def test_after_an_upgrade_a_new_cell_prefers_the_node_that_has_the_weights_and_reads_them_by_name(real, hub):
     hub.publish("acme/m", made_up())
     earlier = real.operator(f"--endpoint-image={images.IMAGE}", release="b1cb5e4")
-    pool = apply(real, "hf://acme/m")
+    pool = apply(real, "hf://acme/m", podTemplate={"spec": RESTRICTED})
     pool.settled(PATIENCE)
     before = pool.uids()
     earlier.kill()
@@ -233,6 +237,14 @@ def test_after_an_upgrade_a_new_cell_prefers_the_node_that_has_the_weights_and_r
     paths = [served_by(url(pod), "m")["engine"]["path"] for pod in engines(pool).values()]
     assert paths == ["/mnt/workerpool/model", "/mnt/workerpool/models/acme/m"]
     run_in(real, "p-m-engine-1-0", f"cmp {FILE} {paths[1]}/model.safetensors")
+
+    # The kubelet mounts a container's folders anew when it starts it again, by the path that its pod was made with.
+    old = "p-m-engine-0-0"
+    assert run_in(real, old, f"stat -c %a /cache/{real.namespace}", "weights").stdout.strip() == "700"
+    real.kill_container(old, "worker")
+    wait_for(lambda: real.get("pods", old)["status"]["containerStatuses"][0]["restartCount"], "a restart", PATIENCE)
+    wait_for(lambda: real.get("pods", old)["status"]["containerStatuses"][0]["ready"], "the old engine", PATIENCE)
+    assert_all_see(real, pool, made_up())
 
 
 @contextlib.contextmanager

@@ -7,7 +7,6 @@ import random
 import pytest
 
 from testbed.drivers.replica import table
-from tests.endpoint.conftest import versions
 from tests.endpoint.servers import CHAT, Router, ask, error_of
 from workerpool.endpoint import media_fields
 from workerpool.endpoint.body import fields_of
@@ -60,12 +59,12 @@ def refusal(response):
 
 
 @pytest.fixture
-def allowed(replica, router):
+def allowed(replica, router, route):
     """A server whose host is in the table."""
     with Router() as server:
         server.default = lambda exchange: exchange.answer(200, PICTURE, **{"Content-Type": "image/png"})
         hosts = (server.url.removeprefix("http://"), "*.media.test")
-        replica.push(table({"m": router.url}, next(versions)).model_copy(update={"media_hosts": hosts}))
+        route({"m": router.url}, media_hosts=hosts)
         yield server
 
 
@@ -216,7 +215,7 @@ def test_a_host_that_a_wildcard_allows_and_that_does_not_answer_is_given_up(star
     with Router() as silent:
         silent.default = lambda exchange: exchange.wait_for_hang_up()
         hosts = (f"*.0.0.1:{silent.server_port}",)
-        replica.push(table({"m": router.url}, 2).model_copy(update={"media_hosts": hosts}))
+        replica.push(table({"m": router.url}, 2, media_hosts=hosts))
         assert error_of(ask(replica, body_with(said(IMAGE), silent.url))) == (400, "media_unavailable")
 
 

@@ -9,7 +9,7 @@ from workerpool.api.downloads import Download, Source
 from workerpool.controller.context import OperatorContext, Options
 from workerpool.plan.core.observed.snapshot import Problem, Unknown, WriteRefusal
 from workerpool.plan.weights.download_pods import BATCH
-from workerpool.plan.weights.requests import ReadDownloads
+from workerpool.plan.weights.requests import ReadDownloads, ReadNamespace
 
 PATH = "hf://acme/m"
 
@@ -201,3 +201,24 @@ def test_pods_that_have_fetched_give_their_room_to_a_new_cell():
     world.serve(replicas=4, gpus=4, image="engine:2")
     world.settle()
     assert {pod["spec"]["containers"][0]["image"] for pod in world.pods.values()} == {"engine:2"}
+
+
+def test_a_pod_mounts_the_folder_of_its_namespaces_uid(world):
+    spec = world.pods["p-m-e-0-0"]["spec"]
+    folders = [mount["subPath"] for mount in spec["containers"][0]["volumeMounts"] if "subPath" in mount]
+    assert {folder.rsplit("/", 2)[0] for folder in folders} == {"by_uid/ns-uid"}
+    [sidecar] = (container for container in spec["initContainers"] if container["name"] == "weights")
+    assert {"--namespace-uid=ns-uid", "--namespace-created=1"} < set(sidecar["command"])
+
+
+def test_while_the_namespace_cannot_be_read_no_cell_is_made_and_none_is_given_up_for_a_rollout(world):
+    answer = world._answer
+    world._answer = lambda request: Unknown("forbidden") if isinstance(request, ReadNamespace) else answer(request)
+    world.restart()
+    world.log.clear()
+    world.serve(replicas=3, image="engine:2", gpus=0)
+    world.run(60)
+    assert world.log == []
+    world._answer = answer
+    world.settle()
+    assert "NAMESPACE-UID" not in str(world.pods)

@@ -7,6 +7,7 @@ import itertools
 import json
 
 from workerpool.api import names
+from workerpool.api.downloads import Namespace
 from workerpool.api.pool import Pool, parse_spec
 from workerpool.api.status import PoolStatus, timestamp
 from workerpool.controller.cache import Cache
@@ -29,6 +30,7 @@ from workerpool.plan.core.requests import AwaitIdle, DryRunPod, ListNodes, Route
 from workerpool.plan.core.routing.routers import can_serve
 from workerpool.plan.core.spec import read_spec
 from workerpool.plan.pool import plan_pool
+from workerpool.plan.weights.requests import ReadNamespace
 
 GPU = "nvidia.com/gpu"
 
@@ -265,6 +267,8 @@ class World:
                 return request.uid not in self.busy
             case DryRunPod():
                 return (Problem("Refused", request.group),) if request.group in self.refused else ()
+            case ReadNamespace():
+                return Namespace("ns-uid", 1)
             case ListNodes():
                 return tuple(Node(node, {}, (), {GPU: self.gpus, "pods": 110}) for node in self.nodes)
         return None

@@ -6,6 +6,7 @@ import pytest
 from testbed.stores.hub import Hub
 from testbed.stores.s3 import S3
 from tests.weights.containers import Container, own_disk
+from workerpool.api.downloads import Namespace
 
 
 @pytest.fixture
@@ -38,10 +39,14 @@ def start(cache, hub, tmp_path):
     with contextlib.ExitStack() as started:
 
         def start(
-            path=None, *flags, files="safetensors", namespace="team", env=None, wrapper=(), python=sys.executable
+            path=None, *flags, files="safetensors", namespace="team", env=None, wrapper=(), python=sys.executable, **own
         ):
+            """`own` is the namespace's `uid` and when it was `created`. Without them, the cache is as on a claim."""
+            flags = [*flags, *(f"--namespace-{name}={value}" for name, value in own.items())]
             flags = [f"--path={path}", f"--files={files}", *flags] if path else flags
             container = Container(cache, namespace, flags, hub.variables() | (env or {}), tmp_path, [*wrapper, python])
+            if own:
+                container.root = cache / Namespace(**own).folder
             started.callback(lambda: print(container.log()))
             return started.enter_context(container)
 

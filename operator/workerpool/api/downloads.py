@@ -13,7 +13,8 @@ STATE_PATH = "/downloads"  # GET answers with a list of Download. PUT takes the 
 READY_PATH = "/ready"  # It answers 200 once the model's weights are in the cache, and 503 until then.
 TOKEN_VARIABLE = "WORKERPOOL_WEIGHTS_TOKEN"  # Both calls to STATE_PATH need it as a bearer token.
 SECRET_VARIABLE = "WORKERPOOL_WEIGHTS_SECRET"  # It names the folder where `weights.secret` is mounted.
-MODELS, ADAPTERS, COMPILED = "models", "adapters", "compiled"  # the folders under <cache>/<namespace>
+MODELS, ADAPTERS, COMPILED = "models", "adapters", "compiled"  # the folders under a namespace's own
+BY_UID = "by_uid"  # It holds the namespaces' folders in a node's cache. No namespace has such a name.
 SCHEMES = ("hf://", "s3://")
 
 Files = Literal["safetensors", "gguf", "tokenizer", "adapter"]  # which of a repository's files are needed
@@ -22,6 +23,17 @@ Layout = Literal["usual", "prefer-mistral", "mistral", "pt", "tensorizer"]
 _NAME = r"[A-Za-z0-9_][-A-Za-z0-9._]*"
 _HUB = re.compile(rf"hf://({_NAME}/{_NAME})(?:/([^@]*))?(?:@([A-Za-z0-9_][-A-Za-z0-9._/]*))?")
 _BUCKET = re.compile(r"s3://([a-z0-9][-a-z0-9.]{1,61}[a-z0-9])(?:/(.*))?")
+
+
+class Namespace(NamedTuple):
+    """What tells a namespace from an earlier one of its name."""
+
+    uid: str
+    created: int | None = None  # in seconds since 1970
+
+    @property
+    def folder(self) -> str:
+        return f"{BY_UID}/{self.uid}"
 
 
 class Location(NamedTuple):

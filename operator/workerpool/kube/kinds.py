@@ -25,6 +25,7 @@ KINDS = {
     KIND: Kind(f"apis/{API_VERSION}", PLURAL),
     "Pod": Kind("api/v1", "pods"),
     "Event": Kind("api/v1", "events"),
+    "Namespace": Kind("api/v1", "namespaces"),
     "Node": Kind("api/v1", "nodes"),
     "Secret": Kind("api/v1", "secrets"),  # Not cached, so that the operator needs no right to list Secrets.
     "Service": Kind("api/v1", "services", applied=True),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workerpool.api import downloads, names
+from workerpool.api.downloads import Namespace
 from workerpool.api.record import Record
 from workerpool.api.schema import Json
 from workerpool.manifests import gang, gpu_nodes
@@ -29,6 +30,7 @@ INHERITED = (
 )
 UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}, "readOnlyRootFilesystem": True}
 USUAL, MOST = {"cpu": "100m", "memory": "128Mi"}, {"cpu": "1", "memory": "1Gi"}
+STAND_IN_NAMESPACE = Namespace("NAMESPACE-UID")  # in pods that are only shown or tried
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Downloader:
     image: str = ""
     directory: str = DEFAULT_DIRECTORY
     max_bytes: int | None = None
+    namespace: Namespace | None = None  # the pool's, once it has been read
 
 
 def pod_patch(blueprint: Blueprint, group: GroupSpec, downloader: Downloader, port: int) -> Json:
@@ -48,10 +51,12 @@ def pod_patch(blueprint: Blueprint, group: GroupSpec, downloader: Downloader, po
         "restartPolicy": "Always",
         "startupProbe": http_probe(port, downloads.READY_PATH, period=1, failures=7 * 86400),
     }
+    namespace = _namespace(cached, downloader)
+    own_folder = namespace.folder if namespace else blueprint.pool.namespace
     mounts: list[Json] = []
 
     def mount(path: str, *folders: str, writable: bool = False) -> None:
-        inside = "/".join((blueprint.pool.namespace, *folders))
+        inside = "/".join((own_folder, *folders))
         mounts.append({"name": CACHE, "mountPath": path, "subPath": inside, "readOnly": not writable})
 
     if cached.path:
@@ -78,7 +83,8 @@ def download_pod_name(blueprint: Blueprint, group: GroupSpec, downloader: Downlo
     assert cached
     purpose = [node, blueprint.image(group), cached.source.entry] if node else [cached.path, cached.refresh_id]
     purpose += [cached.layout, *cached.named]
-    given = [cached.settings.given(), _variables(group), _inherited(group), vars(downloader)]
+    told = {name: value for name, value in vars(downloader).items() if name != "namespace"}
+    given = [cached.settings.given(), _variables(group), _inherited(group), told]
     given.append(gpu_nodes.extended_resources([group]))
     return names.owned(
         blueprint.pool, names.WEIGHTS, f"{'fetch' if node else 'resolve'}{names.digest([purpose, given])}"
@@ -153,9 +159,12 @@ def _container(
     cached = group.weights
     assert cached
     own, token = cached.settings, weights.token(blueprint.pool)
+    namespace = _namespace(cached, downloader)
     flags = {
         "cache": "/cache",
         "namespace": blueprint.pool.namespace,
+        "namespace-uid": namespace and namespace.uid,
+        "namespace-created": namespace and namespace.created,
         "port": port,
         "max-bytes": None if own.claim else downloader.max_bytes,
         "path": verbatim(cached.path),
@@ -185,6 +194,13 @@ def _container(
         "securityContext": _security(group, as_root=not own.claim),
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
+
+
+def _namespace(cached: CachedWeights, downloader: Downloader) -> Namespace | None:
+    """A claim needs none: it belongs to one namespace, whose pods can all mount the whole of it."""
+    if cached.settings.claim:
+        return None
+    return downloader.namespace or STAND_IN_NAMESPACE
 
 
 def _security(group: GroupSpec, *, as_root: bool) -> Json:

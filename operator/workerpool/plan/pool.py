@@ -47,6 +47,7 @@ from workerpool.plan.job.successors import delay_successors
 from workerpool.plan.state import FeatureState
 from workerpool.plan.weights import state as weights
 from workerpool.plan.weights.download_pods import keep_download_pods
+from workerpool.plan.weights.namespace import with_namespace
 from workerpool.plan.weights.prefetch import prefetch_for_rollouts
 from workerpool.plan.weights.result import Downloads
 from workerpool.plan.weights.step import follow_weights
@@ -76,7 +77,7 @@ class Rolled:
 
 
 def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
-    snapshot = state.restore_status(snapshot)
+    snapshot = with_namespace(state.restore_status(snapshot))
     groups = spec.blueprint.groups.values() if spec.blueprint else ()
     snapshot = replace(snapshot, workers=with_log_ends(snapshot.workers, groups))
     history, recalled = recall_history(spec, recall(snapshot.status), snapshot)

@@ -8,7 +8,7 @@ import signal
 import sys
 from typing import get_args
 
-from workerpool.api.downloads import TOKEN_VARIABLE, Files, Layout, Source, locate
+from workerpool.api.downloads import TOKEN_VARIABLE, Files, Layout, Namespace, Source, locate
 from workerpool.weights.attempt import CacheSettings
 from workerpool.weights.holdings import HeldSources
 from workerpool.weights.server import serve
@@ -23,6 +23,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m workerpool.weights", allow_abbrev=False)
     parser.add_argument("--cache", required=True, help="the cache's folder, for all namespaces")
     parser.add_argument("--namespace", type=_folder_name, required=True, help="the pod's namespace")
+    parser.add_argument("--namespace-uid", type=_folder_name, help="its UID, if other namespaces share the cache")
+    parser.add_argument("--namespace-created", type=int, help="when it was created, in seconds since 1970")
     parser.add_argument("--port", type=int, required=True, help="the port for probes and the operator")
     parser.add_argument("--max-bytes", type=int, help="the cache's size limit; default: what the disk holds")
     parser.add_argument("--path", type=_remote_path, help="the model, as hf:// or s3://")
@@ -41,7 +43,8 @@ def main() -> None:
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     os.umask(0o022)
-    settings = CacheSettings(args.cache, args.namespace, args.max_bytes, int(stall_seconds))
+    namespace = Namespace(args.namespace_uid, args.namespace_created) if args.namespace_uid else None
+    settings = CacheSettings(args.cache, args.namespace, namespace, args.max_bytes, int(stall_seconds))
     model = Source(args.path, args.files, args.revision, args.layout, tuple(args.named)) if args.path else None
     holdings = HeldSources(settings, model, args.compiled, args.resolve_only)
     holdings.start()  # First, so that on a cache hit the first answer is already Ready.

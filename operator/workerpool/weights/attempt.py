@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import msgspec
 
-from workerpool.api.downloads import Source
+from workerpool.api.downloads import Namespace, Source
 from workerpool.weights import secret
 from workerpool.weights.failure import CHECK_NETWORK, DOWNLOAD_FAILED, SECRET, UNAUTHORIZED, DownloadError
 
@@ -21,9 +21,15 @@ IMPORT_SECONDS = 60
 
 class CacheSettings(msgspec.Struct, frozen=True):
     cache: str
-    namespace: str
+    namespace_name: str
+    namespace: Namespace | None  # None on a claim, which only one namespace can mount
     max_bytes: int | None
     stall_seconds: float
+
+    @property
+    def folder(self) -> str:
+        """The namespace's, within the cache."""
+        return self.namespace.folder if self.namespace else self.namespace_name
 
 
 class Task(msgspec.Struct, frozen=True):

@@ -3,6 +3,8 @@
     <cache>/<namespace>/<kind>/<name>/        an entry: what an engine mounts, and nothing else
     <cache>/<namespace>/state/<kind>/<name>/  its locks, its record and its partial download
 
+On a node, <namespace> is by_uid/<its UID>; see ownership.py. On a claim it is its name.
+
 The locks are flock's, so the kernel frees them however a process ends.
 """
 
@@ -16,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from workerpool.api.downloads import ADAPTERS, COMPILED, MODELS
+from workerpool.api.downloads import ADAPTERS, BY_UID, COMPILED, MODELS
 
 STATE = "state"
 LOCK_TRIES = 100
@@ -27,7 +29,7 @@ _OPEN_TO_ALL = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", tag, 7, -1) f
 @dataclass(frozen=True)
 class CacheEntry:
     cache: Path
-    namespace: str
+    namespace: str  # its folder
     kind: str
     name: str
 
@@ -38,6 +40,10 @@ class CacheEntry:
     @property
     def state(self) -> Path:
         return self.cache / self.namespace / STATE / self.kind / self.name
+
+    def is_same_as(self, other: "CacheEntry") -> bool:
+        """A folder that has been taken over has two names."""
+        return (self.kind, self.name) == (other.kind, other.name) and self.state.resolve() == other.state.resolve()
 
     @property
     def use_lock(self) -> Path:
@@ -72,10 +78,12 @@ class CacheEntry:
 
 
 def entries(cache: Path) -> Iterator[CacheEntry]:
-    """Those of every namespace, complete or not."""
-    for kind in (MODELS, ADAPTERS, COMPILED):
-        for state in cache.glob(f"*/{STATE}/{kind}/*"):
-            yield CacheEntry(cache, state.parents[2].name, kind, state.name)
+    """Those of every namespace, complete or not, each once."""
+    by_uid = [folder for folder in cache.glob(f"{BY_UID}/*") if not folder.is_symlink()]
+    for folder in (*cache.glob("*"), *by_uid):
+        for kind in (MODELS, ADAPTERS, COMPILED):
+            for state in folder.glob(f"{STATE}/{kind}/*"):
+                yield CacheEntry(cache, str(folder.relative_to(cache)), kind, state.name)
 
 
 def lock(path: Path, mode: int) -> BinaryIO:

@@ -57,7 +57,7 @@ def reserve(entry: CacheEntry, size: int, missing: int, limit: int | None, leave
     check_limit(size, limit)
     with cache.lock(entry.cache / LOCK, fcntl.LOCK_EX):
         entry.reservation.unlink(missing_ok=True)
-        others = [usage for usage in _survey(entry.cache) if usage.entry != entry]
+        others = [usage for usage in _survey(entry.cache) if not usage.entry.is_same_as(entry)]
         over_limit, over_disk = _excess(entry.cache, others, size, missing + leave_free, limit)
         unused = sum(usage.stored for usage in others if not usage.in_use)
         if max(over_limit, over_disk) <= unused:

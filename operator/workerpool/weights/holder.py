@@ -145,7 +145,7 @@ class Holder:
 
     def _entry(self, revision: str) -> CacheEntry:
         name = msgspec.structs.replace(self._source, revision=revision).entry
-        return CacheEntry(Path(self._settings.cache), self._settings.namespace, self._kind, name)
+        return CacheEntry(Path(self._settings.cache), self._settings.folder, self._kind, name)
 
     def _set(self, **fields: object) -> None:
         self.download = msgspec.structs.replace(self.download, **fields)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO, NoReturn
 
 from workerpool.api.downloads import ADAPTERS, COMPILED, MODELS, Download, Source
-from workerpool.weights import cache, eviction
+from workerpool.weights import cache, eviction, ownership
 from workerpool.weights.attempt import CacheSettings
 from workerpool.weights.failure import explain
 from workerpool.weights.holder import TOUCH_SECONDS, Holder, touch
@@ -88,8 +88,10 @@ class HeldSources:
     def _prepare(self) -> None:
         self._cache.mkdir(parents=True, exist_ok=True)
         cache.share_like(self._cache)
+        if self._settings.namespace:
+            ownership.claim_folder(self._cache, self._settings.namespace_name, self._settings.namespace)
         if self._compiled:
-            entry = cache.CacheEntry(self._cache, self._settings.namespace, COMPILED, self._compiled)
+            entry = cache.CacheEntry(self._cache, self._settings.folder, COMPILED, self._compiled)
             self._compile_lock = self._compile_lock or eviction.hold(entry)
             cache.create_compile_folder(entry)
-        (self._cache / self._settings.namespace / ADAPTERS).mkdir(parents=True, exist_ok=True)
+        (self._cache / self._settings.folder / ADAPTERS).mkdir(parents=True, exist_ok=True)

@@ -373,19 +373,19 @@ spec:
       mountPath: /dev/shm
     - name: weights-cache
       mountPath: /mnt/workerpool/model
-      subPath: ml/models/3b5099b0a02d1a1d127867d30355090c
+      subPath: by_uid/NAMESPACE-UID/models/3b5099b0a02d1a1d127867d30355090c
       readOnly: true
     - name: weights-cache
       mountPath: /mnt/workerpool/models/Qwen/Qwen3-8B
-      subPath: ml/models/3b5099b0a02d1a1d127867d30355090c
+      subPath: by_uid/NAMESPACE-UID/models/3b5099b0a02d1a1d127867d30355090c
       readOnly: true
     - name: weights-cache
       mountPath: /mnt/workerpool/adapters
-      subPath: ml/adapters
+      subPath: by_uid/NAMESPACE-UID/adapters
       readOnly: true
     - name: weights-cache
       mountPath: /mnt/workerpool/compiled
-      subPath: ml/compiled/b625827b3ea2e3a45e7f422a66a57a77
+      subPath: by_uid/NAMESPACE-UID/compiled/b625827b3ea2e3a45e7f422a66a57a77
       readOnly: false
     startupProbe:
       httpGet:
@@ -435,6 +435,7 @@ spec:
     - workerpool.weights
     - --cache=/cache
     - --namespace=ml
+    - --namespace-uid=NAMESPACE-UID
     - --port=21117
     - --path=hf://Qwen/Qwen3-8B
     - --files=safetensors

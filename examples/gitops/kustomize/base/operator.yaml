@@ -50,7 +50,8 @@ rules:
     resources: [pods, services, configmaps]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
-    resources: [pods/log]
+    # A Role allows this for its own namespace alone.
+    resources: [pods/log, namespaces]
     verbs: [get]
   - apiGroups: [apps]
     resources: [deployments, controllerrevisions]

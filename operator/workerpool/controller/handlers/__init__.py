@@ -21,5 +21,6 @@ _HANDLERS: tuple[type[Handler[Any]], ...] = (
     job.FollowJobHandler,
     job.ReadWeightVersionsHandler,
     weights.ReadDownloadsHandler,
+    weights.ReadNamespaceHandler,
 )
 HANDLER_OF = {handler.handles: handler for handler in _HANDLERS}

@@ -11,6 +11,7 @@ from workerpool.plan.core.observed.snapshot import Problem, Snapshot, Unplaced
 from workerpool.plan.core.placement.unschedulable import GRACE_SECONDS
 from workerpool.plan.core.result import Result, Waiting, after_refusal
 from workerpool.plan.weights import reasons
+from workerpool.plan.weights.namespace import awaits_namespace
 from workerpool.plan.weights.observed import DownloadPod, download_pods
 from workerpool.plan.weights.result import WantedPod
 from workerpool.specs import weights
@@ -66,6 +67,8 @@ def _create(missing: Collection[WantedPod], blueprint: Blueprint, snapshot: Snap
 
     downloader = snapshot.cluster.pod_options.downloader
     for index, wanted in enumerate(missing):
+        if wanted.node and awaits_namespace(wanted.group, snapshot):
+            continue
         manifest = manifests.download_pod(blueprint, wanted.group, downloader, wanted.node)
         create = Create(BATCH, index, [manifest], secrets=[weights.token(snapshot.pool)])
         result.add(after_refusal(create.key, snapshot))

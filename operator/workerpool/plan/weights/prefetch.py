@@ -11,6 +11,7 @@ from workerpool.plan.core.observed.snapshot import Snapshot, Worker
 from workerpool.plan.core.result import Pending, Result, Waiting
 from workerpool.plan.weights import reasons
 from workerpool.plan.weights.download_pods import BATCH
+from workerpool.plan.weights.namespace import awaits_namespace
 from workerpool.plan.weights.observed import DownloadPod
 from workerpool.plan.weights.progress import (
     find_download_pod,
@@ -39,6 +40,8 @@ def prefetch_for_rollouts(desired: Desired, cells: Cells, snapshot: Snapshot) ->
     for group in desired.groups.values():
         if group.weights:
             found.add(prefetch(desired.blueprint, group, _to_be_replaced(group, cells), snapshot))
+        if awaits_namespace(group, snapshot):  # No cell goes while its successor cannot be made.
+            found.held.add(group.name)
     return found
 
 

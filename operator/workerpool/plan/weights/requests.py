@@ -1,8 +1,8 @@
-"""What is asked of a `weights` container."""
+"""What is asked of a `weights` container, and of the API server for it."""
 
 from dataclasses import dataclass
 
-from workerpool.api.downloads import Download
+from workerpool.api.downloads import Download, Namespace
 from workerpool.plan.core.observed.snapshot import Request
 from workerpool.specs.group import SecretRef
 
@@ -14,3 +14,8 @@ class ReadDownloads(Request[tuple[Download, ...]]):
     uid: str
     url: str
     token: SecretRef
+
+
+@dataclass(frozen=True)
+class ReadNamespace(Request[Namespace]):
+    """Reads the pool's namespace."""

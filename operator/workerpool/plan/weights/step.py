@@ -8,6 +8,7 @@ from workerpool.plan.core.observed.cells import Cells, staying
 from workerpool.plan.core.observed.snapshot import Snapshot, Worker
 from workerpool.plan.core.result import Pending
 from workerpool.plan.weights import reasons, state
+from workerpool.plan.weights.namespace import awaits_namespace, read_namespace
 from workerpool.plan.weights.progress import (
     find_download_pod,
     follow_download,
@@ -22,11 +23,11 @@ from workerpool.specs.group import CachedWeights, GroupSpec
 
 
 def blocked_groups(blueprint: Blueprint, snapshot: Snapshot) -> set[str]:
-    """The groups whose pods cannot be made, for want of a revision or of the image that downloads."""
+    """The groups whose pods cannot be made, for want of a revision, the namespace's UID or the image that downloads."""
     image = snapshot.cluster.pod_options.downloader.image
     blocked = set()
     for name, group in blueprint.groups.items():
-        if group.weights and (group.weights.unresolved or not image):
+        if group.weights and (group.weights.unresolved or not image or awaits_namespace(group, snapshot)):
             blocked.add(name)
     return blocked
 
@@ -46,7 +47,7 @@ def preferred_nodes(blueprint: Blueprint, status: PoolStatus) -> dict[str, Seque
 
 def follow_weights(blueprint: Blueprint, groups: Iterable[GroupSpec], cells: Cells, snapshot: Snapshot) -> Downloads:
     """Resolves the paths that have no revision yet, and follows the downloads of cells that are starting."""
-    found = Downloads()
+    found = Downloads(read_namespace(blueprint.groups.values()))
     for group in groups:
         cached = group.weights
         if not cached or not cached.path:

@@ -48,7 +48,7 @@ def _resolve(task: Task, remote: Remote, progress: ProgressReporter) -> None:
 
 
 def _download(task: Task, remote: Remote, progress: ProgressReporter) -> None:
-    entry = CacheEntry(Path(task.settings.cache), task.settings.namespace, task.kind, task.source.entry)
+    entry = CacheEntry(Path(task.settings.cache), task.settings.folder, task.kind, task.source.entry)
     good = transfer.recheck(entry, progress)
     if good.keys() != record.read(entry).keys() or not listing.is_served(entry, task.source):
         offered = remote.list(task.source.revision)
