@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import select
 import socket
 import socketserver
@@ -90,6 +91,8 @@ def _send(handler: BaseHTTPRequestHandler, reply: Reply) -> None:
     body = json.dumps(reply.body).encode() if isinstance(reply.body, dict) else reply.body
     handler.send_response(reply.status)
     handler.send_header("Content-Type", reply.content_type)
+    if handler.close_connection:
+        handler.send_header("Connection", "close")
     if isinstance(body, bytes):
         handler.send_header("Content-Length", str(len(body)))
         handler.end_headers()
@@ -105,9 +108,10 @@ def _send(handler: BaseHTTPRequestHandler, reply: Reply) -> None:
 def call(method: str, url: str, body: bytes = b"", timeout: float | None = None) -> tuple[int, bytes, str]:
     """The status, the whole body and its type. Raises OSError if there is no complete answer."""
     parts = urlsplit(url)
-    connection = http.client.HTTPConnection(parts.netloc, timeout=timeout)
+    proxy = os.environ.get("http_proxy")  # noqa: SIM112. Miles calls with httpx, which obeys it.
+    connection = http.client.HTTPConnection(urlsplit(proxy or url).netloc, timeout=timeout)
     try:
-        target = f"{parts.path}?{parts.query}".removesuffix("?")
+        target = url if proxy else f"{parts.path}?{parts.query}".removesuffix("?")
         connection.request(method, target, body or None, {"Content-Type": "application/json"})
         response = connection.getresponse()
         return response.status, response.read(), response.getheader("Content-Type", "text/plain")

@@ -15,6 +15,7 @@ from workerpool.controller.context import OperatorContext, Options
 from workerpool.kube.store import identify
 from workerpool.plan.checks import worker_specs
 from workerpool.plan.core.actions import (
+    Annotate,
     Apply,
     Create,
     Delete,
@@ -219,7 +220,7 @@ class World:
             case Delete() | SetDraining():
                 for worker in action.workers:
                     self._touch(action, worker)
-            case SetOutOfRouting(worker) | RestoreMetadata(worker):
+            case SetOutOfRouting(worker) | RestoreMetadata(worker) | Annotate(worker):
                 self._touch(action, worker)
             case RecordEvent():
                 self.events.append(action.reason)
@@ -244,6 +245,9 @@ class World:
             for (kind, key), value in action.values.items():
                 patched = pod["metadata"][kind] | {key: value}
                 pod["metadata"][kind] = {name: text for name, text in patched.items() if text is not None}
+            self.cache.note(self.changed(pod))
+        elif isinstance(action, Annotate):
+            pod["metadata"]["annotations"] |= action.values
             self.cache.note(self.changed(pod))
         elif isinstance(action, SetOutOfRouting):
             pod["metadata"]["annotations"][names.OUT_OF_ROUTING] = action.reason

@@ -1577,6 +1577,24 @@ spec:
                 - rule: '!has(self.tlsSecret) || !has(self.gateway)'
                   message: is for an Ingress, and gateway makes an HTTPRoute; remove one of them
                   fieldPath: .tlsSecret
+              access:
+                description: Who may call the engines, routers and session servers directly, besides the pool's own pods.
+                properties:
+                  from:
+                    description: Addresses and CIDRs that may use every route with no key, such as those of a trainer outside
+                      the pool.
+                    items:
+                      maxLength: 43
+                      pattern: ^[0-9a-fA-F.:]+(/[0-9]{1,3})?$
+                      type: string
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  open:
+                    description: Lets anyone use every route, and leaves the guard out of new pods. It is for a cluster that
+                      is closed in another way.
+                    type: boolean
+                type: object
               ray:
                 description: A Ray cluster.
                 properties:

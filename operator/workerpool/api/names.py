@@ -19,6 +19,7 @@ MODEL = f"{GROUP}/model"
 GENERATION = f"{GROUP}/generation"
 SERVING = f"{GROUP}/serving"
 ENDPOINT = f"{GROUP}/endpoint"
+GUARDED = f"{GROUP}/guarded"
 
 RECORD = f"{GROUP}/record"
 HASH_VERSION = f"{GROUP}/hash-version"  # of the hash that gave a pod its revision and its generation
@@ -26,6 +27,8 @@ DRAINING_SINCE = f"{GROUP}/draining-since"
 SPEC_HASH = f"{GROUP}/spec-hash"
 OUT_OF_ROUTING = f"{GROUP}/out-of-routing"  # why a ready engine that is not draining gets no requests
 RESTART = f"{GROUP}/restart"  # On a cell's leader, with any value: the cell is rolled as if it were outdated.
+ACCESS = f"{GROUP}/access"  # the policy of a pod's guard
+CELL_ADDRESSES = f"{GROUP}/cell-addresses"  # On a pod whose program waits for them. It is empty until they are known.
 # On a pool. Each holds the `release` of some of `status.canaries`, with commas between them.
 PROMOTE, ABORT = f"{GROUP}/promote", f"{GROUP}/abort"
 
@@ -33,6 +36,7 @@ FIELD_MANAGER = "workerpool"  # It is also the user agent, from which the API se
 
 MAIN_CONTAINER = "worker"
 PREFLIGHT_CONTAINER = "preflight"
+GUARD = "guard"  # the container in front of an engine, a router or a session server
 WEIGHTS = "weights"  # The name of the container that downloads, of its port, and the component of a pod that only does.
 OWN_SIDECARS = (WEIGHTS, "guard")  # They pass their Secrets on to no other container.
 ENGINE_LIST = "engines"  # A trainer finds the engines in the ConfigMap `<pool>-engines`, under `engines.json`.

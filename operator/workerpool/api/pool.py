@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictBool, ValidationError
 
+from workerpool.api.access import Access
 from workerpool.api.endpoint import EndpointSpec
 from workerpool.api.group import PORT_NAME_PATTERN, PodDefaults, WorkerGroup
 from workerpool.api.model import Model
@@ -25,6 +26,8 @@ class PoolSpec(PodDefaults):
     """Models to serve."""
     endpoint: EndpointSpec | None = None
     """One OpenAI-compatible address for all the models, with client keys. `endpoint: {}` turns it on."""
+    access: Access = Access()
+    """Who may call the engines, routers and session servers directly, besides the pool's own pods."""
     ray: Ray | None = None
     """A Ray cluster."""
     workers: Annotated[list[WorkerGroup], Field(max_length=64)] = []

@@ -46,12 +46,20 @@ def _add_conditions(root: Tree, report: Json) -> None:
     if report["observedGeneration"] != report["generation"]:
         root.add(_line(("The operator has not seen the latest spec yet; is it running?", "yellow")))
     for condition in report["conditions"]:
-        if condition["status"] == "True" or condition["type"] == "Ready":
-            title = condition["type"] if condition["status"] == "True" else "Not ready"
+        title = _title(condition)
+        if title:
             colour = STATE_COLOURS.get(title, "yellow")
             root.add(_line((f"{title} ({condition['reason']})", colour), condition["message"]))
     for lost in report.get("unreachable", ()):
         root.add(_line((f"unreachable since {lost['since']}", "yellow"), f"pod {lost['worker']} {lost['message']}"))
+
+
+def _title(condition: Json) -> str:
+    """It is empty for a condition that is not worth a line."""
+    kind: str = condition["type"]
+    if condition["status"] != "True":
+        return {"Ready": "Not ready", "Guarded": "Not guarded"}.get(kind, "")
+    return "" if kind == "Guarded" else kind
 
 
 def _add_weights(root: Tree, weights: Json) -> None:

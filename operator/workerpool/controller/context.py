@@ -43,7 +43,12 @@ class OperatorContext:
         images = options.image, options.endpoint_image or options.image
         downloader = Downloader(images[1] or "", options.weights_directory, options.weights_max_bytes)
         self.cluster = Cluster(
-            options.port_ranges, self.ports.ledger, self._workers, self._quarantine, *images, PodOptions(downloader)
+            options.port_ranges,
+            self.ports.ledger,
+            self._workers,
+            self._quarantine,
+            *images,
+            PodOptions(downloader, images[1]),
         )
         self.progress_budget = ProgressBudget()
         self.planning = asyncio.Lock()

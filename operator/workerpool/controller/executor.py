@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from workerpool.api import names
 from workerpool.api.pool import Pool
 from workerpool.controller.context import OperatorContext
 from workerpool.controller.event_writer import EventWriter
@@ -30,6 +31,7 @@ from workerpool.plan.core import reasons
 from workerpool.plan.core.actions import (
     Action,
     AdoptPod,
+    Annotate,
     Apply,
     Create,
     Delete,
@@ -234,6 +236,8 @@ class Executor:
                 await self._pods.restore_identity(action)
             case RestoreMetadata():
                 await self._pods.restore_metadata(action)
+            case Annotate():
+                await self._pods.annotate(action)
             case AdoptPod():
                 await self._pods.adopt(action)
             case Apply():
@@ -324,6 +328,8 @@ def _describe(action: Action) -> str:
             return f"{'withhold requests from' if action.reason else 'route to'} pod {action.worker.name}"
         case RestoreIdentity() | RestoreMetadata():
             return f"restore the labels of pod {action.worker.name}"
+        case Annotate():  # Other values are another write, and no repeat.
+            return f"annotate pod {action.worker.name} ({names.digest(dict(action.values), 6)})"
         case AdoptPod():
             return f"adopt pod {action.worker.name}"
         case Apply():

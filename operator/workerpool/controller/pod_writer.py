@@ -13,6 +13,7 @@ from workerpool.controller.telemetry import metrics
 from workerpool.manifests.metadata import metadata, owned_by_pod
 from workerpool.plan.core.actions import (
     AdoptPod,
+    Annotate,
     Create,
     Delete,
     NamedPod,
@@ -91,6 +92,10 @@ class PodWriter:
             changes.setdefault(kind, {})[key] = value
         await self._patch(action.worker, changes)
         self.objects.log("restored labels or annotations of", "Pod", action.worker.name)
+
+    async def annotate(self, action: Annotate) -> None:
+        await self._patch(action.worker, {"annotations": dict(action.values)})
+        self.objects.log("annotated", "Pod", action.worker.name)
 
     async def adopt(self, action: AdoptPod) -> None:
         await self.objects.confirm_pool_exists()

@@ -23,6 +23,7 @@ def main() -> None:
     parser.add_argument("--push-token", type=Path, required=True, help="the folder with the operator's token")
     parser.add_argument("--client-keys", type=Path, help="the folder with a file for each client's key")
     parser.add_argument("--engine-keys", type=Path, help="the folder with a file for each model that needs a key")
+    parser.add_argument("--pool-key", type=Path, help="the folder with the key that the guards ask for")
     for limit in dataclasses.fields(Limits):
         parser.add_argument(f"--{limit.name.replace('_', '-')}", type=int, default=limit.default, metavar="N")
     args = parser.parse_args()
@@ -33,7 +34,7 @@ def main() -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # Each request holds two sockets.
     try:
-        config = Config(Mounts(args.table, args.push_token, args.client_keys, args.engine_keys))
+        config = Config(Mounts(args.table, args.push_token, args.client_keys, args.engine_keys, args.pool_key))
     except (OSError, ValueError) as error:
         sys.exit(f"The endpoint cannot start from {args.table}: {error}")
     gc.freeze()  # A full collection pauses every stream, so it should not also walk the imported modules.

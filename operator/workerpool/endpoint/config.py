@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workerpool.api.endpoint_table import Receipt, Route, Table, Wording
+from workerpool.api.guard import key_headers
 from workerpool.endpoint.errors import Refusal
 from workerpool.endpoint.keys import Keys, read_secret
 
@@ -21,6 +22,7 @@ class Mounts:
     push_token: Path
     client_keys: Path | None = None  # Without it, no key is asked for.
     engine_keys: Path | None = None
+    pool_key: Path | None = None
 
 
 class Config:
@@ -46,7 +48,10 @@ class Config:
     def headers_for(self, model: str) -> dict[str, str]:
         """What every request to the routers of this model carries."""
         key = self.engine_keys.get(model)
-        return {"Content-Type": "application/json", **({"Authorization": f"Bearer {key}"} if key else {})}
+        headers = {"Content-Type": "application/json", **key_headers(self._pool_key)}
+        if key:
+            headers["Authorization"] = f"Bearer {key}"
+        return headers
 
     def route(self, name: str) -> Route:
         if route := self.table.routes.get(name):
@@ -90,6 +95,7 @@ class Config:
         mounts = self._mounts
         self.client_keys = Keys(read_secret(mounts.client_keys)) if mounts.client_keys else None
         self.engine_keys = read_secret(mounts.engine_keys) if mounts.engine_keys else {}
+        self._pool_key = read_secret(mounts.pool_key).get("token") if mounts.pool_key else None
         self.push_token = Keys(read_secret(mounts.push_token))
         receipt = self.receipt()
         if 0 not in (receipt.keys, receipt.engine_keys):

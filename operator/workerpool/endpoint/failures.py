@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 
 from workerpool.api.endpoint_table import Wording
+from workerpool.api.guard import DOWN_HEADER
 
 # How the Envoy of a service mesh begins a 503 of its own.
 MESH_HAS_NO_POD = ("no healthy upstream", "upstream connect error")
@@ -26,6 +27,8 @@ def of_reply(status: int, headers: Mapping[str, str], beginning: bytes, wording:
     """None for an engine's own answer, whatever its status."""
     if status < 500:
         return None
+    if DOWN_HEADER in headers:
+        return AttemptFailure.UNAVAILABLE
     code = _routers_code(headers, wording)
     if code in wording.wrapping_codes:
         return None

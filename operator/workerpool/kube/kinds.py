@@ -34,6 +34,7 @@ KINDS = {
     "Deployment": Kind("apis/apps/v1", "deployments", applied=True),
     "ControllerRevision": Kind("apis/apps/v1", "controllerrevisions", applied=True, raw_data=True),
     "Ingress": Kind("apis/networking.k8s.io/v1", "ingresses", applied=True),
+    "NetworkPolicy": Kind("apis/networking.k8s.io/v1", "networkpolicies", applied=True, optional=True),
     "HTTPRoute": Kind("apis/gateway.networking.k8s.io/v1", "httproutes", applied=True, optional=True),
     **{
         name: Kind(api_path, plural, applied=name not in scheduler.blocking_kinds, optional=True)

@@ -18,6 +18,7 @@ class PodOptions:
     """What the operator's flags say about the pods of every pool. The core of the plan only passes it on."""
 
     downloader: Downloader = field(default_factory=Downloader)
+    guard_image: str | None = None
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from workerpool.api.endpoint_table import FILE_NAME, Route, Table
 from workerpool.api.model import Model
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json
+from workerpool.manifests import guard
 from workerpool.manifests.disruption import DO_NOT_DISRUPT
 from workerpool.manifests.metadata import metadata, with_spec
 from workerpool.specs import template
@@ -141,6 +142,7 @@ def _pod_spec(pool: Pool, endpoint: EndpointSpec, image: str) -> Json:
     volumes: dict[str, Json] = {
         "table": {"configMap": {"name": name(pool)}},
         "push-token": {"secret": {"secretName": push_token(pool).name}},
+        "pool-key": {"secret": {"secretName": guard.key(pool).name}},
     }
     for volume, secret in ((CLIENT_KEYS, endpoint.keys_secret), (ENGINE_KEYS, endpoint.engine_keys_secret)):
         volumes |= {volume: {"secret": {"secretName": secret, "optional": True}}} if secret else {}

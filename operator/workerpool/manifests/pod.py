@@ -3,15 +3,17 @@
 from collections.abc import Collection, Iterable
 
 from workerpool.api import names
+from workerpool.api.guard import LOOPBACK
 from workerpool.api.record import Record
 from workerpool.api.schema import Json
 from workerpool.api.status import Quarantine
-from workerpool.manifests import container, corrections, disruption, gang, gpu_nodes, weights
+from workerpool.manifests import container, corrections, disruption, gang, gpu_nodes, guard, privileges, weights
 from workerpool.manifests.attempt import Attempt, leader_host
 from workerpool.manifests.metadata import group_selector, metadata
 from workerpool.specs import inputs, placeholders, template
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.group import PRE_STOP_SECONDS, Context, GroupSpec
+from workerpool.specs.group import ANY_ADDRESS, PRE_STOP_SECONDS, Context, GroupSpec
+from workerpool.specs.guard import works_alone
 
 EXIT_SECONDS = 10
 # The placeholders that work anywhere in a template's pod spec. The pod's IP is known only to the main container.
@@ -22,9 +24,10 @@ GPUS_PER_NODE = 8  # on the largest nodes in common use
 def pod(blueprint: Blueprint, group: GroupSpec, attempt: Attempt, index: int, preflight_image: str | None) -> Json:
     pool, settings, block = blueprint.pool, group.settings, attempt.blocks[index]
     leader = leader_host(pool, group, attempt.id) if group.cell_size > 1 else None
-    context = Context(
-        container.HOST, leader or container.HOST, index, attempt.blocks[0].ports | block.ports, attempt.upstreams
+    guard_image = (
+        attempt.options.guard_image if guard.is_added(blueprint.spec, group, attempt.options.guard_image) else None
     )
+    context = _context(blueprint, group, attempt, index, leader, guarded=bool(guard_image))
     values = _values(blueprint, group, attempt, context)
     held = list(block.runs.values()) if settings.host_network else []
     away_from = tuple(sorted({*avoided(attempt.quarantine, held), *attempt.avoided_nodes}))
@@ -50,11 +53,31 @@ def pod(blueprint: Blueprint, group: GroupSpec, attempt: Attempt, index: int, pr
     if settings.templates:
         manifest = _with_templates(manifest, group, values)
         manifest["spec"] = corrections.corrected(manifest["spec"], main, group, launch, context.ports)
+    if group.program.guarding:
+        manifest["spec"] = privileges.reduced(manifest["spec"])
+    if guard_image:
+        manifest = guard.with_guard(manifest, pool, blueprint.spec, group, block.ports, guard_image)
+    else:
+        manifest, _ = guard.without_template(manifest)
     if settings.templates and not gpu_nodes.extended_resources([group]):
         devices = gpu_nodes.extended_resources(blueprint.groups.values())
         manifest["spec"] = gpu_nodes.allowed_on_them(manifest["spec"], devices)
     spec = weights.preferring(manifest["spec"], attempt.preferred_nodes)
     return manifest | {"spec": _constrained(spec, record, attempt.id)}
+
+
+def _context(
+    blueprint: Blueprint, group: GroupSpec, attempt: Attempt, index: int, leader: str | None, guarded: bool
+) -> Context:
+    return Context(
+        host=container.HOST,
+        leader=leader or container.HOST,
+        index=index,
+        ports=attempt.blocks[0].ports | attempt.blocks[index].ports,
+        upstreams=attempt.upstreams,
+        listen=LOOPBACK if guarded else ANY_ADDRESS,
+        alone=guarded and works_alone(blueprint.spec, group),
+    )
 
 
 def fixed_metadata(group: GroupSpec, cell_id: str) -> dict[tuple[str, str], str]:

@@ -6,6 +6,7 @@ from workerpool.api import names
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json
 from workerpool.api.status import Endpoint
+from workerpool.manifests import guard
 from workerpool.manifests.metadata import group_selector, with_spec
 from workerpool.specs import ray
 from workerpool.specs.blueprint import Blueprint
@@ -40,7 +41,9 @@ def endpoints(blueprint: Blueprint) -> list[Endpoint]:
     pool = blueprint.pool
     models = (model.name for model in blueprint.spec.models)
     served = [*models, *_sessions(blueprint)]
-    urls = {name: names.model_url(pool, name) for name in served}
+    urls = {}
+    if guard.policy(blueprint.spec).anonymous_inference:  # Otherwise clients can use only the endpoint.
+        urls = {name: names.model_url(pool, name) for name in served}
     if blueprint.spec.ray:
         head = names.host(pool, names.owned(pool, ray.HEAD))
         urls["ray-dashboard"] = f"http://{head}:{names.service_port('dashboard')}"

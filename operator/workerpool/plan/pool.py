@@ -9,6 +9,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from workerpool.plan import state
+from workerpool.plan.access.condition import guarded_condition
+from workerpool.plan.access.network_policies import plan_network_policies
+from workerpool.plan.access.policies import keep_policies
 from workerpool.plan.adapters.routes import with_adapters
 from workerpool.plan.adapters.step import review_adapters, sync_adapters
 from workerpool.plan.autoscaling.condition import scaling_condition
@@ -129,6 +132,11 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
     routes = with_canaries(routes, decision.releases.routes, blueprint, adapters.statuses)
     endpoint = plan_endpoint(desired, routes, memory, snapshot)
 
+    # Who may call the models' pods?
+    network = plan_network_policies(blueprint, snapshot)
+    result.add(network.result)
+    result.add(keep_policies(blueprint, cells, endpoint_is_updating=bool(endpoint.pending)))
+
     # How do downloads go? Several steps ask for pods that download, and learn what paths resolve to.
     followed = follow_weights(blueprint, desired.groups.values(), cells, snapshot)
     downloads = Downloads()
@@ -143,7 +151,7 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
     # The conditions name the first problem and the first few waits, so this order is one of precedence.
     result.add(pod_edits.repair_pods(blueprint, cells, snapshot))
     result.add(endpoint.result)
-    result.add(keep_objects(blueprint, cells, endpoint, engine_list(blueprint, cells), snapshot))
+    result.add(keep_objects(blueprint, cells, endpoint, [*engine_list(blueprint, cells), *network.objects], snapshot))
     result.add(followed.result)
     result.add(recovered.result)
     result.add(gated.result)
@@ -168,7 +176,8 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
 
     # What does the status say?
     scaling = scaling_condition(decision.scaling.sized, cells, progress)
-    pool_conditions, to_store = conditions.derive(progress, endpoint, result, scaling, memory, snapshot)
+    of_features = scaling | guarded_condition(blueprint, snapshot)
+    pool_conditions, to_store = conditions.derive(progress, endpoint, result, of_features, memory, snapshot)
     to_store = replace(
         to_store, changes=changes.under_way, generations=generations.to_remember(blueprint, memory, snapshot)
     )

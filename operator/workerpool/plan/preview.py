@@ -8,9 +8,11 @@ from dataclasses import replace
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json, refuse
 from workerpool.api.status import PoolStatus, Reservation
-from workerpool.manifests import disruption, endpoint, secret, service
+from workerpool.manifests import disruption, endpoint, guard, secret, service
 from workerpool.manifests.attempt import PodOptions
+from workerpool.manifests.network_policy import network_policy
 from workerpool.manifests.weights import Downloader
+from workerpool.plan.access.network_policies import closed_groups
 from workerpool.plan.core.actions import Create
 from workerpool.plan.core.desired import Desired
 from workerpool.plan.core.lifecycle.create import MissingCell, create_cells
@@ -40,9 +42,14 @@ def preview(written: Blueprint, port_ranges: Sequence[range], preflight_image: s
     for creation in creations:
         references += creation.secrets
 
+    if blueprint.spec.endpoint:
+        references.append(guard.key(pool))
+
     objects = [secret.secret(pool, reference, STAND_IN_TOKEN) for reference in dict.fromkeys(references)]
     objects += service.services(blueprint)
     objects += [disruption.budget(pool, group) for group in blueprint.groups.values()]
+    for group in closed_groups(blueprint, STAND_IN_IMAGE):
+        objects.append(network_policy(pool, group, blueprint.spec.access.from_))
     objects += _endpoint_objects(blueprint, preflight_image or STAND_IN_IMAGE)
     for creation in creations:
         objects += creation.companions
@@ -52,7 +59,8 @@ def preview(written: Blueprint, port_ranges: Sequence[range], preflight_image: s
 
 def _empty_cluster(pool: Pool, port_ranges: Sequence[range], preflight_image: str | None) -> Snapshot:
     ledger = Ledger(port_ranges, ())
-    options = PodOptions(Downloader(preflight_image or STAND_IN_IMAGE))
+    image = preflight_image or STAND_IN_IMAGE
+    options = PodOptions(Downloader(image), image)
     cluster = Cluster(port_ranges, lambda: ledger, list, lambda _: (), preflight_image, pod_options=options)
     return Snapshot(pool, 0, 0, cluster, PoolStatus(), PoolStatus())
 

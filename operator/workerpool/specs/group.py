@@ -19,7 +19,7 @@ from workerpool.specs.settings import Settings
 Component = Literal["router", "engine", "ray-head", "ray-worker", "worker"]
 TrackName = Literal["stable", "canary"]
 
-# Every address, not the pod's own, or `kubectl port-forward` could not connect.
+# Where a program without a guard listens. At the pod's own address, `kubectl port-forward` could not connect.
 ANY_ADDRESS = "0.0.0.0"
 # The time that endpoints and routers are given to forget a pod before its process is signalled.
 PRE_STOP_SECONDS = 5
@@ -67,6 +67,8 @@ class Context:
     index: int
     ports: Mapping[str, int]
     upstreams: Sequence[Upstream] = ()  # only for a router that takes its engines as arguments
+    listen: str = ANY_ADDRESS  # the address for its `http` port, which is loopback behind a guard
+    alone: bool = False  # whether nothing outside its pod needs its other ports, so that they can be on loopback
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,17 @@ class Admin:
 
 
 @dataclass(frozen=True)
+class Guarding:
+    """What a guard has to know about its program. A route that is named nowhere counts as an admin route."""
+
+    health: Sequence[str] = ("/health", DEFAULT_METRICS_PATH)  # Anyone may GET these, and what the pod's probes do.
+    inference: Sequence[str] = ()  # routes beyond those that guard/routes.py lists, written as there
+    peer_ports: Sequence[str] = ()  # other HTTP ports at `Context.listen`, on which the model's engines call
+    calls_out: bool = False  # whether it calls guarded programs. It must obey `http_proxy`.
+    cell_addresses_variable: str = ""  # in which it takes the only addresses that may call its other ports
+
+
+@dataclass(frozen=True)
 class Program:
     """What a runtime, a router or Ray contributes to a group. Engines and routers have a port called `http`."""
 
@@ -117,6 +130,7 @@ class Program:
     usual_ports: Mapping[int, str] = field(default_factory=dict)  # the names of the ports that it opens by default
     oldest_version: str = ""  # the oldest release that is supported, with the program's name
     engine_api: EngineApi | None = None  # how a running engine is asked about its work, its weights and its adapters
+    guarding: Guarding | None = None  # Every engine, router and session server has it.
 
     @property
     def metrics_path(self) -> str:

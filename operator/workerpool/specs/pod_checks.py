@@ -70,18 +70,30 @@ def _misplaced_words(group: GroupSpec) -> Iterator[str]:
 
 def _shell_problems(group: GroupSpec) -> Iterator[str]:
     """Generated flags follow the command, and a shell passes them on only if its script says so."""
-    command = group.settings.group.command
     launch = group.sample_launch
-    script_flag = next((i for i, word in enumerate(command) if SCRIPT_FOLLOWS.fullmatch(word)), 0)
-    runs_a_shell = any(SHELL.fullmatch(word) for word in command[:script_flag])
-    if not launch.flags or not runs_a_shell:
+    shell, after_flag = _shell_and_script(group)
+    if not launch.flags or not shell:
         return
 
-    shell = command[: script_flag + 1]
-    cause = _how_arguments_are_lost(group, command[script_flag + 1 :])
+    cause = _how_arguments_are_lost(group, after_flag)
     if cause:
         working = json.dumps([*shell, f'exec {" ".join(launch.launcher)} "$@"', "--"])
         yield f"{group.settings.path}.command: {cause}; remove command and put your flags in args, or write {working}"
+
+
+def drops_arguments(group: GroupSpec) -> bool:
+    """Whether the group's command is a shell's script that never reads the generated arguments."""
+    _, after_flag = _shell_and_script(group)
+    return bool(after_flag) and not READS_ARGUMENTS.search(after_flag[0])
+
+
+def _shell_and_script(group: GroupSpec) -> tuple[list[str], list[str]]:
+    """The command up to a shell's `-c`, and the rest. Both are empty for any other command."""
+    command = group.settings.group.command
+    script_flag = next((i for i, word in enumerate(command) if SCRIPT_FOLLOWS.fullmatch(word)), 0)
+    if not any(SHELL.fullmatch(word) for word in command[:script_flag]):
+        return [], []
+    return command[: script_flag + 1], command[script_flag + 1 :]
 
 
 def _how_arguments_are_lost(group: GroupSpec, after_flag: list[str]) -> str | None:
@@ -129,6 +141,7 @@ def _containers_without_image(group: GroupSpec) -> Iterator[str]:
         merged = group.settings.template_spec.get(field, ())
         lacking = {each["name"] for each in merged if not each.get("image")} - {ours}
         lacking -= {names.WEIGHTS} if group.weights and field == "initContainers" else set()
+        lacking -= {names.GUARD} if field == "initContainers" else set()
         rename = f"name it {ours} if it is meant for the main container, or " if field == "containers" else ""
         for path, layer in group.settings.layers:
             for i, container in enumerate(layer.pod_template.spec.get(field) or ()):

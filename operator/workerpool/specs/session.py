@@ -8,11 +8,30 @@ from workerpool.api.model import Model, SessionServer
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json, refuse
 from workerpool.specs import flags, model_path
-from workerpool.specs.group import ANY_ADDRESS, Context, Launch, Managed, PortSpec, Program, http_probe, pin, verbatim
+from workerpool.specs.group import (
+    Context,
+    Guarding,
+    Launch,
+    Managed,
+    PortSpec,
+    Program,
+    http_probe,
+    pin,
+    verbatim,
+)
 from workerpool.specs.settings import Settings
 
 MANAGED = Managed(flags={"--config-json": "use config", "--port": pin("http")})
 MANAGED_KEYS = {"host": "remove it", "port": pin("http"), "backend_url": "it is the model's Service, so remove it"}
+# It passes any other path under a session on to the router, with the pool's key.
+GUARDING = Guarding(
+    health=["/health"],
+    inference=[
+        *("POST /sessions", "GET /sessions/*", "DELETE /sessions/*", "POST /sessions/*/samples"),
+        *("POST /sessions/*/v1/chat/completions", "POST /sessions/*/v1/messages"),
+    ],
+    calls_out=True,
+)
 # The server requires every key. These are the values that Miles' trainer gives them by default.
 DEFAULTS: Json = {
     "instance_id": None,
@@ -42,7 +61,7 @@ def program(pool: Pool, model: Model, server: SessionServer, settings: Settings)
 
     def launch(context: Context) -> Launch:
         port = context.ports["http"]
-        address = {"host": ANY_ADDRESS, "port": port, "backend_url": names.model_url(pool, model.name)}
+        address = {"host": context.listen, "port": port, "backend_url": names.model_url(pool, model.name)}
         text, path = verbatim(json.dumps(address | config)), json.dumps(model.path)
         return Launch(
             launcher=["python3", "-m", "miles.rollout.session.server"],
@@ -52,7 +71,7 @@ def program(pool: Pool, model: Model, server: SessionServer, settings: Settings)
             readiness=http_probe(port, "/health", period=5, failures=12, timeout=10),
         )
 
-    return Program(launch, ports=[PortSpec("http")], managed=MANAGED)
+    return Program(launch, ports=[PortSpec("http")], managed=MANAGED, guarding=GUARDING)
 
 
 def _problems(server: SessionServer, settings: Settings) -> Iterator[str]:

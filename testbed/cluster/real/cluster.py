@@ -33,6 +33,12 @@ class RealCluster(Cluster):
         self.node_ips = {name: node.ip for name, node in NODES.items()}
         self._node_daemons: dict[str, Daemon] = {}
 
+    def operator(self, *flags: str, release: str | None = None, **options: Any) -> Daemon:
+        """The chart always names an image for guards, so without one the checkout's operator is given the testbed's."""
+        if not release and not any(flag.startswith(("--image", "--endpoint-image")) for flag in flags):
+            flags = (*flags, f"--endpoint-image={images.IMAGE}")
+        return super().operator(*flags, release=release, **options)
+
     def import_image(self, archive: Path) -> None:
         """Load a docker-archive into every node."""
         with ThreadPoolExecutor() as threads:

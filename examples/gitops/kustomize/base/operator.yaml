@@ -57,7 +57,7 @@ rules:
     resources: [deployments, controllerrevisions]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [networking.k8s.io]
-    resources: [ingresses]
+    resources: [ingresses, networkpolicies]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [gateway.networking.k8s.io]
     resources: [httproutes]

@@ -6,6 +6,7 @@ from typing import Literal
 import aiohttp
 from yarl import URL
 
+from workerpool.api.guard import DOWN_HEADER
 from workerpool.plan.core.observed.snapshot import Unknown
 
 MAX_ERROR_LENGTH = 300
@@ -16,7 +17,7 @@ Cause = Literal["not listening", "unreachable", "refused", "unreadable"]
 class CallFailed(Exception):
     """A worker did not tell us what we asked. It says nothing about whether the worker is empty or idle.
 
-    `not listening`: its node answered that nothing has the port open.
+    `not listening`: its node or its guard answered that nothing has the port open.
     `unreachable`: there was no route to it, or no whole answer in time.
     `refused`: it answered with an error, whose code is `status` and whose text is `detail`.
     `unreadable`: it answered, but not with what we asked for.
@@ -58,6 +59,8 @@ async def call(
         raise CallFailed("not listening" if closed else "unreachable", str(error)) from error
     except (aiohttp.ClientError, TimeoutError) as error:
         raise CallFailed("unreachable", str(error) or "the answer timed out") from error
+    if DOWN_HEADER in response.headers:
+        raise CallFailed("not listening", "its guard says so")
     if response.status >= 300:
         raise CallFailed("refused", " ".join(text[:MAX_ERROR_LENGTH].split()), response.status)
     return text

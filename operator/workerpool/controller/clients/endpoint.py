@@ -17,6 +17,7 @@ from workerpool.controller.object_writer import ObjectWriter
 from workerpool.controller.secret_writer import SecretWriter
 from workerpool.kube.backoff import Backoff
 from workerpool.manifests import endpoint as manifests
+from workerpool.manifests import guard
 from workerpool.plan.core.observed.replicas import Replica, replica
 from workerpool.plan.core.observed.snapshot import Problem, Unknown
 from workerpool.plan.core.requests import EndpointState, SyncEndpoint
@@ -83,6 +84,7 @@ class EndpointClient:
             return
 
         self._token = await self._secrets.token(manifests.push_token(self._pool))
+        await self._secrets.ensure(guard.key(self._pool))
         listed = await self._list()
         self._listed_for = deployment_status
         self._replicas = [found for found in listed if not found.stopping]

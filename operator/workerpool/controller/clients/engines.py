@@ -12,6 +12,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
+from workerpool.api.guard import key_headers
 from workerpool.controller.clients.calls import CallFailed, call
 from workerpool.plan.core.observed.snapshot import Unknown
 from workerpool.plan.core.requests import AwaitIdle
@@ -90,10 +91,17 @@ class EngineClient:
     """Every method raises CallFailed when it cannot tell."""
 
     def __init__(
-        self, http: aiohttp.ClientSession, url: str, api: EngineApi, key: str | None, admin_key: str | None = None
+        self,
+        http: aiohttp.ClientSession,
+        url: str,
+        api: EngineApi,
+        key: str | None,
+        admin_key: str | None = None,
+        pool_key: str | None = None,
     ) -> None:
         self._http, self._url, self._api = http, url, api
         self._key, self._admin_key = key, admin_key
+        self._pool_key = pool_key
 
     async def load(self) -> Load:
         metrics = self._api.metrics
@@ -196,14 +204,15 @@ class EngineClient:
             await self._call(route, body, ADAPTER_SECONDS, self._admin_key)
         except CallFailed as failure:
             if failure.status == 401 and self._admin_key and self._key:  # An older SGLang knows only its API key.
-                return await EngineClient(self._http, self._url, self._api, self._key)._change_adapter(route, body)
+                without_it = EngineClient(self._http, self._url, self._api, self._key, pool_key=self._pool_key)
+                return await without_it._change_adapter(route, body)
             if failure.cause == "refused" and (message := ERROR_MESSAGE.search(failure.detail)):
                 plain = re.sub(r"\\(.)", lambda escape: " " if escape[1] == "n" else escape[1], message[1])
                 raise CallFailed("refused", plain, failure.status) from None
             raise
 
     async def _call(self, path: str, body: object = None, seconds: float | None = None, key: str | None = None) -> str:
-        headers = _authorization(key or self._key)
+        headers = _authorization(key or self._key) | key_headers(self._pool_key)
         method, url = "GET" if body is None else "POST", self._url + path
         if seconds is None:
             return await call(self._http, method, url, body, headers)
@@ -214,8 +223,8 @@ class EngineClient:
             return await call(http, method, url, body, headers)
 
 
-def _authorization(key: str | None) -> dict[str, str] | None:
-    return {"Authorization": f"Bearer {key}"} if key else None
+def _authorization(key: str | None) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if key else {}
 
 
 def _field(text: str, key: str, kind: type) -> Any:

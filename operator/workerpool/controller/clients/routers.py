@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import aiohttp
 
+from workerpool.api.guard import key_headers
 from workerpool.controller.clients.calls import CallFailed, call
 from workerpool.plan.core.observed.snapshot import Unknown
 from workerpool.plan.core.requests import RouterState, SyncRouter
@@ -23,9 +24,12 @@ log = logging.getLogger(__name__)
 class RouterClient:
     """Its methods raise CallFailed if the router's engines cannot be listed."""
 
-    def __init__(self, http: aiohttp.ClientSession, url: str, protocol: str, key: str | None) -> None:
+    def __init__(
+        self, http: aiohttp.ClientSession, url: str, protocol: str, key: str | None, pool_key: str | None = None
+    ) -> None:
         self._http, self._url, self._api = http, url, admin_api(protocol)
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
+        self._headers |= key_headers(pool_key)
         if not self._api.calls:
             raise CallFailed("unreadable", f"this release does not know the router protocol {protocol}")
         self._calls = self._api.calls
@@ -101,9 +105,9 @@ def _read(answer: str, reader: Callable[[Any], T]) -> T:
 
 
 async def sync(
-    http: aiohttp.ClientSession, request: SyncRouter, key: str | None, revive: bool
+    http: aiohttp.ClientSession, request: SyncRouter, key: str | None, revive: bool, pool_key: str | None = None
 ) -> RouterState | Unknown:
     try:
-        return await RouterClient(http, request.url, request.protocol, key).sync(request.engines, revive)
+        return await RouterClient(http, request.url, request.protocol, key, pool_key).sync(request.engines, revive)
     except CallFailed as failure:
         return failure.as_unknown("when asked for its engines")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from workerpool.controller.handlers import adapters, autoscaling, canary, core, hangs, job, weights
+from workerpool.controller.handlers import access, adapters, autoscaling, canary, core, hangs, job, weights
 from workerpool.controller.handlers.base import Handler
 
 _HANDLERS: tuple[type[Handler[Any]], ...] = (
@@ -13,6 +13,7 @@ _HANDLERS: tuple[type[Handler[Any]], ...] = (
     core.ListNodesHandler,
     core.CheckNodeHandler,
     core.ReleaseGangHandler,
+    access.FindOtherNetworkPoliciesHandler,
     adapters.SyncAdaptersHandler,
     autoscaling.MeasureDemandHandler,
     canary.ReadComparisonHandler,

@@ -9,6 +9,7 @@ from workerpool.controller.clients.endpoint import EndpointClient
 from workerpool.controller.clients.engines import EngineClient, Load
 from workerpool.controller.context import OperatorContext
 from workerpool.controller.secret_values import SecretValues
+from workerpool.manifests import guard
 from workerpool.plan.core.observed.snapshot import Request, Worker
 from workerpool.specs.engine_api import EngineApi
 from workerpool.specs.group import SecretRef
@@ -31,7 +32,15 @@ class PoolAccess:
     async def engine(self, leader: Worker, api: EngineApi) -> EngineClient:
         key = await self.key(leader.record.key_secret)
         admin_key = await self.key(api.admin_key)
-        return EngineClient(self.context.http, leader.url() or "", api, key, admin_key)
+        return EngineClient(
+            self.context.http, leader.url() or "", api, key, admin_key, await self.pool_key(bool(leader.guard))
+        )
+
+    async def pool_key(self, guarded: bool) -> str | None:
+        """What a call to a guarded program bears."""
+        if not guarded:
+            return None
+        return await self.secrets.if_present(guard.key(self.pool))
 
     async def key(self, secret: tuple[str, str] | None) -> str | None:
         if not secret:
@@ -41,7 +50,7 @@ class PoolAccess:
 
 @dataclass(frozen=True)
 class EngineMetrics:
-    """An engine's /metrics, for which no Secret is read unless the engine asks for a key there."""
+    """An engine's /metrics, for which the engine's own key is read only if it asks for one there."""
 
     access: PoolAccess
     leader: Worker
@@ -49,8 +58,11 @@ class EngineMetrics:
 
     async def load(self) -> Load:
         key = await self.access.key(self.leader.record.key_secret) if self.api.metrics.needs_key else None
+        pool_key = await self.access.pool_key(bool(self.leader.guard))
         try:
-            return await EngineClient(self.access.context.http, self.leader.url() or "", self.api, key).load()
+            return await EngineClient(
+                self.access.context.http, self.leader.url() or "", self.api, key, pool_key=pool_key
+            ).load()
         except CallFailed as failure:
             if key and failure.status == 401:  # The key may have been replaced.
                 self.access.secrets.forget()

@@ -47,7 +47,8 @@ class SyncRouterHandler(Handler[SyncRouter]):
 
         request = replace(request, engines=await self._engine_keys.fill_in(request.engines))
         revive = self._rounds % SECOND_CHANCE_ROUNDS == 0
-        state = await routers.sync(self.access.context.http, request, key, revive=revive)
+        pool_key = await self.access.pool_key(request.guarded)
+        state = await routers.sync(self.access.context.http, request, key, revive, pool_key)
         if isinstance(state, Unknown) and state.refused:  # The key may have been replaced.
             self.access.secrets.forget()
         return state

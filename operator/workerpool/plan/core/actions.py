@@ -77,6 +77,14 @@ class RestoreMetadata:
 
 
 @dataclass(frozen=True)
+class Annotate:
+    """Sets annotations that the kubelet passes on to a pod's containers."""
+
+    worker: NamedPod
+    values: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class AdoptPod:
     """Makes the pool the owner of a pod that bears its name and has no owner, and of the Secrets that it uses."""
 
@@ -119,6 +127,7 @@ Action = (
     | SetOutOfRouting
     | RestoreIdentity
     | RestoreMetadata
+    | Annotate
     | AdoptPod
     | Apply
     | DeleteObject

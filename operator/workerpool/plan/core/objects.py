@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from workerpool.api.schema import Json
-from workerpool.manifests import disruption, history, service
+from workerpool.manifests import disruption, guard, history, service
 from workerpool.manifests.attempt import companions
 from workerpool.manifests.metadata import owned_by_pod
 from workerpool.plan.core.actions import Apply, DeleteObject
@@ -105,7 +105,7 @@ def _of_cells(blueprint: Blueprint, cells: Cells, snapshot: Snapshot) -> list[Js
 
 
 def _generated_secrets(blueprint: Blueprint) -> frozenset[SecretRef]:
-    secrets = []
+    secrets = [guard.key(blueprint.pool)] if blueprint.spec.models else []
     for group in blueprint.groups.values():
         secrets += group.generated_secrets
     return frozenset(secrets)

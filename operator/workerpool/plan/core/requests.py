@@ -27,6 +27,7 @@ class SyncRouter(Request[RouterState]):
     protocol: str
     key: str | None
     engines: frozenset[Upstream] = field(compare=False)
+    guarded: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)

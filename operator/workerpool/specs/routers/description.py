@@ -8,8 +8,16 @@ from workerpool.api.endpoint_table import Wording
 from workerpool.api.model import Model
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json
-from workerpool.specs.group import Managed, Program, Upstream
+from workerpool.specs.group import Guarding, Managed, Program, Upstream
+from workerpool.specs.runtimes import sglang_api, vllm_api
 from workerpool.specs.settings import Settings
+
+# A router passes a path on with the pool's key, so it must be closed wherever its engines are.
+GUARDING = Guarding(
+    health=("/health", "/liveness", "/readiness"),
+    inference=(*sglang_api.INFERENCE, *vllm_api.INFERENCE),
+    calls_out=True,
+)
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,18 @@ bad flag and a traceback to stderr, which is not filtered.
 from workerpool.specs import flags
 from workerpool.specs.settings import Settings
 
-SCRIPT = r"""import os, re, sys
+SCRIPT = r"""import os, re, runpy, site, sys
 source, sink = os.pipe()
 if os.fork():
     os.dup2(sink, 1)
-    os.execvp(sys.argv[2], sys.argv[2:])
+    if sys.argv[2:4] != ["python3", "-m"]:
+        os.execvp(sys.argv[2], sys.argv[2:])
+    os.close(source)
+    os.close(sink)
+    site.main()
+    sys.argv = [re.sub(r"<(WORKERPOOL_\w+)>$", lambda found: os.environ[found[1]], word) for word in sys.argv[4:]]
+    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    sys.exit()
 os.close(sink)
 for line in open(source, "rb"):
     line = re.sub(rb"\x1b\[[0-9;]*m", b"", line)
@@ -28,6 +35,11 @@ def wrapper(settings: Settings, noise: str = "", secrets: str = "") -> list[str]
         patterns.append(noise)
     dropped = "|".join(pattern for pattern in patterns if pattern)
     return ["python3", "-S", "-c", SCRIPT, dropped]
+
+
+def in_process(variable: str) -> str:
+    """Ends an argument of a Python launcher. The wrapper puts the value in, where no process list shows it."""
+    return f"<{variable}>"
 
 
 def is_ours(settings: Settings) -> bool:

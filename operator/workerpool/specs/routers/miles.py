@@ -9,7 +9,6 @@ from workerpool.api.pool import Pool
 from workerpool.api.schema import Json, refuse
 from workerpool.specs import flags
 from workerpool.specs.group import (
-    ANY_ADDRESS,
     Admin,
     Context,
     Launch,
@@ -17,20 +16,21 @@ from workerpool.specs.group import (
     PortSpec,
     Program,
     exec_probe,
-    http_probe,
     pin,
 )
-from workerpool.specs.routers.description import AdminApi, AdminCalls, Call, ListedEngine, RouterKind
+from workerpool.specs.routers.description import GUARDING, AdminApi, AdminCalls, Call, ListedEngine, RouterKind
 from workerpool.specs.settings import Settings
 
 MANAGED = Managed(flags={"--config-json": f"it holds the address; {pin('http')}", "--port": pin("http")})
 # Miles' own defaults, but for the connections: it allows 512 for each engine, and here their number changes.
 CONFIG = {"max_connections": 65536, "timeout": None, "health_check_interval": 30, "health_check_failure_threshold": 3}
-# /health is passed on to an engine, so it says nothing of the router.
-HAS_ENGINES = """exec 3<>"/dev/tcp/127.0.0.1/$1" || exit
+# /health is passed on to an engine, so it says nothing of the router. The list is an admin route, so it is read
+# from inside the pod.
+LISTS = """exec 3<>"/dev/tcp/127.0.0.1/$1" || exit
 printf 'GET /list_workers HTTP/1.0\\r\\n\\r\\n' >&3
 read -rd '' answer <&3
-[[ $answer == *'["http'* ]]"""
+[[ $answer == *"$2"* ]]"""
+ANY_LIST, WITH_ENGINES = '"urls"', '["http'
 
 
 def program(pool: Pool, model: Model, settings: Settings) -> Program:
@@ -39,20 +39,21 @@ def program(pool: Pool, model: Model, settings: Settings) -> Program:
 
     def launch(context: Context) -> Launch:
         port = context.ports["http"]
-        up = http_probe(port, "/list_workers", period=2, failures=3)
+        up = _list_probe(port, ANY_LIST, period=2, failures=3)
         return Launch(
             launcher=["python3", "-m", "miles.router.router"],
-            flags=["--config-json", json.dumps({"host": ANY_ADDRESS, "port": port, **CONFIG})],
-            startup=http_probe(port, "/list_workers", period=1, failures=300),
-            readiness=_has_engines_probe(port) if ours else up,
-            liveness=http_probe(port, "/list_workers", period=10, failures=18, timeout=10),
+            flags=["--config-json", json.dumps({"host": context.listen, "port": port, **CONFIG})],
+            startup=_list_probe(port, ANY_LIST, period=1, failures=300),
+            readiness=_list_probe(port, WITH_ENGINES, period=2, failures=3) if ours else up,
+            liveness=_list_probe(port, ANY_LIST, period=10, failures=18, timeout=10),
         )
 
-    return Program(launch, ports=[PortSpec("http")], managed=MANAGED, admin=Admin(ROUTER.name) if ours else None)
+    admin = Admin(ROUTER.name) if ours else None
+    return Program(launch, ports=[PortSpec("http")], managed=MANAGED, admin=admin, guarding=GUARDING)
 
 
-def _has_engines_probe(port: int) -> Json:
-    return exec_probe(["bash", "-c", HAS_ENGINES, "has-engines", str(port)], period=2, failures=3)
+def _list_probe(port: int, expected: str, **timing: int) -> Json:
+    return exec_probe(["bash", "-c", LISTS, "lists-engines", str(port), expected], **timing)
 
 
 def _problems(model: Model, settings: Settings) -> Iterator[str]:

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from workerpool.api import names
 from workerpool.api.endpoint_table import Wording
+from workerpool.api.guard import LOOPBACK
 from workerpool.api.model import Model
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json, refuse
 from workerpool.specs import flags
 from workerpool.specs.group import (
-    ANY_ADDRESS,
     Admin,
     Context,
     Launch,
@@ -22,7 +22,7 @@ from workerpool.specs.group import (
     pin,
 )
 from workerpool.specs.routers import log_filter, sglang_family
-from workerpool.specs.routers.description import AdminApi, AdminCalls, Call, ListedEngine, RouterKind
+from workerpool.specs.routers.description import GUARDING, AdminApi, AdminCalls, Call, ListedEngine, RouterKind
 from workerpool.specs.settings import Settings
 
 MANAGED = Managed(
@@ -49,6 +49,7 @@ NOISE = (
     r"|\S+ \S+ +ERROR http_request\{method=GET uri=/readiness [^}]*status_code=503"
     r"|\S+ \S+ +(INFO|DEBUG) .*: (started processing request|Received concurrent requests)\n"
 )
+KEY_VARIABLE = "WORKERPOOL_ROUTER_KEY"
 WORDING = Wording(
     error_headers=("X-SMG-Error-Code",),
     wrapping_codes=("prefill_unavailable", "prefill_internal_error", "decode_unavailable", "decode_internal_error"),
@@ -67,16 +68,15 @@ def program(pool: Pool, model: Model, settings: Settings) -> Program:
         return Launch(
             launcher=["python3", "-m", "sglang_router.launch_router"],
             flags=[
-                *("--host", ANY_ADDRESS, "--port", port, "--prometheus-port", context.ports["metrics"]),
+                *("--host", context.listen, "--port", port, "--prometheus-port", context.ports["metrics"]),
                 *(["--policy", model.router.policy] if model.router.policy else []),
                 *(["--pd-disaggregation"] if model.disaggregated else []),
                 *flags.unless_given(settings, "--shutdown-grace-period-secs", settings.group.rollout.drain_seconds),
                 *sglang_family.default_flags(settings),
-                # The launcher reads no variable for the key, so the kubelet expands one.
-                *(["--control-plane-api-keys", "operator:workerpool:admin:$(WORKERPOOL_ROUTER_KEY)"] if ours else []),
+                *(_key_flags(settings, context) if ours else []),
             ],
             env={
-                **({"WORKERPOOL_ROUTER_KEY": key} if ours else {}),
+                **({KEY_VARIABLE: key} if ours else {}),
                 **({"RUST_LOG": LOG_LEVELS} if log_filter.is_ours(settings) else {}),
             },
             wrapper=log_filter.wrapper(settings, NOISE),
@@ -93,7 +93,19 @@ def program(pool: Pool, model: Model, settings: Settings) -> Program:
         secrets=[key] if ours else [],
         usual_ports=sglang_family.USUAL_PORTS,
         oldest_version="sglang-router 0.3.2",
+        guarding=GUARDING,
     )
+
+
+def _key_flags(settings: Settings, context: Context) -> list[str]:
+    """The launcher reads no variable for the key, and an argument would show it in the node's process list."""
+    flag, entry = "--control-plane-api-keys", "operator:workerpool:admin:"
+    if not settings.group.command:
+        return [flag, entry + log_filter.in_process(KEY_VARIABLE)]
+    # A guard closes the admin routes by itself. But with --api-key and no key of their own, they would ask for that.
+    if context.listen == LOOPBACK and not flags.last(settings, "--api-key"):
+        return []
+    return [flag, f"{entry}$({KEY_VARIABLE})"]
 
 
 def _problems(model: Model, settings: Settings) -> Iterator[str]:

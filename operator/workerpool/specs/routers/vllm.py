@@ -22,7 +22,7 @@ from workerpool.specs.group import (
     pin,
 )
 from workerpool.specs.routers import log_filter, sglang_family
-from workerpool.specs.routers.description import AdminApi, AdminCalls, ListedEngine, RouterKind
+from workerpool.specs.routers.description import GUARDING, AdminApi, AdminCalls, ListedEngine, RouterKind
 from workerpool.specs.runtimes.vllm import DEFAULT_TRANSPORT
 from workerpool.specs.settings import Settings
 
@@ -64,7 +64,7 @@ def program(pool: Pool, model: Model, settings: Settings) -> Program:
         return Launch(
             launcher=["vllm-router"],
             flags=[
-                *("--host", ANY_ADDRESS, "--port", port, "--prometheus-port", context.ports["metrics"]),
+                *("--host", context.listen, "--port", port, "--prometheus-port", context.ports["metrics"]),
                 *flags.unless_given(settings, "--prometheus-host", ANY_ADDRESS),
                 *("--policy", _policy(model)),
                 *(_pairing_flags(model, context.upstreams) if model.disaggregated else START_EMPTY),
@@ -87,6 +87,7 @@ def program(pool: Pool, model: Model, settings: Settings) -> Program:
         admin=admin if ours else None,
         usual_ports=sglang_family.USUAL_PORTS,
         oldest_version="vllm-router 0.1.17",
+        guarding=GUARDING,
     )
 
 

@@ -6,6 +6,7 @@ itself with the engine.
 """
 
 from workerpool.api.model import Engine
+from workerpool.specs.group import Context
 from workerpool.specs.settings import Settings
 
 VARIABLE = "GLOO_SOCKET_IFNAME"
@@ -25,3 +26,10 @@ def wrapper(engine: Engine, settings: Settings, host: str) -> list[str]:
     """The words to put before the engine's command, if it needs any."""
     needed = engine.nodes > 1 and settings.host_network and VARIABLE not in settings.variable_names
     return ["bash", "-c", SCRIPT, "find-gloo-interface", FIND_INTERFACE, host] if needed else []
+
+
+def on_loopback(context: Context) -> dict[str, str]:
+    """The variables that keep Gloo's and NCCL's ports off the network, for an engine whose ranks are all they serve."""
+    if not context.alone:
+        return {}
+    return {VARIABLE: "lo", "NCCL_SOCKET_IFNAME": "lo"}

@@ -9,8 +9,8 @@ from workerpool.api.schema import Json, SpecError
 from workerpool.specs import flags, model_path
 from workerpool.specs.engine_api import EngineApi, Metrics, Probe, series
 from workerpool.specs.group import (
-    ANY_ADDRESS,
     Context,
+    Guarding,
     Launch,
     Managed,
     PortSpec,
@@ -50,6 +50,15 @@ METRICS = Metrics(
 PROBE = Probe("/v1/completions", '{"prompt": [0], "max_tokens": 1}', names_model=True)
 DEFAULT_SLOTS = 4
 KEY_FLAGS, KEY_VARIABLES = ("--api-key", "--api-key-file"), ("LLAMA_API_KEY", "LLAMA_ARG_API_KEY_FILE")
+# An argument would show the key in the node's process list, and the variable for it may be the user's.
+WITH_KEY_FILE = ("bash", "-c", f'exec "$@" 3<<<"${api_key.GENERATED_VARIABLE}"', "with-key-file")
+GUARDING = Guarding(
+    health=("/health", "/v1/health", METRICS.path),
+    inference=(
+        *("POST /completion", "POST /completions", "POST /chat/completions", "POST /infill", "POST /apply-template"),
+        *("POST /embedding", "POST /embeddings", "POST /reranking", "POST /v1/reranking", "GET /models"),
+    ),
+)
 IMAGES = OfficialImages(
     {NO_GPU: "ghcr.io/ggml-org/llama.cpp:server-b9660", "nvidia.com": "ghcr.io/ggml-org/llama.cpp:server-cuda-b9660"}
 )
@@ -77,11 +86,12 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
             flags=[
                 *("--model", model_path.argument(model.path, settings)),
                 *("--alias", verbatim(model.served_name or model.name)),
-                *("--host", ANY_ADDRESS, "--port", port),
+                *("--host", context.listen, "--port", port),
                 "--metrics",
                 # It accepts the keys from all flags and variables together, though it warns that only the last counts.
-                *(["--api-key", f"$({api_key.GENERATED_VARIABLE})"] if has_key else []),
+                *(["--api-key-file", "/dev/fd/3"] if has_key else []),
             ],
+            wrapper=WITH_KEY_FILE if has_key else (),
             startup=http_probe(port, "/health", period=1, failures=3600),
             readiness=http_probe(port, "/health", period=2, failures=3),
             liveness=http_probe(port, "/health", period=10, failures=6),
@@ -96,6 +106,7 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
         usual_ports={8080: "http"},
         oldest_version="llama.cpp b9222",
         engine_api=EngineApi(slots, replace(METRICS, needs_key=has_key), PROBE),
+        guarding=GUARDING,
     )
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from workerpool.api.downloads import Layout
+from workerpool.api.guard import LOOPBACK
 from workerpool.api.model import Engine, Model
 from workerpool.api.schema import Json, refuse
 from workerpool.specs import flags, model_path
 from workerpool.specs.group import (
-    ANY_ADDRESS,
     Context,
+    Guarding,
     Launch,
     Managed,
     PortSpec,
@@ -70,6 +71,12 @@ LAYOUTS: dict[str, Layout] = {"mistral": "mistral", "pt": "pt"}  # by --load-for
 IN_MISTRALS_LAYOUT = ("mistral-large-3", "mistral-small-4", "leanstral")  # SGLang goes by these words in a path.
 # With 1.0 SGLang moved from sglang-router to sgl-router, which is another program.
 IMAGES = OfficialImages({"nvidia.com": "docker.io/lmsysorg/sglang:v1.0.1"}, routers={"sglang": "v0."})
+GUARDING = Guarding(
+    health=("/health", "/ready", "/ping", "/metrics"),
+    inference=sglang_api.INFERENCE,
+    peer_ports=("bootstrap", "engine-info"),
+    cell_addresses_variable="SGLANG_ZMQ_ALLOWED_PEERS",
+)
 # After a failed prefill/decode warm-up, /health answers 200 and /ready 503. Older releases have no /ready.
 WARMED_UP = """status() {
   exec 3<>"/dev/tcp/127.0.0.1/$1" || exit
@@ -90,10 +97,10 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
             flags=[
                 *("--model-path", model_path.argument(model.path, settings)),
                 *("--served-model-name", verbatim(model.served_name or model.name)),
-                *("--host", ANY_ADDRESS, "--port", ports["http"], "--nccl-port", ports["nccl"]),
+                *("--host", context.listen, "--port", ports["http"], "--nccl-port", ports["nccl"]),
                 *parallelism.tensor_flag(engine, settings, TENSOR, PIPELINE),
                 *("--nnodes", engine.nodes, "--node-rank", context.index),
-                *("--dist-init-addr", f"{context.leader}:{ports['dist']}"),
+                *("--dist-init-addr", f"{_meeting_host(engine, context)}:{ports['dist']}"),
                 *(["--disaggregation-mode", engine.role, *transfer] if engine.role != "regular" else []),
                 *(["--disaggregation-bootstrap-port", ports["bootstrap"]] if engine.role == "prefill" else []),
                 *(["--engine-info-bootstrap-port", ports["engine-info"]] if _seeds_weights(settings) else []),
@@ -105,6 +112,7 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
                 "SGLANG_TCP_STORE_PORT": ports["store"],
                 # Otherwise /health generates a token, which fails while a trainer has the weights offloaded.
                 "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "false",
+                **gloo.on_loopback(context),
             },
             wrapper=gloo.wrapper(engine, settings, context.host),
             startup=_startup_probe(engine, context),
@@ -123,7 +131,13 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
         usual_ports={30000: "http"},
         oldest_version="SGLang 0.5.6",
         engine_api=sglang_api.describe(model, engine, settings, load),
+        guarding=GUARDING,
     )
+
+
+def _meeting_host(engine: Engine, context: Context) -> str:
+    """With attention data parallelism, SGLang binds ZeroMQ sockets there, and unpickles whatever reaches them."""
+    return context.leader if engine.nodes > 1 else LOOPBACK
 
 
 def _lora_flags(model: Model, settings: Settings) -> list[object]:

@@ -23,6 +23,11 @@ DEFAULT_MAX_RUNNING = 2048  # the least that SGLang derives from the size of its
 TOKENS = "sglang:realtime_tokens_total"  # The other counters of tokens move only when a request ends.
 RUNNING = "sglang:num_running_reqs"
 OPEN_CALLS = "sglang:http_requests_active"
+INFERENCE = (
+    *("POST /generate", "POST /encode", "POST /invocations", "POST /vertex_generate"),
+    *("POST /parse_function_call", "POST /separate_reasoning", "GET /model_info", "GET /get_model_info"),
+    *("POST /api/chat", "POST /api/generate", "POST /api/show", "GET /api/tags"),
+)
 ADAPTER_ROUTES = AdapterRoutes("/load_lora_adapter", "/unload_lora_adapter")
 WORDING = Wording(
     lacks_adapter=(

@@ -6,7 +6,17 @@ from workerpool.api.model import NO_ROUTER, Engine, Model
 from workerpool.api.schema import refuse
 from workerpool.specs import flags, model_path
 from workerpool.specs.engine_api import EngineApi, Metrics, Probe, Series, series
-from workerpool.specs.group import ANY_ADDRESS, Context, Launch, Managed, PortSpec, Program, http_probe, pin, verbatim
+from workerpool.specs.group import (
+    Context,
+    Guarding,
+    Launch,
+    Managed,
+    PortSpec,
+    Program,
+    http_probe,
+    pin,
+    verbatim,
+)
 from workerpool.specs.images import OfficialImages
 from workerpool.specs.runtimes import parallelism
 from workerpool.specs.runtimes.description import Runtime
@@ -64,7 +74,7 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
             flags=[
                 model_path.argument(model.path, settings),
                 *("--served_model_name", verbatim(model.served_name or model.name)),
-                *("--host", ANY_ADDRESS, "--port", port),
+                *("--host", context.listen, "--port", port),
                 *parallelism.tensor_flag(engine, settings, TENSOR, PIPELINE, CONTEXT),
                 *([] if frontends else ["--num_serve_frontends", 1]),
                 *(f"--set={option}=true" for option in METRICS_OPTIONS),
@@ -89,6 +99,7 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
         load_metrics=load_metrics,
         usual_ports={8000: "http"},
         engine_api=EngineApi(max_running or DEFAULT_MAX_RUNNING, METRICS, PROBE),
+        guarding=Guarding(health=("/health", METRICS.path), inference=["GET /version"]),
     )
 
 

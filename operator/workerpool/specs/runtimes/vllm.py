@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from workerpool.api.downloads import Layout
+from workerpool.api.guard import LOOPBACK
 from workerpool.api.model import Engine, Model
 from workerpool.api.schema import refuse
 from workerpool.specs import flags, model_path
 from workerpool.specs.group import (
-    ANY_ADDRESS,
     Context,
+    Guarding,
     Launch,
     Managed,
     PortSpec,
@@ -108,13 +109,14 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
         usual_ports={8000: "http"},
         oldest_version="vLLM 0.18",
         engine_api=api,
+        guarding=Guarding(health=("/health", "/ping", "/metrics"), inference=vllm_api.INFERENCE),
     )
 
 
 def _flags(model: Model, engine: Engine, settings: Settings, context: Context, held: Collection[str]) -> list[object]:
     words: list[object] = [model_path.argument(model.path, settings)]
     words += ["--served-model-name", verbatim(model.served_name or model.name)]
-    words += ["--host", ANY_ADDRESS]
+    words += ["--host", context.listen]
     for name, flag in PORT_FLAGS.items():
         if name in held:
             words += [flag, context.ports[name]]
@@ -136,7 +138,8 @@ def _flags(model: Model, engine: Engine, settings: Settings, context: Context, h
 
 
 def _env(model: Model, context: Context, held: Collection[str]) -> dict[str, object]:
-    env: dict[str, object] = {"VLLM_HOST_IP": context.host}
+    env: dict[str, object] = {"VLLM_HOST_IP": LOOPBACK if context.alone else context.host, "VLLM_NO_USAGE_STATS": 1}
+    env.update(gloo.on_loopback(context))
     if "nixl" in held:
         env["VLLM_NIXL_SIDE_CHANNEL_HOST"] = context.host
     for name, variable in PORT_VARIABLES.items():

@@ -19,6 +19,15 @@ PAUSING = Pausing(
     ),
 )
 WEIGHT_VERSION = WeightVersion("/weight_info")
+INFERENCE = (
+    *(
+        "POST /invocations",
+        "POST /inference/v1/generate",
+        "POST /generative_scoring",
+        "POST /v1/chat/completions/batch",
+    ),
+    *("POST /v2/embed", "POST /cohere/v2/chat", "GET /version"),
+)
 ADAPTER_ROUTES = AdapterRoutes("/v1/load_lora_adapter", "/v1/unload_lora_adapter")
 WORDING = Wording(
     broken=(re.compile(r'"message": ?"EngineCore encountered an issue'),),  # while it exits

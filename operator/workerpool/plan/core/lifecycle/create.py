@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from workerpool.api import names
 from workerpool.api.schema import Json
 from workerpool.api.status import seconds
+from workerpool.manifests import guard
 from workerpool.manifests.attempt import Attempt, companions
 from workerpool.manifests.pod import pod
 from workerpool.plan.core.actions import Create, cell_key
@@ -207,12 +208,16 @@ def _creation(blueprint: Blueprint, group: GroupSpec, attempt: Attempt, cells: C
         if member not in present:
             pods.append(pod(blueprint, group, attempt, member, snapshot.cluster.preflight_image))
 
+    secrets = list(group.generated_secrets)
+    if guard.is_added(blueprint.spec, group, attempt.options.guard_image):
+        secrets.append(guard.key(snapshot.pool))  # It is mounted, so running pods would follow a new one.
+
     return Create(
         group=group.name,
         cell=attempt.cell,
         pods=pods,
         companions=companions(snapshot.pool, group, attempt.id),
-        secrets=group.generated_secrets,
+        secrets=secrets,
         leader=leader,
         secrets_in_use=_secrets_in_use(blueprint, cells) if group.program.secrets else (),
     )

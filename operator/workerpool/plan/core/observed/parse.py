@@ -13,11 +13,11 @@ from workerpool.api.quantity import amount
 from workerpool.api.record import Record
 from workerpool.api.schema import KIND, Json
 from workerpool.api.status import Allocation, seconds
-from workerpool.manifests import pod_security
+from workerpool.manifests import guard, pod_security
 from workerpool.plan.core import reasons
 from workerpool.plan.core.observed import drift, identity, pod_failures, pod_secrets
 from workerpool.plan.core.observed.identity import Identity
-from workerpool.plan.core.observed.snapshot import Amounts, Node, Owned, Problem, Unplaced, Worker
+from workerpool.plan.core.observed.snapshot import Amounts, Guard, Node, Owned, Problem, Unplaced, Worker
 from workerpool.ports import ranges
 
 
@@ -77,6 +77,9 @@ def worker(body: Json) -> Worker:
         edited_images=drift.edited_images(spec, managed),
         node=node,
         ip=status.get("podIP"),
+        node_ip=status.get("hostIP"),
+        host_network=bool(spec.get("hostNetwork")),
+        guard=_guard(spec, annotations, status),
         ready_since=_since(ready, meta) if ready.get("status") == "True" else None,
         draining_since=draining_since,
         withheld=annotations.get(names.OUT_OF_ROUTING),
@@ -89,7 +92,7 @@ def worker(body: Json) -> Worker:
         placed=_since(scheduled, meta) if node else None,
         started=started,
         loading=_is_loading(started, ready, meta),
-        down=not {"waiting", "terminated"}.isdisjoint(main.get("state", {})),
+        down=_is_down(main),
         stopped=_has_stopped(meta, status, node),
         ended=ended or _disrupted(conditions, meta.get("deletionTimestamp")),
         problem=pod_failures.problem(spec, status),
@@ -226,6 +229,18 @@ def _since(condition: Json, meta: Json) -> float:
 def _running_since(container: Json) -> float | None:
     started = container.get("state", {}).get("running", {}).get("startedAt")
     return seconds(started) if started else None
+
+
+def _is_down(container: Json) -> bool:
+    return not {"waiting", "terminated"}.isdisjoint(container.get("state", {}))
+
+
+def _guard(spec: Json, annotations: Json, status: Json) -> Guard | None:
+    """It goes by the pod's spec, which nobody can edit."""
+    if not any(volume["name"] == guard.KEY for volume in spec.get("volumes", ())):
+        return None
+    down = _is_down(pod_failures.container(status, names.GUARD))
+    return Guard(annotations.get(names.ACCESS, ""), annotations.get(names.CELL_ADDRESSES), down)
 
 
 def _is_loading(started: float | None, ready: Json, meta: Json) -> bool:

@@ -64,6 +64,15 @@ class Unplaced:
 
 
 @dataclass(frozen=True, slots=True)
+class Guard:
+    """The sidecar in front of a pod's program."""
+
+    policy: str  # as the pod's annotation has it
+    cell_addresses: str | None  # the same. None if the program does not wait for them.
+    down: bool  # the kubelet says that it is not running
+
+
+@dataclass(frozen=True, slots=True)
 class Worker:
     """One pod of some pool."""
 
@@ -90,6 +99,9 @@ class Worker:
     edited_images: Mapping[str, str]  # by container
     node: str | None = None
     ip: str | None = None
+    node_ip: str | None = None
+    host_network: bool = False
+    guard: Guard | None = None
     ready_since: float | None = None
     draining_since: float | None = None
     withheld: str | None = None  # why the operator keeps it out of routing, if not to drain it

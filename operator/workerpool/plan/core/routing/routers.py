@@ -190,7 +190,8 @@ def _observe_router(pod: Worker, engines: Sequence[Cell], snapshot: Snapshot) ->
     if pod.deleted_since:  # It keeps its engines for the requests that still arrive.
         return ObservedRouter(pod, None)
 
-    request = SyncRouter(pod.uid, url, record.admin, record.admin_secret, _wanted_upstreams(pod, engines))
+    wanted = _wanted_upstreams(pod, engines)
+    request = SyncRouter(pod.uid, url, record.admin, record.admin_secret, wanted, guarded=bool(pod.guard))
     state = snapshot.report(request)
     if state:
         return ObservedRouter(pod, state, request, state.failure)

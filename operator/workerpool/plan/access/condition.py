@@ -1,0 +1,57 @@
+"""The `Guarded` condition. It is true only if nothing in the pool is known to be open."""
+
+from collections.abc import Sequence
+
+from workerpool.plan.access import reasons
+from workerpool.plan.access.policies import lacks_guard
+from workerpool.plan.core.observed.snapshot import Snapshot, Worker
+from workerpool.plan.core.status.conditions import ConditionState
+from workerpool.specs import guard
+from workerpool.specs.blueprint import Blueprint
+
+GUARDED = "Guarded"
+MOST_PODS_NAMED = 10
+
+
+def guarded_condition(blueprint: Blueprint, snapshot: Snapshot) -> dict[str, ConditionState]:
+    """A pool without models has none."""
+    if not blueprint.spec.models:
+        return {}
+    return {GUARDED: _state(blueprint, snapshot)}
+
+
+def _state(blueprint: Blueprint, snapshot: Snapshot) -> ConditionState:
+    if blueprint.spec.access.open:
+        return ConditionState(False, reasons.OPEN, "spec.access.open lets anyone use every route of the models' pods")
+    if not snapshot.cluster.pod_options.guard_image:
+        message = "anyone can use every route of the models' pods; start the operator with --image"
+        return ConditionState(False, reasons.NO_GUARD_IMAGE, message)
+
+    for group in blueprint.groups.values():
+        if guard.is_needed(blueprint.spec, group) and (cause := guard.why_impossible(group)):
+            message = f"anyone can use every route of {group.name}, since {cause}"
+            return ConditionState(False, reasons.OWN_COMMAND, message)
+
+    unguarded = [pod for pod in snapshot.workers if lacks_guard(pod)]
+    if unguarded:
+        step = f"workerpool restart {blueprint.pool.name} -n {blueprint.pool.namespace}"
+        message = f"anyone can use every route of {_named(unguarded)}; run `{step}`"
+        return ConditionState(False, reasons.RESTART_NEEDED, message)
+
+    failing = [pod for pod in snapshot.workers if _runs_without_its_guard(pod)]
+    if failing:
+        message = f"the guard of {_named(failing)} is not running; see `kubectl logs -c guard`"
+        return ConditionState(False, reasons.GUARD_DOWN, message)
+    return ConditionState(True, reasons.CLOSED)
+
+
+def _runs_without_its_guard(pod: Worker) -> bool:
+    return bool(pod.guard and pod.guard.down and pod.started and not pod.deleted_since)
+
+
+def _named(pods: Sequence[Worker]) -> str:
+    listed = sorted(pod.name for pod in pods)
+    text = ", ".join(listed[:MOST_PODS_NAMED])
+    if len(listed) > MOST_PODS_NAMED:
+        text += f" and {len(listed) - MOST_PODS_NAMED} more"
+    return text
