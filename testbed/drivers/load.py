@@ -27,10 +27,15 @@ class Stream:
 class Load:
     """A context manager. Each client sends its next request when the last has ended, and never tries one again."""
 
-    def __init__(self, url: str, model: str, clients: int, seconds: Sequence[int], prompt: str = "pace=1") -> None:
+    def __init__(
+        self, url: str, model: str, clients: int, seconds: Sequence[int], prompt: str = "pace=1", key: str = ""
+    ) -> None:
         """`seconds` are the streams' lengths, of which each request picks one. At another pace they are tokens."""
         self.streams: list[Stream] = []
         self._address, self._model, self._prompt = urlsplit(url).netloc, model, prompt
+        self._headers = {"Content-Type": "application/json"}
+        if key:
+            self._headers["Authorization"] = f"Bearer {key}"
         self._stopping = threading.Event()
         self._clients = [
             threading.Thread(target=self._repeat, args=(seconds, random.Random(seed)), daemon=True)
@@ -78,7 +83,7 @@ class Load:
         began, data = time.monotonic(), list[str]()
         connection = http.client.HTTPConnection(self._address, timeout=SILENCE_SECONDS)
         try:
-            connection.request("POST", "/v1/chat/completions", json.dumps(body), {"Content-Type": "application/json"})
+            connection.request("POST", "/v1/chat/completions", json.dumps(body), self._headers)
             response = connection.getresponse()
             if response.status != 200:
                 return Stream(began, time.monotonic(), {}, f"status {response.status}: {response.read()[:300]!r}")

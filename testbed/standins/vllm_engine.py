@@ -84,7 +84,7 @@ class Server:
     def __init__(self, args: argparse.Namespace, ranks: list[int]) -> None:
         self.args = args
         self.role = ROLES.get(args.kv_transfer_config.get("kv_role"), "regular")
-        address = f"{os.environ.get('VLLM_HOST_IP')}:{args.port}"
+        address = f"{os.environ.get('WORKERPOOL_HOST')}:{args.port}"
         name = args.served_model_name or args.model
         limits = engine.Limits(args.max_model_len, args.max_num_seqs, args.max_lora_rank)
         self.engine = engine.Engine(name, args.model, address, self.role, ranks, limits, PROTOCOL)

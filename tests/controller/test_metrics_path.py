@@ -47,7 +47,9 @@ def engine():
     with Server() as server:
         server.busy = 3
         server.default = answer
-        server.leader = SimpleNamespace(cell=0, incarnation="first", record=Record(), url=lambda: server.url)
+        server.leader = SimpleNamespace(
+            cell=0, incarnation="first", record=Record(), guard=None, url=lambda: server.url
+        )
         yield server
 
 

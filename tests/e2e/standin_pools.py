@@ -8,6 +8,7 @@ from testbed.artifacts.images import IMAGE
 from testbed.drivers.pools import Pool
 from testbed.standins import IDENTITY
 from testbed.waiting import wait_for
+from workerpool.api.guard import KEY_HEADER
 
 
 def model(name, runtime, *engines, **fields):
@@ -38,14 +39,21 @@ def service_url(real, name):
     return f"http://{real.get('service', name)['spec']['clusterIP']}:8000"
 
 
-def request(address, body=None, token=None, timeout=30):
+def pool_key(real, pod):
+    """What lets a caller outside the pod's pool use its admin routes."""
+    secret = real.get("secret", f"{pod['metadata']['labels']['workerpool.dev/pool']}-access-key")
+    return base64.b64decode(secret["data"]["token"]).decode()
+
+
+def request(address, body=None, token=None, timeout=30, key=None):
     headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+    headers |= {KEY_HEADER: key} if key else {}
     data = None if body is None else json.dumps(body).encode()
     return urllib.request.urlopen(urllib.request.Request(address, data, headers), timeout=timeout)
 
 
-def call(address, body=None, token=None, timeout=30):
-    with request(address, body, token, timeout) as response:
+def call(address, body=None, token=None, timeout=30, key=None):
+    with request(address, body, token, timeout, key) as response:
         return json.load(response)
 
 
@@ -68,6 +76,6 @@ def admin_key(real, router):
 
 def registered(real, router):
     if "miles.router.router" in router["spec"]["containers"][0]["command"]:
-        return set(call(f"{url(router)}/list_workers", timeout=5)["urls"])
-    listed = call(f"{url(router)}/workers", token=admin_key(real, router), timeout=5)
+        return set(call(f"{url(router)}/list_workers", timeout=5, key=pool_key(real, router))["urls"])
+    listed = call(f"{url(router)}/workers", token=admin_key(real, router), timeout=5, key=pool_key(real, router))
     return {worker["url"] for worker in listed["workers"]}

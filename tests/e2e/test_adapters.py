@@ -13,11 +13,11 @@ from testbed.artifacts import adapter
 from testbed.artifacts.images import IMAGE
 from testbed.cluster.real.network import GATEWAY
 from testbed.drivers.pools import Pool
-from testbed.standins import IDENTITY, web
+from testbed.standins import IDENTITY
 from testbed.stores.hub import Hub
 from testbed.stores.store import secret
 from testbed.waiting import wait_for
-from tests.e2e.standin_pools import call, chat, model, service_url, url
+from tests.e2e.standin_pools import call, chat, model, pool_key, service_url, url
 
 PATIENCE = 240
 RUNTIMES = ("vllm", "sglang")
@@ -159,8 +159,8 @@ def test_no_request_for_an_adapter_fails_through_kills_a_scale_up_a_change_and_a
     def kill():
         pod_name, pod = next(iter(pool.pods(component="engine").items()))
         restarts = pod["status"]["containerStatuses"][0]["restartCount"]
-        with pytest.raises(OSError, match=r"Disconnected|reset"):
-            web.call("POST", f"{url(pod)}/standin/kill")
+        with pytest.raises(OSError, match=r"closed connection|reset"):
+            call(f"{url(pod)}/standin/kill", {}, key=pool_key(real, pod))
         run = pod["metadata"]["uid"], restarts
         wait_for(lambda: run not in runs(pool), f"{pod_name} to start again", PATIENCE)
 

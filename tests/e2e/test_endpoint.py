@@ -20,7 +20,7 @@ from testbed.drivers import replica
 from testbed.drivers.pools import Pool
 from testbed.standins import IDENTITY
 from testbed.waiting import wait_for
-from tests.e2e.standin_pools import call, model, service_url, url
+from tests.e2e.standin_pools import call, model, pool_key, service_url, url
 from tests.endpoint.servers import KEY, error_of, head, response_on
 from workerpool.specs.group import PRE_STOP_SECONDS
 
@@ -109,16 +109,15 @@ def test_two_models_answer_at_one_address_and_nothing_else_does(real_cluster, po
     with pytest.raises(openai.NotFoundError, match="`alpha` does not exist") as unknown:
         complete(api, "alpha")
     assert (unknown.value.code, unknown.value.param) == ("model_not_found", "model")
-    assert call(f"{service_url(real_cluster, 'chat-beta')}/workers")["workers"]
+    [router] = pool.pods(group="beta-router").values()
+    assert call(f"{service_url(real_cluster, 'chat-beta')}/workers", key=pool_key(real_cluster, router))["workers"]
     with pytest.raises(urllib.error.HTTPError, match="404"):
         call(f"{service_url(real_cluster, 'chat')}/workers", token=KEY)
 
     status = pool.status()
-    assert status["endpoints"][0] == {
-        "name": "endpoint",
-        "url": f"http://chat.{pool.namespace}.svc:8000",
-        "ready": "2/2",
-    }
+    assert status["endpoints"] == [
+        {"name": "endpoint", "url": f"http://chat.{pool.namespace}.svc:8000", "ready": "2/2"}
+    ]
     assert status["workers"] == "4/4"
 
 

@@ -11,7 +11,7 @@ import pytest
 from testbed.drivers.load import Load
 from testbed.standins import web
 from testbed.waiting import wait_for
-from tests.e2e.standin_pools import apply, chat, model, registered, request, served_by, service_url, url
+from tests.e2e.standin_pools import apply, chat, model, pool_key, registered, request, served_by, service_url, url
 
 PATIENCE, HANG_SECONDS = 240, 4
 
@@ -22,8 +22,8 @@ def variables(**values):
     return [{"name": name, "value": str(value)} for name, value in values.items()]
 
 
-def post(pod, path):
-    request(url(pod) + path, {}, token="admin").close()
+def post(real, pod, path):
+    request(url(pod) + path, {}, token="admin", key=pool_key(real, pod)).close()
 
 
 @contextlib.contextmanager
@@ -56,13 +56,13 @@ def test_a_frozen_engine_is_replaced_but_not_one_that_is_overloaded_in_a_long_pr
     frozen, overloaded, prefilling, paused = pool.pods(component="engine").values()
     name = frozen["metadata"]["name"]
 
-    post(paused, pause)
+    post(real, paused, pause)
     with (
         open_requests(overloaded, "pace=0.5", 20),
         open_requests(prefilling, "word " * 4000),
         open_requests(paused, "Hello"),
     ):
-        post(frozen, "/standin/freeze")  # The others have looked stalled for longer than this one will have.
+        post(real, frozen, "/standin/freeze")  # The others have looked stalled for longer than this one will have.
         with open_requests(frozen, "Hello"):
             wait_for(lambda: url(frozen) not in registered(real, router), "it to leave the router", PATIENCE)
             assert web.call("GET", f"{url(frozen)}/health")[0] == 200
@@ -87,7 +87,7 @@ def test_by_default_an_engine_that_freezes_under_load_is_out_of_routing_within_7
     served_by(base := service_url(real, "p-m"), "m")
     with Load(base, "m", clients=6, seconds=[2, 3]) as load:
         load.await_answers([name, other])
-        post(frozen, "/standin/freeze")
+        post(real, frozen, "/standin/freeze")
         began = time.monotonic()
         wait_for(lambda: url(frozen) not in registered(real, router), "it to leave the router", PATIENCE)
         out = time.monotonic()
@@ -119,7 +119,7 @@ def replaced_when_frozen(real, pool, role):
     """The name of the role's engine, and those of the engines that were replaced after it froze."""
     base = service_url(real, "p-m")
     before, [(name, frozen)] = pool.uids(component="engine"), pool.pods(group=f"m-{role}").items()
-    post(frozen, "/standin/freeze")
+    post(real, frozen, "/standin/freeze")
     with Load(base, "m", clients=2, seconds=[1]):
         wait_for(lambda: pool.uids()[name] != before[name], "its replacement", PATIENCE)
         pool.settled(PATIENCE)

@@ -11,7 +11,7 @@ import yaml
 from testbed.artifacts.images import IMAGE
 from testbed.drivers.pools import Pool
 from testbed.waiting import wait_for
-from tests.e2e.standin_pools import call, pods, service_url, url
+from tests.e2e.standin_pools import call, pods, pool_key, service_url, url
 
 WITH_MADE_UP = {"PYTHONPATH": str(Path(__file__).with_name("made_up"))}
 
@@ -42,4 +42,5 @@ def test_a_made_up_runtime_serves_and_rolls_out_behind_a_made_up_router(extended
     pool.apply(models=[model | {"path": "goodbye"}])
     pool.settled()  # Within its minute, so the old engine was seen to be idle and did not wait out drainSeconds.
     assert call(f"{address}/talk") == "goodbye"
-    assert list(call(f"{address}/perches").values()) == [url(pod) for pod in pods(extended, "bird-engine")]
+    [engine] = pods(extended, "bird-engine")
+    assert list(call(f"{address}/perches", key=pool_key(extended, engine)).values()) == [url(engine)]

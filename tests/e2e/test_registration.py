@@ -12,6 +12,7 @@ from tests.e2e.standin_pools import (
     call,
     model,
     pods,
+    pool_key,
     registered,
     served_by,
     service_url,
@@ -42,9 +43,9 @@ def wait_until_routers_hold_their_engines(real, models, engines):
 
 def register(real, router, engine):
     if router["metadata"]["labels"]["workerpool.dev/model"] == "miles":
-        call(f"{url(router)}/add_worker?url={engine}", {})
+        call(f"{url(router)}/add_worker?url={engine}", {}, key=pool_key(real, router))
     else:
-        call(f"{url(router)}/workers", {"url": engine}, admin_key(real, router))
+        call(f"{url(router)}/workers", {"url": engine}, admin_key(real, router), key=pool_key(real, router))
 
 
 def restarts(real, pod):
@@ -77,8 +78,8 @@ def test_a_restarted_router_is_refilled_and_loses_an_engine_that_is_not_its_own(
     operator = real.operator()
     start(real, "p", *behind_each_router(engines=1, routers=1))
     routers = [pods(real, f"{kind}-router")[0] for kind in KINDS]
-    with pytest.raises(HTTPError, match="401"):
-        call(f"{url(routers[0])}/workers")
+    with pytest.raises(HTTPError, match="401"):  # Behind its guard, this one still asks for a key of its own.
+        call(f"{url(routers[0])}/workers", key=pool_key(real, routers[0]))
 
     for router in routers:
         real.kubectl("exec", router["metadata"]["name"], "--", "sh", "-c", "kill 1", check=False)  # It ends the exec.

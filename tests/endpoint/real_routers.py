@@ -42,7 +42,7 @@ def serving(kind, folder, engines=(), *args, prefill=(), env=None, endpoint=True
     url = f"http://127.0.0.1:{argv[argv.index('--port') + 1]}"
     variables = (env or {}) | {name: value for name, value in worker.env.items() if isinstance(value, str)}
     variables["PATH"] = f"{STANDINS / 'bin'}:{Path(sys.executable).parent}:{os.environ['PATH']}"
-    variables |= {"HOME": str(folder), "PYTHONPATH": str(paths.CHECKOUT)}
+    variables |= {"HOME": str(folder), "PYTHONPATH": str(paths.CHECKOUT), "WORKERPOOL_ROUTER_KEY": ADMIN_KEY}
 
     with Daemon(argv, folder / "router.log", variables) as process:
         wait_for(lambda: process.check() or status_of(f"{url}/liveness"), "the router", 90)
@@ -55,7 +55,6 @@ def serving(kind, folder, engines=(), *args, prefill=(), env=None, endpoint=True
 
 
 def _on_loopback(argv):
-    argv = [word.replace("$(WORKERPOOL_ROUTER_KEY)", ADMIN_KEY) for word in argv]
     for index, word in enumerate(argv):
         if word in ADDRESS_FLAGS:
             argv[index + 1] = "127.0.0.1"

@@ -6,8 +6,10 @@ from pathlib import Path
 from testbed import paths
 from testbed.artifacts import real_engines
 from testbed.artifacts.images import IMAGE
+from testbed.cluster.client import is_true
+from testbed.cluster.real.network import GATEWAY
 from testbed.drivers.pools import Pool
-from testbed.standins import IDENTITY
+from testbed.standins import IDENTITY, web
 from testbed.waiting import wait_for
 from tests.e2e.standin_pools import call, chat, model, request, service_url, url
 from tests.engines.recording import CONTEXT_TOKENS, LOAD, MODEL
@@ -83,7 +85,7 @@ def serve(
     endpoint = {"endpoint": ENDPOINT} if "adapters" in fields else {}
     pool = Pool(real, "cpu", env=IDENTITY, models=[model(MODEL, runtime, *groups, **fields)], **endpoint)
     wait_for(lambda: _all_ready(real, pool), "the engines to load", PATIENCE)
-    pool.settled(PATIENCE)
+    assert is_true({"status": pool.settled(PATIENCE)}, "Guarded")
     wait_for(lambda: call(f"{service(real)}/v1/models"), "the Service")
     return pool
 
@@ -97,6 +99,13 @@ def _all_ready(real, pool):
                 previous = ["--previous"] if "terminated" not in status["state"] else []
                 raise RuntimeError(f"{name} ended:\n{real.kubectl('logs', name, '--tail=150', *previous).stdout}")
     return pods and all(pod["status"]["containerStatuses"][0]["ready"] for pod in pods.values())
+
+
+def let_the_test_in(pool):
+    """As a trainer outside the pool is let in. It restarts nothing."""
+    pool.apply(access={"from": [GATEWAY]})
+    for engine in leaders(pool):
+        wait_for(lambda engine=engine: web.call("GET", f"{url(engine)}/no-route")[0] != 401, "the policy", PATIENCE)
 
 
 def service(real):

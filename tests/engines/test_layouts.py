@@ -14,6 +14,7 @@ from tests.engines.real_pools import (
     answer,
     assert_ports_lie_in_blocks,
     leaders,
+    let_the_test_in,
     samples,
     serve,
     service,
@@ -75,6 +76,7 @@ def test_decode_on_one_node_answers_from_the_kv_cache_of_prefill_on_the_other(re
     computed = [sum(samples(e, *COMPUTED[runtime])) - n for e, n in zip((prefill, decode), before, strict=True)]
     print(f"prompt tokens computed: {computed[0]:.0f} by prefill, {computed[1]:.0f} by decode")
     assert computed[1] == 0
+    let_the_test_in(pool)
     for engine, group in ((prefill, "m-p"), (decode, "m-d")):
         wait_until_idle(engine, runtime)
         api = blueprint(runtime, engines=PAIR).groups[group].program.engine_api

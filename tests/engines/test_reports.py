@@ -7,7 +7,16 @@ import pytest
 
 from tests.e2e.standin_pools import url
 from tests.engines import reports
-from tests.engines.real_pools import ENVIRONMENTS, LORA_ARGS, LORA_SITES, PATIENCE, leaders, serve, signal_scheduler
+from tests.engines.real_pools import (
+    ENVIRONMENTS,
+    LORA_ARGS,
+    LORA_SITES,
+    PATIENCE,
+    leaders,
+    let_the_test_in,
+    serve,
+    signal_scheduler,
+)
 
 pytestmark = pytest.mark.timeout(2 * PATIENCE)
 
@@ -36,6 +45,7 @@ def subject(request, real_cluster, tmp_path_factory):
             adapter_folder=folder,
             hangSeconds=0,
         )
+        let_the_test_in(pool)
         [engine] = leaders(pool)
         yield reports.Subject(runtime, url(engine), folder, partial(frozen, real_cluster, engine))
 

@@ -19,6 +19,7 @@ from tests.engines.real_pools import (
     answer,
     assert_ports_lie_in_blocks,
     leaders,
+    let_the_test_in,
     samples,
     serve,
     service,
@@ -68,6 +69,7 @@ def test_an_engine_answers_through_its_router_and_both_keep_to_their_blocks(pool
 
 def test_an_engine_answers_as_recorded(pool, runtime):
     [engine] = leaders(pool)
+    let_the_test_in(pool)
     replies = recording.converse(url(engine))
     recording.save_if_asked(runtime, replies)
     recorded = recording.recorded(runtime)

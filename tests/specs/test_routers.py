@@ -95,7 +95,7 @@ def test_an_earlier_generations_router_tries_again_only_in_a_pool_without_an_end
 
 def test_the_sglang_routers_admin_key_comes_from_a_generated_secret():
     worker, program = router("sglang")
-    assert worker.flag("--control-plane-api-keys").endswith(":admin:$(WORKERPOOL_ROUTER_KEY)")
+    assert worker.flag("--control-plane-api-keys").endswith(":admin:<WORKERPOOL_ROUTER_KEY>")  # No kubelet expands it.
     assert worker.env["WORKERPOOL_ROUTER_KEY"] == {"secretKeyRef": {"name": "chat-m-router-key", "key": "token"}}
     assert program.secrets == [program.admin.key]
 
@@ -129,7 +129,8 @@ def test_the_miles_router_gets_its_whole_configuration_and_is_never_probed_at_he
 @pytest.mark.parametrize("kind", ROUTERS)
 def test_a_router_that_someone_else_fills_is_ready_while_empty_and_has_no_key(kind):
     worker, program = router("sglang", router={"kind": kind, "registration": "External"})
-    assert worker.container["readinessProbe"]["httpGet"] == worker.container["startupProbe"]["httpGet"]
+    ready, started = worker.container["readinessProbe"], worker.container["startupProbe"]
+    assert ready.get("httpGet", ready.get("exec")) == started.get("httpGet", started.get("exec"))
     assert (program.admin, list(program.secrets), worker.flag("--control-plane-api-keys")) == (None, [], None)
 
 

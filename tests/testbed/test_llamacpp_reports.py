@@ -68,9 +68,7 @@ def as_in_a_pod(planned, folder):
     from_secrets = {name: GENERATED for name, value in worker.env.items() if "secretKeyRef" in value}
     env = os.environ | {name: value for name, value in worker.env.items() if isinstance(value, str)} | from_secrets
     args = [word.replace("0.0.0.0", "127.0.0.1") for word in worker.args]
-    for name in from_secrets:
-        args = [word.replace(f"$({name})", GENERATED) for word in args]
-    argv = [tools.path("llama-server"), *args, "-c", "512", "-t", "1"]
+    argv = [*worker.container["command"][:-1], tools.path("llama-server"), *args, "-c", "512", "-t", "1"]
     with subprocess.Popen(argv, env=env, cwd=folder) as process:
         try:
             wait_for(lambda: web.call("GET", f"http://127.0.0.1:{port}/health")[0] == 200, "llama.cpp", PATIENCE)
@@ -89,7 +87,7 @@ def load_of(worker, api, url):
         record = Record.model_validate_json(worker.pod["metadata"]["annotations"]["workerpool.dev/record"])
         async with calls.session() as http:
             access = PoolAccess(SimpleNamespace(http=http), None, SimpleNamespace(if_present=generated), None)
-            return await access.metrics_of(SimpleNamespace(record=record, url=lambda: url), api).load()
+            return await access.metrics_of(SimpleNamespace(record=record, guard=None, url=lambda: url), api).load()
 
     return asyncio.run(read())
 

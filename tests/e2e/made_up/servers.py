@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 parser = argparse.ArgumentParser()
 parser.add_argument("program", choices=["parrot", "relay"])
 parser.add_argument("--listen", type=int, required=True)
+parser.add_argument("--at", required=True)
 parser.add_argument("--says")
 options = parser.parse_args()
 perches, numbers = {}, itertools.count()
@@ -47,4 +48,4 @@ class Relay(Handler):
 
 
 signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-ThreadingHTTPServer(("0.0.0.0", options.listen), Parrot if options.program == "parrot" else Relay).serve_forever()
+ThreadingHTTPServer((options.at, options.listen), Parrot if options.program == "parrot" else Relay).serve_forever()

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from workerpool.specs.engine_api import EngineApi, Metrics, Probe, series
-from workerpool.specs.group import Admin, Launch, Managed, PortSpec, Program, http_probe, pin
+from workerpool.specs.group import Admin, Guarding, Launch, Managed, PortSpec, Program, http_probe, pin
 from workerpool.specs.routers import ROUTERS
 from workerpool.specs.routers.description import AdminApi, AdminCalls, Call, ListedEngine, RouterKind
 from workerpool.specs.runtimes import RUNTIMES
@@ -21,7 +21,7 @@ def launch_as(program, *more):
     def launch(context):
         port = context.ports["http"]
         probe = http_probe(port, "/ready", period=1, failures=3)
-        return Launch(LAUNCHER, [program, "--listen", port, *more], readiness=probe)
+        return Launch(LAUNCHER, [program, "--listen", port, "--at", context.listen, *more], readiness=probe)
 
     return launch
 
@@ -33,11 +33,13 @@ def parrot(model, engine, settings):
         MANAGED,
         load_metrics=["parrot_busy"],
         engine_api=EngineApi(1, METRICS, Probe("/talk")),
+        guarding=Guarding(health=[METRICS.path]),
     )
 
 
 def relay(pool, model, settings):
-    return Program(launch_as("relay"), [PortSpec("http")], MANAGED, admin=Admin("relay"))
+    guarding = Guarding(inference=["GET /talk"], calls_out=True)
+    return Program(launch_as("relay"), [PortSpec("http")], MANAGED, admin=Admin("relay"), guarding=guarding)
 
 
 CALLS = AdminCalls(

@@ -1,7 +1,9 @@
 """The `Guarded` condition. It is true only if nothing in the pool is known to be open."""
 
+import re
 from collections.abc import Sequence
 
+from workerpool.api.guard import LOOPBACK
 from workerpool.plan.access import reasons
 from workerpool.plan.access.policies import lacks_guard
 from workerpool.plan.core.observed.snapshot import Snapshot, Worker
@@ -11,6 +13,7 @@ from workerpool.specs.blueprint import Blueprint
 
 GUARDED = "Guarded"
 MOST_PODS_NAMED = 10
+ADDRESS_TAKEN = re.compile(r"address (already )?in use|the guard cannot listen", re.IGNORECASE)
 
 
 def guarded_condition(blueprint: Blueprint, snapshot: Snapshot) -> dict[str, ConditionState]:
@@ -32,6 +35,12 @@ def _state(blueprint: Blueprint, snapshot: Snapshot) -> ConditionState:
             message = f"anyone can use every route of {group.name}, since {cause}"
             return ConditionState(False, reasons.OWN_COMMAND, message)
 
+    for pod in snapshot.workers:
+        if _contends_with_its_guard(pod, blueprint):
+            cause = f"the command of {pod.name} wants its guard's address"
+            advice = f"have it listen on {LOOPBACK}, or set spec.access.open and restart the pool"
+            return ConditionState(False, reasons.OWN_COMMAND, f"{cause}; {advice}")
+
     unguarded = [pod for pod in snapshot.workers if lacks_guard(pod)]
     if unguarded:
         step = f"workerpool restart {blueprint.pool.name} -n {blueprint.pool.namespace}"
@@ -43,6 +52,15 @@ def _state(blueprint: Blueprint, snapshot: Snapshot) -> ConditionState:
         message = f"the guard of {_named(failing)} is not running; see `kubectl logs -c guard`"
         return ConditionState(False, reasons.GUARD_DOWN, message)
     return ConditionState(True, reasons.CLOSED)
+
+
+def _contends_with_its_guard(pod: Worker, blueprint: Blueprint) -> bool:
+    """Whichever of the two is second to listen fails."""
+    group = blueprint.groups.get(pod.group)
+    if not pod.guard or not group or not group.settings.group.command:
+        return False
+    problem = pod.problem or pod.ended
+    return bool(problem and problem.log_end and ADDRESS_TAKEN.search(problem.log_end.text))
 
 
 def _runs_without_its_guard(pod: Worker) -> bool:
