@@ -1,6 +1,6 @@
 """Sends a real guard damaged and smuggled requests, and has another parser read what reaches the program.
 
-WORKERPOOL_FUZZ_CASES sets the number of cases.
+WORKERPOOL_FUZZ_CASES sets the number of cases, which is also their seed.
 """
 
 import contextlib
@@ -12,7 +12,6 @@ import socket
 
 import h11
 
-from testbed import seed
 from tests.guard.program import PATIENCE, accept, connect, head, read_all
 from workerpool.api.guard import AccessPolicy
 
@@ -82,7 +81,7 @@ def assert_is_one_open_request(arrived):
 
 def test_nothing_but_one_open_request_reaches_the_program(guard, program):
     guard.set_policy(AccessPolicy(anonymous_inference=True))
-    chooser = random.Random(seed.current())
+    chooser = random.Random(CASES)
     passed = 0
     for _ in range(CASES):
         data = damaged(chooser)
