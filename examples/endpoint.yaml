@@ -9,7 +9,7 @@ spec:
     keysSecret: chat-keys
     host: llm.example.com
     tlsSecret: llm-example-com
-  network: Pod # on the host network, the engines' own ports would need no key
+  network: Pod
   models:
     - name: large
       path: Qwen/Qwen3-32B

@@ -10,10 +10,12 @@ from statistics import median, quantiles
 import aiohttp
 
 from benchmarks.endpoint.servers import KEY, Server
+from testbed.drivers.guard import POOL_KEY
+from workerpool.api.guard import KEY_HEADER
 
 PATH = "/v1/completions"
 FEWEST_SAMPLES = 5  # An overloaded proxy may take longer than the whole measurement for one.
-HEADERS = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
+HEADERS = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json", KEY_HEADER: POOL_KEY}
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ def _body(max_tokens: int) -> str:
 
 
 async def _open(proxy: Server, rate: int) -> tuple[asyncio.Transport, Stream]:
-    transport, stream = await asyncio.get_running_loop().create_connection(Stream, "127.0.0.1", proxy.port)
+    transport, stream = await asyncio.get_running_loop().create_connection(Stream, proxy.host, proxy.port)
     headers = HEADERS | {"Host": "localhost", "Content-Length": str(len(body := _body(rate)))}
     lines = [f"POST {PATH} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "", body]
     transport.write("\r\n".join(lines).encode())
@@ -80,7 +82,7 @@ async def _open(proxy: Server, rate: int) -> tuple[asyncio.Transport, Stream]:
 
 async def _first_token_ms(http: aiohttp.ClientSession, server: Server) -> float:
     began = time.perf_counter()
-    async with http.post(f"http://127.0.0.1:{server.port}{PATH}", data=_body(1)) as response:
+    async with http.post(f"http://{server.host}:{server.port}{PATH}", data=_body(1)) as response:
         first = await response.content.readany()
         elapsed = time.perf_counter() - began
         assert first.startswith(b"data:"), first

@@ -38,6 +38,7 @@ http {{
 class Server:
     daemon: Daemon
     port: int
+    host: str = "127.0.0.1"
 
     def cpu_seconds(self) -> float:
         threads = Path(f"/proc/{self.daemon.process.pid}/task").glob("*/schedstat")
@@ -48,18 +49,20 @@ class Server:
         return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
+def engine(folder: Path, streams: int) -> contextlib.AbstractContextManager[Server]:
+    port = free_port()
+    return _serve(folder / "engine.log", port, [sys.executable, "-m", "benchmarks.endpoint.engine", port, streams])
+
+
 @contextlib.contextmanager
 def router(folder: Path, streams: int) -> Iterator[Server]:
-    engine_port, port = free_port(), free_port()
-    flags = ["--port", port, "--prometheus-port", free_port(), "--worker-urls", f"http://127.0.0.1:{engine_port}"]
-    flags += ["--host", "127.0.0.1", "--policy", "round_robin", "--log-level", "warn"]
-    engine = [sys.executable, "-m", "benchmarks.endpoint.engine", engine_port, streams]
-    launch = [sys.executable, "-m", "sglang_router.launch_router", *flags]
-    with (
-        _serve(folder / "engine.log", engine_port, engine),
-        _serve(folder / "router.log", port, launch) as server,
-    ):
-        yield server
+    port = free_port()
+    with engine(folder, streams) as behind:
+        flags = ["--port", port, "--prometheus-port", free_port(), "--worker-urls", f"http://127.0.0.1:{behind.port}"]
+        flags += ["--host", "127.0.0.1", "--policy", "round_robin", "--log-level", "warn"]
+        launch = [sys.executable, "-m", "sglang_router.launch_router", *flags]
+        with _serve(folder / "router.log", port, launch) as server:
+            yield server
 
 
 @contextlib.contextmanager

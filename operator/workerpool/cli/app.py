@@ -60,7 +60,7 @@ def run(
     ] = None,
     image: Image = None,
     endpoint_image: Annotated[
-        str | None, typer.Option(metavar="REF", help="The same, for endpoints only.", show_default="--image")
+        str | None, typer.Option(metavar="REF", help="The same, without preflights.", show_default="--image")
     ] = None,
     image_mirror: ImageMirror = "",
     weights_cache_directory: CacheDirectory = weights.DEFAULT_DIRECTORY,

@@ -91,7 +91,7 @@ Context = Annotated[str | None, typer.Option(help="The kubeconfig context to use
 AsOutput = Annotated[Format, typer.Option("--output", "-o", help="For a person or for a program.")]
 File = Annotated[str, typer.Argument(help="A YAML file, or - for standard input.", show_default=False)]
 Image = Annotated[
-    str | None, typer.Option(metavar="REF", help="The operator's own image, for preflights and endpoints.")
+    str | None, typer.Option(metavar="REF", help="The operator's own image, for preflights, guards and endpoints.")
 ]
 ImageMirror = Annotated[
     str,

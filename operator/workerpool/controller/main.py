@@ -98,6 +98,8 @@ async def run(options: Options) -> None:
         log.warning(warning)
     if not options.image:
         log.warning("without --image there is no preflight, so a port held outside Kubernetes goes unnoticed")
+    if not options.image and not options.endpoint_image:
+        log.warning("without --image there is no guard either, so anyone can use every route of engines and routers")
     take_signals = partial(_cancel_on_signal, asyncio.current_task())
     take_signals()
     api = await connect()

@@ -96,7 +96,11 @@ def _container(group: GroupSpec, guarding: Guarding, main: Json, ports: Mapping[
         reference = {"name": api.admin_key[0], "key": api.admin_key[1]}
         env.append({"name": guard.ADMIN_KEY_VARIABLE, "valueFrom": {"secretKeyRef": reference}})
 
+    # The worker waits for this probe, so a command that would listen on every address finds the port taken.
+    first = {"startupProbe": {"tcpSocket": {"port": ports["http"]}, "periodSeconds": 1, "failureThreshold": 300}}
+
     return {
+        **(first if group.settings.group.command else {}),
         "name": names.GUARD,
         "image": image,
         "restartPolicy": "Always",

@@ -13,7 +13,7 @@ from workerpool.specs.blueprint import Blueprint
 
 GUARDED = "Guarded"
 MOST_PODS_NAMED = 10
-ADDRESS_TAKEN = re.compile(r"address (already )?in use|the guard cannot listen", re.IGNORECASE)
+ADDRESS_TAKEN = re.compile(r"address (already )?in use", re.IGNORECASE)
 
 
 def guarded_condition(blueprint: Blueprint, snapshot: Snapshot) -> dict[str, ConditionState]:
@@ -55,12 +55,12 @@ def _state(blueprint: Blueprint, snapshot: Snapshot) -> ConditionState:
 
 
 def _contends_with_its_guard(pod: Worker, blueprint: Blueprint) -> bool:
-    """Whichever of the two is second to listen fails."""
+    """The guard of such a pod listens first."""
     group = blueprint.groups.get(pod.group)
     if not pod.guard or not group or not group.settings.group.command:
         return False
     problem = pod.problem or pod.ended
-    return bool(problem and problem.log_end and ADDRESS_TAKEN.search(problem.log_end.text))
+    return bool(problem and ADDRESS_TAKEN.search(problem.message))
 
 
 def _runs_without_its_guard(pod: Worker) -> bool:

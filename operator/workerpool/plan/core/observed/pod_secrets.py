@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 from workerpool.api import names
 from workerpool.api.schema import Json
+from workerpool.manifests import guard
 
 
 def within_reach(spec: Json, container_name: str) -> tuple[str, ...]:
     """The names of a container's own Secrets, and of those that another container could hand to it in a volume."""
     volumes = {volume.get("name"): volume for volume in spec.get("volumes") or ()}
+    volumes.pop(guard.KEY, None)  # It holds a generated token, which is masked by its shape.
     found: set[str] = set()
     for container in (*(spec.get("containers") or ()), *(spec.get("initContainers") or ())):
         if container.get("name") in names.OWN_SIDECARS and container["name"] != container_name:
