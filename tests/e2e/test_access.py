@@ -65,6 +65,19 @@ def listening(real, pod):
     return {number: max((first, name) for name, first in firsts.items() if first <= number)[1] for number in numbers}
 
 
+def every_port(real):
+    """The component and the port's name, by the address to knock at."""
+    targets = {}
+    for pod in real.list("pods"):
+        component = pod["metadata"]["labels"].get("workerpool.dev/component", "endpoint")
+        for number, name in listening(real, pod).items():
+            if (component, name) == ("engine", "bootstrap") and pod["spec"].get("hostNetwork"):
+                name = "peers-only"  # It lets in the engines' nodes, which are all that the testbed has.
+            scheme = "" if name in HTTP_PORTS else "tcp:"
+            targets[f"{scheme}{pod['status']['podIP']}:{number}"] = component, name
+    return targets
+
+
 def start_stranger(real):
     """A pod on the pod network, in a namespace of its own. Returns that."""
     namespace = real.create_namespace()
@@ -93,14 +106,7 @@ def test_a_stranger_reaches_only_what_the_security_page_lists(real, example):
     pool = Pool(real, **spec)
     assert is_true({"status": pool.settled(PATIENCE)}, "Guarded")
 
-    targets = {}
-    for pod in real.list("pods"):
-        component = pod["metadata"]["labels"].get("workerpool.dev/component", "endpoint")
-        for number, name in listening(real, pod).items():
-            if (component, name) == ("engine", "bootstrap") and pod["spec"].get("hostNetwork"):
-                name = "peers-only"  # It lets in the engines' nodes, which are all that the testbed has.
-            scheme = "" if name in HTTP_PORTS else "tcp:"
-            targets[f"{scheme}{pod['status']['podIP']}:{number}"] = component, name
+    targets = every_port(real)
     for entry in spec["models"]:
         targets[service_url(real, f"pool-{entry['name']}").removeprefix("http://")] = "router", "http"
 

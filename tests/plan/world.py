@@ -220,8 +220,10 @@ class World:
             case Delete() | SetDraining():
                 for worker in action.workers:
                     self._touch(action, worker)
-            case SetOutOfRouting(worker) | RestoreMetadata(worker) | Annotate(worker):
+            case SetOutOfRouting(worker) | RestoreMetadata(worker):
                 self._touch(action, worker)
+            case Annotate(worker, values):
+                self._touch(RestoreMetadata(worker, {("annotations", key): values[key] for key in values}), worker)
             case RecordEvent():
                 self.events.append(action.reason)
             case Apply(manifest):
@@ -245,9 +247,6 @@ class World:
             for (kind, key), value in action.values.items():
                 patched = pod["metadata"][kind] | {key: value}
                 pod["metadata"][kind] = {name: text for name, text in patched.items() if text is not None}
-            self.cache.note(self.changed(pod))
-        elif isinstance(action, Annotate):
-            pod["metadata"]["annotations"] |= action.values
             self.cache.note(self.changed(pod))
         elif isinstance(action, SetOutOfRouting):
             pod["metadata"]["annotations"][names.OUT_OF_ROUTING] = action.reason

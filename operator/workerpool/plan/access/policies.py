@@ -25,16 +25,8 @@ def lacks_guard(pod: Worker) -> bool:
 
 def keep_policies(blueprint: Blueprint, cells: Cells, endpoint_is_updating: bool) -> Result:
     pods = [worker for cell in every(cells) for worker in cell.workers if not worker.stopped]
-    of_spec = guard.policy(blueprint.spec)
-    unguarded = [pod for pod in pods if lacks_guard(pod)]
-    if unguarded and endpoint_is_updating:  # Its replicas may be from before the pool had a key to give them.
-        of_spec = replace(of_spec, anonymous_inference=True)
-
-    # A router or session server without a guard cannot send the key.
-    keyless = [pod for pod in unguarded if not pod.policy.is_engine]
-    trusted = [*filter(is_trainer, pods), *keyless]
-    if keyless:
-        of_spec = replace(of_spec, expects_trusted=True)
+    of_pool = _of_pool(blueprint, pods, endpoint_is_updating)
+    trusted = [pod for pod in pods if is_trainer(pod) or _calls_without_the_key(pod)]
 
     result = Result()
     texts: dict[tuple[bool, str], str] = {}
@@ -44,9 +36,24 @@ def keep_policies(blueprint: Blueprint, cells: Cells, endpoint_is_updating: bool
                 continue
             kind = (pod.host_network, _peers_of(pod))
             if kind not in texts:
-                texts[kind] = _policy(of_spec, pod, trusted, pods).to_json()
+                texts[kind] = _policy(of_pool, pod, trusted, pods).to_json()
             result.add(_annotate(pod, cell, texts[kind]))
     return result
+
+
+def _calls_without_the_key(pod: Worker) -> bool:
+    """Only its guard can add the key to the calls of a router or a session server."""
+    return lacks_guard(pod) and not pod.policy.is_engine
+
+
+def _of_pool(blueprint: Blueprint, pods: Sequence[Worker], endpoint_is_updating: bool) -> AccessPolicy:
+    """What all the pool's guards are told."""
+    policy = guard.policy(blueprint.spec)
+    if endpoint_is_updating and any(map(lacks_guard, pods)):  # Its replicas may be from before the pool had a key.
+        policy = replace(policy, anonymous_inference=True)
+    if any(map(_calls_without_the_key, pods)):
+        policy = replace(policy, expects_trusted=True)
+    return policy
 
 
 def _peers_of(pod: Worker) -> str:
@@ -56,12 +63,12 @@ def _peers_of(pod: Worker) -> str:
     return ""
 
 
-def _policy(of_spec: AccessPolicy, pod: Worker, trusted: Sequence[Worker], pods: Sequence[Worker]) -> AccessPolicy:
+def _policy(of_pool: AccessPolicy, pod: Worker, trusted: Sequence[Worker], pods: Sequence[Worker]) -> AccessPolicy:
     model = _peers_of(pod)
     peers = [other for other in pods if model and other.model == model and other.policy.is_engine]
     if any(map(is_trainer, trusted)):  # After a trainer's pause, decode has prefill compute its requests again.
         trusted = [*trusted, *peers]
-    return replace(of_spec, trusted=(*of_spec.trusted, *_seen_from(pod, trusted)), peers=_seen_from(pod, peers))
+    return replace(of_pool, trusted=(*of_pool.trusted, *_seen_from(pod, trusted)), peers=_seen_from(pod, peers))
 
 
 def _seen_from(pod: Worker, callers: Iterable[Worker]) -> tuple[str, ...]:
