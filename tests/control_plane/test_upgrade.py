@@ -107,6 +107,8 @@ def what_must_hold(sim, pool):
     selector = f"workerpool.dev/pool={pool.name}"
     # A model without a release gets its entry only in some pass after it has first served.
     canaries = [entry for entry in status.get("canaries", ()) if entry["state"] != "Stable"]
+    secrets = {body["metadata"]["name"]: body["data"] for body in sim.list("secrets", selector)}
+    secrets.pop(f"{pool.name}-access-key", None)  # No earlier release has it, and an endpoint's new replicas need it.
     return {
         "pods": pool.uids(),
         "ports": {entry["worker"]: entry["ports"] for entry in status["allocations"]},
@@ -114,7 +116,7 @@ def what_must_hold(sim, pool):
         "weights": {entry["path"]: entry["revision"] for entry in status.get("weights", ())},
         "canaries": {entry["model"]: (entry["state"], entry["startTime"]) for entry in canaries},
         "services": {body["metadata"]["name"]: body["metadata"]["uid"] for body in sim.list("services", selector)},
-        "secrets": {body["metadata"]["name"]: body["data"] for body in sim.list("secrets", selector)},
+        "secrets": secrets,
         "routed": {name: sim.pod_server(name).engines() for name in pool.pods(component="router")},
     }
 

@@ -17,7 +17,7 @@ from testbed.cluster.client import condition, is_true
 from testbed.drivers.command import Command
 from testbed.drivers.load import Load
 from testbed.drivers.pools import Pool
-from testbed.standins import IDENTITY
+from testbed.standins import IDENTITY, web
 from testbed.waiting import wait_for
 from tests.e2e.standin_pools import call, chat, model, service_url, url
 
@@ -108,7 +108,9 @@ def test_a_stranger_reaches_only_what_the_security_page_lists(real, example):
 
     targets = every_port(real)
     for entry in spec["models"]:
-        targets[service_url(real, f"pool-{entry['name']}").removeprefix("http://")] = "router", "http"
+        service = service_url(real, f"pool-{entry['name']}")
+        wait_for(lambda service=service: web.call("GET", f"{service}/health", timeout=5), "the Service", PATIENCE)
+        targets[service.removeprefix("http://")] = "router", "http"
 
     page = (paths.CHECKOUT / "docs" / "security.md").read_text()
     allowed = HEALTH if "endpoint" in spec else HEALTH | INFERENCE

@@ -39,7 +39,9 @@ def passing(gate, caller, *headers):
     ("policy", "caller", "key", "allowed"),
     [
         (KEYED, "10.0.0.6", None, [HEALTH]),
-        (KEYED, "10.0.0.6", b"another-pools", [HEALTH]),
+        (KEYED, "10.0.0.6", b"another-pools", []),
+        (KEYED, "10.0.0.5", b"another-pools", []),
+        (KEYLESS, "10.0.0.6", b"another-pools", []),
         (KEYED, "10.0.0.6", b"key", [HEALTH, CHAT, UPDATE]),
         (KEYED, "10.0.0.5", None, [HEALTH, CHAT, UPDATE]),
         (KEYED, "10.8.0.200", None, [HEALTH, CHAT, UPDATE]),

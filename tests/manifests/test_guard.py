@@ -1,7 +1,11 @@
 """What a guard changes in a pod."""
 
+import socket
+import subprocess
+
 import pytest
 
+from testbed.standins import web
 from tests.specs.launches import PAIR, POOL, Worker
 from workerpool.api.pool import parse_spec
 from workerpool.api.schema import SpecError
@@ -89,3 +93,29 @@ def test_collective_ports_are_on_loopback_where_nothing_else_needs_them(pool, mo
 def test_an_entry_of_access_from_must_be_an_address_or_a_cidr(entry):
     with pytest.raises(SpecError, match=r"spec\.access\.from\[0\]: "):
         parse_spec({"access": {"from": [entry]}})
+
+
+@pytest.mark.parametrize(("status", "succeeds"), [(200, True), (500, False)])
+def test_a_tcp_probe_and_an_http_hook_reach_the_program_itself(status, succeeds):
+    get = {"path": "/drain?now", "port": "http", "httpHeaders": [{"name": "Who", "value": "the kubelet"}]}
+    main = {
+        "name": "worker",
+        "startupProbe": {"tcpSocket": {"port": "http"}},
+        "lifecycle": {"preStop": {"httpGet": get}},
+    }
+    container = worker(podTemplate={"spec": {"containers": [main]}}).container
+    calls = []
+
+    def run(action, port):
+        command = [str(port) if word == "20000" else word for word in action["exec"]["command"]]
+        return subprocess.run(command, capture_output=True).returncode == 0
+
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        port = listener.getsockname()[1]
+        assert not run(container["startupProbe"], port)
+        listener.listen()
+        web.serve(listener, lambda request: calls.append((request.path, request.headers)) or web.Reply(status))
+        assert run(container["startupProbe"], port)
+        assert run(container["lifecycle"]["preStop"], port) == succeeds
+    assert calls == [("/drain", {"who": "the kubelet"})]

@@ -141,3 +141,12 @@ def test_engines_on_the_pod_network_get_a_policy_unless_it_could_open_inference(
         )
         own_pods = {"from": [{"podSelector": {"matchLabels": {names.POOL: "p"}}}]}
         assert found["spec"]["ingress"] == [own_pods, {"ports": [{"protocol": "TCP", "port": "http"}]}]
+
+
+def test_a_pool_is_not_called_guarded_until_its_pods_have_the_stricter_policy():
+    world = Guarded().started()
+    world.apply(models=[MODEL], endpoint=KEYED)
+    world.reconcile()
+    assert world.guarded().reason == "Closing"
+    world.run(2)
+    assert world.guarded().reason == "Closed"

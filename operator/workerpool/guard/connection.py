@@ -115,7 +115,7 @@ class Connection(asyncio.Protocol):
         if self._upstream and self._upstream.address == address:
             return self._upstream
         self._abandon_upstream()
-        upstream = Upstream(self._transport, address, self._upstream_ended)
+        upstream = Upstream(self._transport, address, self._finish)
         await upstream.connect()
         self._upstream = upstream
         return upstream
@@ -124,12 +124,6 @@ class Connection(asyncio.Protocol):
         """A caller that only has no more to send still gets its answer, if the program would give it one."""
         if self._upstream:
             self._upstream.transport.write_eof()
-        else:
-            self._finish()
-
-    def _upstream_ended(self, reset: bool) -> None:
-        if reset:
-            self._reset()
         else:
             self._finish()
 

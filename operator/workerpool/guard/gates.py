@@ -48,9 +48,12 @@ class ApiGate:
     def judge(self, head: Head, caller: str) -> Passed | Refused:
         access = self.access
         access.refresh()
-        has_key = access.is_key(head.get(KEY))
+        shown = head.get(KEY)
+        if shown and not access.is_key(shown):  # The request may be meant for a pod that has lost this address.
+            return Refused(401, f"{guard.KEY_HEADER} is not the key of this pod's pool.")
+
         head = head.without((KEY, IF_DOWN))
-        if has_key or caller in access.trusted:
+        if shown or caller in access.trusted:
             return Passed(self._with_admin_key(head), (guard.LOOPBACK, self.port))
 
         is_inference = self.inference.include(head.method, head.path)

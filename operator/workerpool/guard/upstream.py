@@ -11,11 +11,10 @@ SWITCHED = b"HTTP/1.1 101"
 
 
 class Upstream(asyncio.Protocol):
-    def __init__(self, caller: asyncio.Transport, address: tuple[str, int], ended: Callable[[bool], None]) -> None:
-        """`ended` is told whether the other side reset the connection."""
+    def __init__(self, caller: asyncio.Transport, address: tuple[str, int], ended: Callable[[], None]) -> None:
         self.address = address
         self._caller = caller
-        self._ended: Callable[[bool], None] | None = ended
+        self._ended: Callable[[], None] | None = ended
         self._room: asyncio.Future[None] | None = None
         self._status_line: asyncio.Future[bytes] | None = None
 
@@ -54,10 +53,10 @@ class Upstream(asyncio.Protocol):
 
     def eof_received(self) -> None:
         """The answer is whole, even if the other side has not taken all of the request."""
-        self._end(reset=False)
+        self._end()
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._end(reset=error is not None)
+        self._end()
 
     def pause_writing(self) -> None:
         self._room = asyncio.get_running_loop().create_future()
@@ -67,9 +66,9 @@ class Upstream(asyncio.Protocol):
             self._room.set_result(None)
         self._room = None
 
-    def _end(self, reset: bool) -> None:
+    def _end(self) -> None:
         if self._ended:
-            self._ended(reset)
+            self._ended()
 
 
 def notice_dead_peer(transport: asyncio.Transport) -> None:

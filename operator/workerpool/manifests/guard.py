@@ -6,7 +6,7 @@ from workerpool.api import guard, names
 from workerpool.api.guard import AccessPolicy
 from workerpool.api.pool import Pool, PoolSpec
 from workerpool.api.schema import Json
-from workerpool.manifests import container, sidecar
+from workerpool.manifests import container, loopback_probes, sidecar
 from workerpool.specs import guard as specs
 from workerpool.specs import template
 from workerpool.specs.group import GroupSpec, Guarding, SecretRef, verbatim
@@ -62,7 +62,7 @@ def with_guard(
     guarding = group.program.guarding
     assert guarding
     manifest, written = without_template(manifest)
-    main = dict(manifest["spec"]["containers"][0])
+    main = loopback_probes.moved(manifest["spec"]["containers"][0], ports["http"])
     ours = _container(group, guarding, main, ports, image)
 
     annotations = {names.ACCESS: policy(spec).to_json()}
@@ -119,10 +119,8 @@ def _container(group: GroupSpec, guarding: Guarding, main: Json, ports: Mapping[
 def _probed_paths(main: Json, port: int) -> Iterator[str]:
     """The kubelet sends no key, so whatever it probes is a health route."""
     for field in template.PROBES:
-        get = (main.get(field) or {}).get("httpGet")
-        if isinstance(get, dict) and get.get("port") in (port, "http"):
-            path = str(get.get("path", "")).partition("?")[0]
-            yield "/" + path.removeprefix("/")
+        if get := loopback_probes.handler_at(main.get(field), "httpGet", port):
+            yield loopback_probes.path_of(get).partition("?")[0]
 
 
 def _security(group: GroupSpec, lowest_port: int) -> Json:

@@ -135,7 +135,7 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
     # Who may call the models' pods?
     network = plan_network_policies(blueprint, snapshot)
     result.add(network.result)
-    result.add(keep_policies(blueprint, cells, endpoint_is_updating=bool(endpoint.pending)))
+    result.add(keep_policies(blueprint, cells, endpoint_is_updating=endpoint.has_older_replicas))
 
     # How do downloads go? Several steps ask for pods that download, and learn what paths resolve to.
     followed = follow_weights(blueprint, desired.groups.values(), cells, snapshot)

@@ -35,7 +35,7 @@ class RealCluster(Cluster):
 
     def operator(self, *flags: str, release: str | None = None, **options: Any) -> Daemon:
         """The chart always names an image for guards, so without one the checkout's operator is given the testbed's."""
-        if not release and not any(flag.startswith(("--image", "--endpoint-image")) for flag in flags):
+        if not release and not any(flag.partition("=")[0] in ("--image", "--endpoint-image") for flag in flags):
             flags = (*flags, f"--endpoint-image={images.IMAGE}")
         return super().operator(*flags, release=release, **options)
 

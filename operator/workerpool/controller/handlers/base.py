@@ -8,7 +8,9 @@ from workerpool.controller.clients.calls import CallFailed
 from workerpool.controller.clients.endpoint import EndpointClient
 from workerpool.controller.clients.engines import EngineClient, Load
 from workerpool.controller.context import OperatorContext
+from workerpool.controller.object_writer import ObjectWriter
 from workerpool.controller.secret_values import SecretValues
+from workerpool.controller.secret_writer import SecretWriter
 from workerpool.manifests import guard
 from workerpool.plan.core.observed.snapshot import Request, Worker
 from workerpool.specs.engine_api import EngineApi
@@ -40,7 +42,11 @@ class PoolAccess:
         """What a call to a guarded program bears."""
         if not guarded:
             return None
-        return await self.secrets.if_present(guard.key(self.pool))
+        reference = guard.key(self.pool)
+        key = await self.secrets.if_present(reference)
+        if key is None:  # The kubelets hand a new one out to the running guards.
+            return await SecretWriter(ObjectWriter(self.context, self.pool)).token(reference)
+        return key
 
     async def key(self, secret: tuple[str, str] | None) -> str | None:
         if not secret:
@@ -64,7 +70,7 @@ class EngineMetrics:
                 self.access.context.http, self.leader.url() or "", self.api, key, pool_key=pool_key
             ).load()
         except CallFailed as failure:
-            if key and failure.status == 401:  # The key may have been replaced.
+            if (key or pool_key) and failure.status == 401:  # The key may have been replaced.
                 self.access.secrets.forget()
             raise
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from workerpool.api import names
 from workerpool.api.guard import AccessPolicy
 from workerpool.manifests import guard
-from workerpool.plan.core.actions import Annotate
+from workerpool.plan.core.actions import Annotate, RestoreMetadata
 from workerpool.plan.core.observed.cells import Cell, Cells, every
 from workerpool.plan.core.observed.snapshot import Worker
 from workerpool.plan.core.result import Result
@@ -87,10 +87,21 @@ def _annotate(pod: Worker, cell: Cell, policy: str) -> Result:
     if pod.guard.policy != policy:
         changes[names.ACCESS] = policy
 
-    awaits_addresses = pod.guard.cell_addresses == ""
-    if awaits_addresses and cell.whole and all(worker.ip for worker in cell.workers):
-        changes[names.CELL_ADDRESSES] = ",".join(sorted({worker.ip for worker in cell.workers if worker.ip}))
+    addresses = _addresses_of(cell)
+    if addresses and pod.guard.cell_addresses not in (None, addresses):
+        changes[names.CELL_ADDRESSES] = addresses
 
-    if not changes:
-        return Result()
-    return Result(actions=[Annotate(pod, changes)])
+    result = Result()
+    if changes:
+        result.actions.append(Annotate(pod, changes))
+    if not pod.guard.labelled:
+        result.actions.append(RestoreMetadata(pod, {("labels", names.GUARDED): "true"}))
+    return result
+
+
+def _addresses_of(cell: Cell) -> str:
+    """It is empty until every member has one."""
+    addresses = {worker.ip or "" for worker in cell.workers}
+    if not cell.whole or "" in addresses:
+        return ""
+    return ",".join(sorted(addresses))

@@ -79,7 +79,7 @@ def worker(body: Json) -> Worker:
         ip=status.get("podIP"),
         node_ip=status.get("hostIP"),
         host_network=bool(spec.get("hostNetwork")),
-        guard=_guard(spec, annotations, status),
+        guard=_guard(meta, spec, status),
         ready_since=_since(ready, meta) if ready.get("status") == "True" else None,
         draining_since=draining_since,
         withheld=annotations.get(names.OUT_OF_ROUTING),
@@ -235,12 +235,19 @@ def _is_down(container: Json) -> bool:
     return not {"waiting", "terminated"}.isdisjoint(container.get("state", {}))
 
 
-def _guard(spec: Json, annotations: Json, status: Json) -> Guard | None:
+def _guard(meta: Json, spec: Json, status: Json) -> Guard | None:
     """It goes by the pod's spec, which nobody can edit."""
     if not any(volume["name"] == guard.KEY for volume in spec.get("volumes", ())):
         return None
-    down = _is_down(pod_failures.container(status, names.GUARD))
-    return Guard(annotations.get(names.ACCESS, ""), annotations.get(names.CELL_ADDRESSES), down)
+    annotations = meta.get("annotations", {})
+    mounts = spec["containers"][0].get("volumeMounts", ())
+    awaits_addresses = any(mount["name"] == guard.ANNOTATIONS for mount in mounts)
+    return Guard(
+        policy=annotations.get(names.ACCESS, ""),
+        cell_addresses=annotations.get(names.CELL_ADDRESSES, "") if awaits_addresses else None,
+        labelled=meta.get("labels", {}).get(names.GUARDED) == "true",
+        down=_is_down(pod_failures.container(status, names.GUARD)),
+    )
 
 
 def _is_loading(started: float | None, ready: Json, meta: Json) -> bool:

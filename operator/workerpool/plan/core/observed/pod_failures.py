@@ -47,6 +47,8 @@ def problem(spec: Json, status: Json) -> Problem | None:
             message = "cannot create its container; check the spec and the container runtime's messages"
             said = _log_end(spec, entry["name"], waiting.get("message", ""))
             return Problem(reasons.CONTAINER_CONFIG_ERROR, message, log_end=said)
+        if entry["name"] == names.GUARD and "running" in entry.get("state", {}):
+            continue  # It is back, and its program has run on.
         if _keeps_crashing(entry):
             return _exit(spec, entry, reasons.CRASH_LOOP)
     return None

@@ -69,6 +69,7 @@ class Guard:
 
     policy: str  # as the pod's annotation has it
     cell_addresses: str | None  # the same. None if the program does not wait for them.
+    labelled: bool  # whether the pod has the label by which a NetworkPolicy selects it
     down: bool  # the kubelet says that it is not running
 
 

@@ -35,6 +35,7 @@ class EndpointPlan:
     unavailable: str = ""  # why it cannot answer, if it cannot
     pending: str = ""  # what it is still doing to match the spec, if anything
     table_is_served: bool = False  # every replica is known to have this pass's table
+    has_older_replicas: bool = False  # some are, or may be, of an earlier Deployment
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,7 @@ def plan_endpoint(desired: Desired, routes: Routes, memory: Memory, snapshot: Sn
         unavailable=unavailable,
         pending=_pending_work(replicas, table, observed, state) or unavailable,
         table_is_served=_is_served(table, state),
+        has_older_replicas=observed.has_deployment and not observed.up_to_date,
     )
 
 
