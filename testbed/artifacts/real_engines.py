@@ -40,6 +40,12 @@ def __getattr__(name):
     return missing
 """
 TRANSFER_LIBRARIES = ("nixl==1.5.1", "nixl-cu12==1.5.1", "mooncake-transfer-engine-non-cuda==0.3.13.post1")
+# What TRL imports beyond vLLM's packages. Its own requirements would replace the CPU build of torch.
+TRL_VERSION = "1.20.0"
+TRL_IMPORTS = (
+    *("peft", "accelerate", "datasets", "pandas", "pyarrow==24.*", "multiprocess", "dill", "xxhash"),
+    *("python-dateutil", "pytz", "tzdata", "six"),
+)
 # The testbed's model has nine attention heads, which two ranks cannot share. This one has twelve.
 EVEN_MODEL_REPOSITORY = "distilbert/distilgpt2"
 MODEL_FILES = ("config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
@@ -58,6 +64,11 @@ def vllm() -> Path:
 def transfer() -> Path:
     """A folder for PYTHONPATH with NIXL and Mooncake. Its `lib` has the RDMA libraries that Mooncake links to."""
     return _once("transfer", _install_transfer_libraries)
+
+
+def trl() -> Path:
+    """A folder for the PYTHONPATH of vLLM's environment, with TRL."""
+    return _once(f"trl-{TRL_VERSION}", _install_trl)
 
 
 def model() -> Path:
@@ -119,6 +130,10 @@ def _install_transfer_libraries(folder: Path) -> None:
     _uv(vllm(), "--no-deps", "--target", str(folder), *TRANSFER_LIBRARIES)
 
 
+def _install_trl(folder: Path) -> None:
+    _uv(vllm(), "--no-deps", "--target", str(folder), f"trl=={TRL_VERSION}", *TRL_IMPORTS)
+
+
 def _download_model(repository: str, folder: Path) -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import hf_hub_download
@@ -128,7 +143,7 @@ def _download_model(repository: str, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"sglang": sglang, "vllm": vllm, "transfer": transfer, "model": model, "even-model": even_model}
+    parts = {"sglang": sglang, "vllm": vllm, "transfer": transfer, "trl": trl, "model": model, "even-model": even_model}
     if not parts.keys() >= set(sys.argv[1:]):
         sys.exit(f"testbed: choose from {', '.join(parts)}")
     try:

@@ -51,6 +51,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--folder", type=Path, required=True)
     parser.add_argument("--steps", type=int, default=sys.maxsize)
     parser.add_argument("--router", help="without it, each engine in turn with no health check, as slime's router does")
+    parser.add_argument("--no-versions", action="store_true", help="set no weight version, as TRL does not")
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--engines", nargs="+", metavar="HOST:PORT", help="a fixed list, as slime takes")
     source.add_argument("--engine-list", metavar="CONFIGMAP", help="follow the engines, as Miles does with a provider")
@@ -59,8 +60,10 @@ def parse() -> argparse.Namespace:
 
 
 def post(url: str, **body: object) -> Json:
-    """Miles and slime send no key, which the SGLang in their images allows. The stand-in follows 1.0, and wants one."""
-    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {os.environ['SGLANG_ADMIN_API_KEY']}"}
+    """Like Miles and slime it sends no key, unless it has one for engines that have no guard to add theirs."""
+    headers = {"Content-Type": "application/json"}
+    if key := os.environ.get("SGLANG_ADMIN_API_KEY"):
+        headers["Authorization"] = f"Bearer {key}"
     with urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers), timeout=60) as answer:
         reply: Json = json.load(answer)
     return reply
@@ -90,13 +93,18 @@ class Sampler:
             self._engines = {engine.url: engine.incarnation for engine in engines if engine.takes_weights}
             print(f"engines: {self._engines}", flush=True)
 
+    def found(self) -> list[str]:
+        """The weights that the engines have."""
+        return sorted({json.loads(web.call("GET", f"{url}/model_info")[1])["model_path"] for url in self._engines})
+
     def update(self, step: int, version: int) -> None:
         engines, path = self._engines, weights(self._args.folder, step)
+        named = {} if self._args.no_versions else {"weight_version": str(version)}
         for url in engines:
             post(f"{url}/pause_generation", mode="retract")
         for url in engines:
             web.call("GET", f"{url}/flush_cache")
-            post(f"{url}/update_weights_from_disk", model_path=path, weight_version=str(version))
+            post(f"{url}/update_weights_from_disk", model_path=path, **named)
         print(f"sent version {version}", flush=True)
         while (self._args.folder / "hold").exists():
             time.sleep(SAMPLE_SECONDS)
@@ -170,7 +178,7 @@ def main() -> None:
     actor: Any = ray.remote(Sampler)
     sampler = actor.options(label_selector=place).remote(args, dict.fromkeys(urls, "fixed"))
     first = number(args.folder / "checkpoint")
-    print(f"starting at step {first} with {urls or args.engine_list}", flush=True)
+    print(f"starting at step {first} on {ray.get(sampler.found.remote())} with {urls or args.engine_list}", flush=True)
     for version, step in enumerate(range(first, args.steps), 1):
         ray.get(sampler.update.remote(step, version))
         ray.get(sampler.rollout.remote(step))

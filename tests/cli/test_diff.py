@@ -122,7 +122,7 @@ def ray(image="ray:1", **job):
         ("Running", ray(backoffLimit=2), "update (backoffLimit changes)"),
         ("Running", {"ray": {"image": "ray:1"}}, "stop (it is removed)"),
         ("Running", ray() | {"suspend": True}, "stop (suspended)"),
-        ("Running", ray("ray:2"), "stop (the head restarts, which fails the attempt that runs)"),
+        ("Running", ray("ray:2"), "stop (the head restarts, which ends the attempt that runs)"),
     ],
 )
 def test_it_says_what_becomes_of_the_job(state, after, expected):

@@ -192,7 +192,7 @@ def test_a_frozen_head_holds_up_no_other_pool(pools):
 
 def test_a_cluster_comes_back_from_the_loss_of_its_head_and_the_status_says_what_happened(real, pools):
     red, blue = pools
-    red.run("retried", f"{ROLL_CALL} /tmp/back", backoffLimit=1)
+    red.run("retried", f"{ROLL_CALL} /tmp/back")
     blue.run("lost", "sleep 1000")
     for pool in pools:
         pool.job("Running")
@@ -202,10 +202,10 @@ def test_a_cluster_comes_back_from_the_loss_of_its_head_and_the_status_says_what
     assert f"attempt 1: the Ray head was lost (pod {blue.head} restarted)" in blue.stalled("JobFailed", PATIENCE)
     blue.run("after", f"{ROLL_CALL} /tmp")
     red.until(lambda body: body["status"]["job"]["attempt"] == 2, "at its second attempt", PATIENCE)
-    assert any("attempt 1: the Ray head was lost" in message for message in red.events("JobAttemptFailed"))
+    assert "attempt 1: " in wait_for(lambda: red.events("JobAttemptDisrupted"), "the event")[0]
     assert roll_call(red) == ray_pods(red)
     red.shell(red.head, "touch /tmp/back")
-    assert red.job("Succeeded")["failures"] == 1
+    assert red.job("Succeeded")["failures"] == 0
     blue.job("Succeeded")
     assert f"present: {' '.join(ray_pods(blue))}\n" in blue.job_log()
     for pool in pools:

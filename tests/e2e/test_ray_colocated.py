@@ -87,5 +87,6 @@ def test_the_job_resumes_after_the_loss_of_a_worker_and_after_the_loss_of_the_he
         wait_for(lambda pod=pod, lost=lost: pool.uids()[pod] != lost, "its replacement", PATIENCE)
         resumed(pool, trainer, attempt=step + 1, step=step)
     trainer.go(4)
-    assert pool.job("Succeeded")["failures"] == 2
+    job = pool.job("Succeeded")
+    assert (job["failures"], job["disruptions"]) == (0, 2)
     assert not trainer.stale()

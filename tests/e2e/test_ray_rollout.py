@@ -7,6 +7,7 @@ import yaml
 
 from testbed.artifacts.model import is_trained
 from testbed.cluster.client import condition, is_true
+from testbed.drivers.command import with_role
 from testbed.paths import CHECKOUT
 from testbed.waiting import wait_for
 from tests.e2e.ray_pools import PATIENCE, RayPool
@@ -47,5 +48,6 @@ def test_the_rollout_example_outlives_an_engine_and_then_gives_its_pods_back(rea
     status = pool.until(lambda body: not body["status"]["allocations"], "without pods", PATIENCE)
     assert not pool.pods()
     assert status["job"] == job
+    assert "evaluation through the router" in with_role(real, "edit")("logs", pool.name, "--job")
     assert condition({"status": status})["reason"] == "JobFinished"
     assert not is_true({"status": status}, "Stalled")

@@ -3,6 +3,9 @@
 import json
 import re
 
+import pytest
+
+from testbed.cluster.client import ApiError
 from testbed.waiting import wait_for
 from tests.e2e.ray_pools import PATIENCE
 
@@ -57,3 +60,21 @@ def kill(pool, pod, command):
 
 def processes(pool, pod, command):
     return re.findall(rf"^ *(\d+) {command}", pool.shell(pod, "ps -eww -o pid,args"), re.MULTILINE)
+
+
+def drain(cluster, pod):
+    """Takes a running attempt's pod off its node. Its budget refuses an eviction, so the drain has to be forced."""
+    found = cluster.get("pod", pod)
+    node, group = found["spec"]["nodeName"], found["metadata"]["labels"]["workerpool.dev/group"]
+    budget = f"{found['metadata']['labels']['workerpool.dev/pool']}-{group}"
+    wait_for(lambda: cluster.get("pdb", budget)["spec"]["minAvailable"], "the budget", PATIENCE)
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+    with pytest.raises(ApiError, match="disruption budget"):
+        cluster.request("POST", cluster.path("pod", pod, "eviction"), eviction)
+
+    selector = f"--pod-selector=workerpool.dev/cell-id={found['metadata']['labels']['workerpool.dev/cell-id']}"
+    forced = ["--disable-eviction", "--delete-emptydir-data", "--grace-period=1"]
+    try:
+        cluster.kubectl("drain", node, selector, *forced, timeout=PATIENCE)
+    finally:
+        cluster.kubectl("uncordon", node)

@@ -41,19 +41,8 @@ SCHEDULER_TITLES = ("VLLM::EngineCor", "sglang::schedul")  # as far as the kerne
 MOONCAKE_PORTS = range(15000, 17001)
 
 
-def serve(
-    real,
-    runtime,
-    *engines,
-    weights=real_engines.model,
-    args=(),
-    env=None,
-    site=None,
-    adapter_folder=None,
-    secret=None,
-    **fields,
-):
-    """Returns the pool `cpu`, with one model, once its Service answers. `site` is a folder for the PYTHONPATH."""
+def on_cpu(runtime, weights=real_engines.model, args=(), env=None, site=None, adapter_folder=None):
+    """The command of a real engine, and the fields of its model. `site` is a folder for the PYTHONPATH."""
     folders = {"engine": ENVIRONMENTS[runtime](), "weights": weights(), "transfer": real_engines.transfer()}
     folders |= {"site": site} if site else {}
     folders |= {"adapters": adapter_folder} if adapter_folder else {}
@@ -78,8 +67,25 @@ def serve(
         "args": [*ARGS[runtime].split(), "--dtype", "float32", *args],
         "env": [{"name": name, "value": value} for name, value in variables.items()],
         "podTemplate": {"spec": {"volumes": volumes, "containers": [{"name": "worker", "volumeMounts": mounts}]}},
-        **({"weights": {"secret": secret}} if secret else {}),
-    } | fields
+    }
+    return command, fields
+
+
+def serve(
+    real,
+    runtime,
+    *engines,
+    weights=real_engines.model,
+    args=(),
+    env=None,
+    site=None,
+    adapter_folder=None,
+    secret=None,
+    **fields,
+):
+    """Returns the pool `cpu`, with one model, once its Service answers."""
+    command, needed = on_cpu(runtime, weights, args, env, site, adapter_folder)
+    fields = needed | ({"weights": {"secret": secret}} if secret else {}) | fields
     groups = [{"name": "engine", "command": command} | engine for engine in engines]
     real.operator(f"--endpoint-image={IMAGE}")
     endpoint = {"endpoint": ENDPOINT} if "adapters" in fields else {}

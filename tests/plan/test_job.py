@@ -3,32 +3,56 @@
 import itertools
 
 from tests.plan.world import World
-from workerpool.plan.job.requests import FollowJob, JobReport
+from workerpool.plan.core.requests import CheckNode
+from workerpool.plan.job.requests import FollowJob, JobReport, ReadWeightVersions
 
 MODEL = {"name": "m", "path": "w", "runtime": "sglang", "image": "engine:1"}
 
 
 class RayWorld(World):
-    """Each job that is submitted goes straight to the state `outcome`."""
+    """Each job that is submitted goes straight to the state `outcome`. It stops if told to, unless `obeys` is false."""
 
     def __init__(self, outcome="running", **job):
         super().__init__()
         self.outcome, self.jobs, self.submitted, self.extra_node = outcome, {}, [], False
+        self.obeys, self.alive, self.dead_nodes = True, None, set()
+        self.versions, self.silent = {}, set()
         self.job = {"entrypoint": "train $(models.m.addrs)", **job}
         self.edit()
 
-    def edit(self, **spec):
-        model = MODEL | {"engines": [{"name": "e", "replicas": 2, "stableAddresses": True}]}
+    def edit(self, frozen=False, **spec):
+        model = MODEL | {"frozen": frozen, "engines": [{"name": "e", "replicas": 2, "stableAddresses": True}]}
         self.apply(models=[model], ray={"image": "ray:1", "workerGroups": [{"name": "w"}], "job": self.job}, **spec)
 
     def _answer(self, request):
+        if isinstance(request, ReadWeightVersions):
+            asked = (leader.incarnation for leader in request.leaders if leader.name not in self.silent)
+            return {incarnation: self.versions.get(incarnation) for incarnation in asked}
+        if isinstance(request, CheckNode):
+            return request.name in self.dead_nodes
         if not isinstance(request, FollowJob):
             return super()._answer(request)
+        if request.stop and self.obeys and self.jobs.get(request.submission_id) == "running":
+            self.jobs[request.submission_id] = "failed"
         allowed = request.submission and (request.submission.more_nodes_allowed or not self.extra_node)
         if allowed and request.submission_id not in self.jobs:
             self.jobs[request.submission_id] = self.outcome
             self.submitted.append((self.now, request.submission))
-        return JobReport(self.jobs.get(request.submission_id, "absent"))
+        return JobReport(self.jobs.get(request.submission_id, "absent"), nodes=self.alive)
+
+    def counts(self):
+        job = self.status().job
+        return job.state, job.attempt, job.failures, job.disruptions
+
+    def engine_uids(self):
+        return {worker.uid for worker in self.workers(component="engine")}
+
+    def crash(self, name, **status):
+        self.pods[name]["status"] |= {"phase": "Failed", **status}
+        self.changed(self.pods[name])
+
+    def end_attempt(self, state):
+        self.jobs[self.status().job.submission_id] = state
 
 
 def test_the_job_waits_for_the_last_engine_and_is_told_all_of_them():
@@ -53,6 +77,7 @@ def test_a_node_that_joined_from_outside_the_pool_delays_the_job_only_until_ray_
 
 def test_retries_come_ever_more_slowly_and_end_at_the_backoff_limit():
     world = RayWorld("failed", backoffLimit=4)
+    world.edit(frozen=True)
     world.run(300)
     pauses = [later[0] - earlier[0] for earlier, later in itertools.pairwise(world.submitted)]
     assert [round((pause - pauses[0]) / 5) for pause in pauses] == [0, 1, 2, 4]

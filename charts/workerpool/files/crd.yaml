@@ -1153,6 +1153,11 @@ spec:
                       maximum: 86400
                       minimum: 0
                       type: integer
+                    frozen:
+                      description: Says that the pool's Ray job never changes this model's weights, as for a judge or a reference.
+                        Otherwise each attempt starts on fresh engines, and one that restarts counts as having lost the job's
+                        weights.
+                      type: boolean
                   required:
                   - name
                   - path
@@ -2316,7 +2321,8 @@ spec:
                     description: Token authentication, which is on by default.
                     properties:
                       enabled:
-                        description: 'Without it, anyone who reaches the head''s node can run code there. Default: `true`.'
+                        description: 'Without it, anyone who reaches the head''s node can run code there. With it, a Ray before
+                          2.52 does not start. Default: `true`.'
                         type: boolean
                       secret:
                         description: 'Your own token. Default: one generated into the Secret `<pool>-ray-token`, under the
@@ -2358,20 +2364,32 @@ spec:
                         maximum: 100
                         minimum: 0
                         type: integer
+                      disruptionLimit:
+                        description: 'How many attempts are tried again, without counting as failures, because a pod was evicted,
+                          preempted or deleted, or its node was lost. Any further one counts against `backoffLimit`. Default:
+                          `10`.'
+                        maximum: 1000
+                        minimum: 0
+                        type: integer
+                      activeDeadlineSeconds:
+                        description: The job is stopped, and fails for good, this long after its first attempt began. The
+                          time between attempts counts. Suspending the pool starts it anew.
+                        maximum: 2147483647
+                        minimum: 1
+                        type: integer
                       onStaleWeights:
                         description: 'What happens when an engine ends and so loses the weights that the job gave it. `KeepOutOfRouting`
-                          gives its successor no requests until the job sends them again. `FailAttempt` also stops the job,
-                          which `backoffLimit` then runs again. Default: the first, but the second where the operator cannot
-                          take an engine out of routing, as with `registration: External` or `router.kind: none`. Writing
-                          either value also keeps the kubelet from restarting an engine while the operator is down, so adding
-                          or removing the field replaces the engines.'
+                          gives its successor no requests until it has the weight version of the other engines. `FailAttempt`
+                          stops the job, which `backoffLimit` then runs again. Default: the first if the job''s requests pass
+                          through a router that the operator fills, and otherwise the second. Until the job has set a weight
+                          version, a loss always stops it.'
                         enum:
                         - KeepOutOfRouting
                         - FailAttempt
                         type: string
                       shutdownAfterFinish:
                         description: Removes all of the pool's pods once the job has succeeded or failed for good. The status
-                          stays.
+                          stays, with the end of the job's log.
                         type: boolean
                     required:
                     - entrypoint
@@ -3276,11 +3294,18 @@ spec:
                   failures:
                     description: Attempts failed.
                     type: integer
+                  disruptions:
+                    description: Attempts that ended after a pod was taken from them, and were no failures.
+                    type: integer
                   submissionId:
                     description: Ray's name for the latest attempt, as in `ray job logs`.
                     type: string
                   head:
                     description: 'The run of the head that the attempt belongs to: its pod''s UID and restart count.'
+                    type: string
+                  firstStartTime:
+                    description: When the first attempt began, or the first since the pool was resumed.
+                    format: date-time
                     type: string
                   startTime:
                     description: When the latest attempt began.
@@ -3294,10 +3319,54 @@ spec:
                     description: What the job is waiting for, or how the latest attempt ended.
                     type: string
                   logTail:
-                    description: The end of the latest failed attempt's log.
+                    description: The end of the log of the latest attempt that has ended.
                     type: string
+                  stopping:
+                    description: Why the operator is stopping the attempt.
+                    type: string
+                  disruption:
+                    description: The first pod or node that was taken from the attempt that runs.
+                    type: string
+                  models:
+                    description: The protection that each model has.
+                    items:
+                      description: How the job is kept from sampling from a model's stale weights.
+                      properties:
+                        name:
+                          description: The model's name.
+                          type: string
+                        groups:
+                          description: Its groups of engines, if the job may train it.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                          maxItems: 65536
+                        protection:
+                          description: 'What follows the loss of one of those engines, as for `onStaleWeights`. Default: `None`.'
+                          enum:
+                          - FailAttempt
+                          - KeepOutOfRouting
+                          - None
+                          type: string
+                        message:
+                          description: Why.
+                          type: string
+                        version:
+                          description: During an attempt, the weight version that a new or returning engine must have. Empty
+                            for the initial weights.
+                          type: string
+                        previousVersion:
+                          description: The one before, which an engine may keep while an update is on its way.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                    maxItems: 65536
                   trained:
-                    description: The models whose weights the latest attempt was seen to change.
+                    description: The models on which the latest attempt was seen to set a weight version.
                     items:
                       type: string
                     type: array
@@ -3319,6 +3388,14 @@ spec:
                             type: string
                         updated:
                           description: The cells that were seen with other weights than they started with.
+                          items:
+                            type: integer
+                          type: array
+                          x-kubernetes-list-type: atomic
+                          maxItems: 65536
+                        behind:
+                          description: The cells that may have missed an update, and are out of routing until they have the
+                            latest version.
                           items:
                             type: integer
                           type: array

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, StrictInt
+from pydantic import Field, StrictBool, StrictInt
 
 from workerpool.api.group import CellSize, ContainerDefaults, Gpus, Replicated
 from workerpool.api.schema import Json, Name, Seconds, one_of
@@ -82,6 +82,9 @@ class Model(ContainerDefaults):
     """Tries each new revision of the engines on a share of the requests first. It turns the endpoint on."""
     hang_seconds: Seconds = 60
     """How long an engine may have work and make no progress before it is checked for a hang. 0 turns that off."""
+    frozen: StrictBool = False
+    """Says that the pool's Ray job never changes this model's weights, as for a judge or a reference. Otherwise each
+    attempt starts on fresh engines, and one that restarts counts as having lost the job's weights."""
 
     @property
     def lora(self) -> bool:

@@ -26,6 +26,7 @@ HASH_VERSION = f"{GROUP}/hash-version"  # of the hash that gave a pod its revisi
 DRAINING_SINCE = f"{GROUP}/draining-since"
 SPEC_HASH = f"{GROUP}/spec-hash"
 OUT_OF_ROUTING = f"{GROUP}/out-of-routing"  # why a ready engine that is not draining gets no requests
+UNUSED = f"{GROUP}/unused"  # On an engine's leader: nothing has been let change its state since it was created.
 RESTART = f"{GROUP}/restart"  # On a cell's leader, with any value: the cell is rolled as if it were outdated.
 ACCESS = f"{GROUP}/access"  # the policy of a pod's guard
 CELL_ADDRESSES = f"{GROUP}/cell-addresses"  # On a pod whose program waits for them. It is empty until they are known.

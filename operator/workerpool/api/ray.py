@@ -38,7 +38,8 @@ class RayAuth(Schema):
     """Ray's token authentication."""
 
     enabled: StrictBool = True
-    """Without it, anyone who reaches the head's node can run code there."""
+    """Without it, anyone who reaches the head's node can run code there. With it, a Ray before 2.52 does
+    not start."""
     secret: SecretKey | None = None
     """Your own token. Default: one generated into the Secret `<pool>-ray-token`, under the key `token`."""
 
@@ -55,14 +56,20 @@ class Job(Schema):
     """Changing it, and nothing else, runs the job again."""
     backoff_limit: Annotated[StrictInt, Field(ge=0, le=100)] = 0
     """How many failed attempts are tried again."""
+    disruption_limit: Annotated[StrictInt, Field(ge=0, le=1000)] = 10
+    """How many attempts are tried again, without counting as failures, because a pod was evicted, preempted or
+    deleted, or its node was lost. Any further one counts against `backoffLimit`."""
+    active_deadline_seconds: Annotated[StrictInt, Field(ge=1, le=2**31 - 1)] | None = None
+    """The job is stopped, and fails for good, this long after its first attempt began. The time between attempts
+    counts. Suspending the pool starts it anew."""
     on_stale_weights: Literal["KeepOutOfRouting", "FailAttempt"] | None = None
     """What happens when an engine ends and so loses the weights that the job gave it. `KeepOutOfRouting` gives its
-    successor no requests until the job sends them again. `FailAttempt` also stops the job, which `backoffLimit` then
-    runs again. Default: the first, but the second where the operator cannot take an engine out of routing, as with
-    `registration: External` or `router.kind: none`. Writing either value also keeps the kubelet from restarting an
-    engine while the operator is down, so adding or removing the field replaces the engines."""
+    successor no requests until it has the weight version of the other engines. `FailAttempt` stops the job, which
+    `backoffLimit` then runs again. Default: the first if the job's requests pass through a router that the operator
+    fills, and otherwise the second. Until the job has set a weight version, a loss always stops it."""
     shutdown_after_finish: StrictBool = False
-    """Removes all of the pool's pods once the job has succeeded or failed for good. The status stays."""
+    """Removes all of the pool's pods once the job has succeeded or failed for good. The status stays, with
+    the end of the job's log."""
 
 
 class Ray(ContainerDefaults):

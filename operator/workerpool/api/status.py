@@ -296,6 +296,28 @@ class JobEngines(Reported):
     """A short hash of each one's incarnation, by its cell's index. It is empty once the job's weights are lost."""
     updated: list[int] = []
     """The cells that were seen with other weights than they started with."""
+    behind: list[int] = []
+    """The cells that may have missed an update, and are out of routing until they have the latest version."""
+
+
+Protection = Literal["FailAttempt", "KeepOutOfRouting", "None"]
+
+
+class JobModel(Reported):
+    """How the job is kept from sampling from a model's stale weights."""
+
+    name: str
+    """The model's name."""
+    groups: list[str] = []
+    """Its groups of engines, if the job may train it."""
+    protection: Protection = "None"
+    """What follows the loss of one of those engines, as for `onStaleWeights`."""
+    message: str = ""
+    """Why."""
+    version: str | None = None
+    """During an attempt, the weight version that a new or returning engine must have. Empty for the initial weights."""
+    previous_version: str | None = None
+    """The one before, which an engine may keep while an update is on its way."""
 
 
 class JobStatus(Reported):
@@ -309,10 +331,14 @@ class JobStatus(Reported):
     """Attempts begun."""
     failures: int = 0
     """Attempts failed."""
+    disruptions: int = 0
+    """Attempts that ended after a pod was taken from them, and were no failures."""
     submission_id: str | None = None
     """Ray's name for the latest attempt, as in `ray job logs`."""
     head: str | None = None
     """The run of the head that the attempt belongs to: its pod's UID and restart count."""
+    first_start_time: Time | None = None
+    """When the first attempt began, or the first since the pool was resumed."""
     start_time: Time | None = None
     """When the latest attempt began."""
     end_time: Time | None = None
@@ -320,9 +346,15 @@ class JobStatus(Reported):
     message: str = ""
     """What the job is waiting for, or how the latest attempt ended."""
     log_tail: str | None = None
-    """The end of the latest failed attempt's log."""
+    """The end of the log of the latest attempt that has ended."""
+    stopping: str | None = None
+    """Why the operator is stopping the attempt."""
+    disruption: str | None = None
+    """The first pod or node that was taken from the attempt that runs."""
+    models: list[JobModel] | None = None
+    """The protection that each model has."""
     trained: list[str] | None = None
-    """The models whose weights the latest attempt was seen to change."""
+    """The models on which the latest attempt was seen to set a weight version."""
     engines: list[JobEngines] | None = None
     """While an attempt runs, the engines that it can give weights to."""
 

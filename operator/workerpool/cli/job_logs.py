@@ -118,7 +118,7 @@ def _begun(live: LivePool) -> JobStatus | None:
 
 async def _print_the_rest(api: Api, live: LivePool, job: JobStatus, output: Output) -> None:
     """The status stands in for a job that never started, and for a head that `shutdownAfterFinish` took too soon."""
-    kept = (job.log_tail or "") if job.state in ("Waiting", "Failed") else ""  # Otherwise it is an earlier attempt's.
+    kept = (job.log_tail or "") if job.state != "Running" else ""  # Otherwise it is an earlier attempt's.
     if not (path := _path(live, job)):
         rest = "here is the end that the status kept" if kept else "its last lines may be missing"
         warn(f"the Ray head that ran {job.submission_id} is gone, and its log with it; {rest}")

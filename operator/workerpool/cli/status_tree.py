@@ -123,5 +123,7 @@ def _add_cell(branch: Tree, cell: Json, report: Json) -> None:
 def _add_job(root: Tree, job: Json) -> None:
     submission = f"submission id {job['submissionId']}" if job["attempt"] and "submissionId" in job else ""
     branch = root.add(_line((f"job {job['state']}", "bold"), f"attempt {job['attempt']}", submission, job["message"]))
+    for model in job.get("models", ()) if job["state"] in ("Submitting", "Running") else ():
+        branch.add(_line(f"model {model['name']}", f"protection {model['protection']}", model["message"]))
     if tail := job.get("logTail"):
-        branch.add(_line(f"the failed attempt's log ends:\n{tail.rstrip()}"))
+        branch.add(_line(f"the last finished attempt's log ends:\n{tail.rstrip()}"))

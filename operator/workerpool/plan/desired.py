@@ -14,7 +14,7 @@ from workerpool.plan.core.observed.cells import Cells, every
 from workerpool.plan.core.observed.snapshot import Cluster, Snapshot
 from workerpool.plan.core.result import Result
 from workerpool.plan.hangs.step import FAILURE_KINDS
-from workerpool.plan.job.step import why_shut_down
+from workerpool.plan.job.step import groups_in_use, why_shut_down
 from workerpool.plan.weights.state import with_weights
 from workerpool.plan.weights.step import blocked_groups, preferred_nodes
 from workerpool.ports.ledger import Ledger
@@ -64,6 +64,7 @@ def decide(
         silent_prefixes=releases.group_prefixes,  # A canary has events of its own.
         blocked=blocked_groups(scaling.blueprint, snapshot),
         preferred_nodes=preferred_nodes(scaling.blueprint, snapshot.status),
+        in_use=groups_in_use(scaling.blueprint, snapshot.status),
         failure_kinds=FAILURE_KINDS,
     )
     result = Result()

@@ -3,6 +3,7 @@
 Before the hash had a version, a default that was written out could be part of it: any default at first, and later only
 that of `kvTransfer`. Pods were also made under the names of their running peers. So an old name may be the hash of any
 way to write a spec. One that belongs to no spec that is known stays as it is, and its pods stay outdated.
+Until version 2, a job's `onStaleWeights` added `restartPolicy` to its engines' hashes.
 
 Every pass renames what it is shown, and so does not depend on which stamps have been written.
 """
@@ -231,18 +232,27 @@ def _release_renames(written: Sequence[Blueprint], history: Sequence[Revision], 
     if not (has_served or status.canaries or status.failed_starts):
         return {}
 
-    renames = {}
-    with_transport = [revision for revision in history if "kvTransfer" in revision.source]
-    for blueprint in _specs(written, with_transport):
+    renames: dict[str, str] = {}
+    affected = [each for each in history if "kvTransfer" in each.source or "onStaleWeights" in each.source]
+    for blueprint in _specs(written, affected):
         for model in blueprint.spec.models:
-            if not _writes_default_transport(model):
-                continue
-            resolved = with_weights(blueprint, status)
-            engines = resolved.engines(model.name)
-            old_inputs = {"kvTransfer": model.kv_transfer, "generation": _old_generation(model, engines)}
-            old = names.digest({group.name: group.revision_inputs | old_inputs for group in engines}, 8)
-            renames[old] = release_of(resolved, model.name)
+            if _writes_default_transport(model) or (blueprint.job and blueprint.job.on_stale_weights):
+                renames |= _renames_of_release(model, with_weights(blueprint, status))
     return renames
+
+
+def _renames_of_release(model: Model, blueprint: Blueprint) -> dict[str, str]:
+    engines = blueprint.engines(model.name)
+    transports: list[dict[str, Any]] = [{}]
+    if _writes_default_transport(model):
+        transports.append({"kvTransfer": model.kv_transfer, "generation": _old_generation(model, engines)})
+
+    today = release_of(blueprint, model.name)
+    renames = {}
+    for transport in transports:
+        old = {each.name: each.revision_inputs | transport | _old_restart_policy(each, blueprint) for each in engines}
+        renames[names.digest(old, 8)] = today
+    return {old: new for old, new in renames.items() if old != new}
 
 
 def _model(name: str, blueprint: Blueprint) -> Model:
@@ -300,11 +310,19 @@ def _from_model(group: GroupSpec, blueprint: Blueprint) -> Spellings:
         found["kind"] = [model.router.kind or RUNTIMES[model.runtime].default_router]
     else:
         found["servedName"] = [group.served_name]
+        found |= {name: [value] for name, value in _old_restart_policy(group, blueprint).items()}
     if model.disaggregated:
         found["kvTransfer"] = [_transport(model)]
     if model.disaggregated and group.policy.is_engine:
         found["generation"] = [_old_generation(model, blueprint.engines(model.name))]
     return found
+
+
+def _old_restart_policy(group: GroupSpec, blueprint: Blueprint) -> dict[str, str]:
+    api = group.program.engine_api
+    if blueprint.job and blueprint.job.on_stale_weights and api and api.weight_version and group.cell_size == 1:
+        return {"restartPolicy": "Never"}
+    return {}
 
 
 def _written_and_full(holder: Schema, *fields: str) -> Spellings:

@@ -45,8 +45,8 @@ from workerpool.plan.hangs.step import FAILURE_KINDS, check_hangs
 from workerpool.plan.hash_migration import migrate
 from workerpool.plan.job import step as job
 from workerpool.plan.job.engine_list import engine_list
-from workerpool.plan.job.stale_weights import StaleWeights, find_stale_weights
-from workerpool.plan.job.successors import delay_successors
+from workerpool.plan.job.engines import TrainedEngines, review_engines
+from workerpool.plan.job.successors import delay_successors, mark_new_engines
 from workerpool.plan.state import FeatureState
 from workerpool.plan.weights import state as weights
 from workerpool.plan.weights.download_pods import keep_download_pods
@@ -119,11 +119,11 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
 
     # Which ready engines must get no requests?
     adapters = review_adapters(desired, recovered.cells, snapshot)
-    stale = find_stale_weights(desired, recovered.cells, snapshot)
-    gated = gate.withhold(recovered.cells, {**adapters.withheld, **stale.withheld, **recovered.hung})
+    trained = review_engines(desired, recovered.cells, snapshot)
+    gated = gate.withhold(recovered.cells, {**adapters.withheld, **trained.stale.withheld, **recovered.hung})
 
     # Which cells are created, moved and removed?
-    rolled = _roll(desired, gated.cells, stale, recovered.memory, snapshot)
+    rolled = _roll(desired, gated.cells, trained, recovered.memory, snapshot)
     cells = rolled.cells
     memory = rolled.memory
 
@@ -145,19 +145,19 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
 
     # How far is the pool from its spec? The Ray job starts only when it is complete.
     progress = measure_progress(desired, cells, rolled.retired, rolled.routing, memory)
-    job_step = job.advance(blueprint, cells, progress.settled, stale, memory, snapshot)
+    job_step = job.advance(progress, cells, trained, memory, snapshot)
     changes = follow_changes(progress, cells, partial(why_outdated, history, blueprint, snapshot.stored), memory)
 
     # The conditions name the first problem and the first few waits, so this order is one of precedence.
-    result.add(pod_edits.repair_pods(blueprint, cells, snapshot))
+    result.add(pod_edits.repair_pods(desired, cells, snapshot))
     result.add(endpoint.result)
-    result.add(keep_objects(blueprint, cells, endpoint, [*engine_list(blueprint, cells), *network.objects], snapshot))
+    result.add(keep_objects(desired, cells, endpoint, [*engine_list(blueprint, cells), *network.objects], snapshot))
     result.add(followed.result)
     result.add(recovered.result)
     result.add(gated.result)
     result.add(adapters.result)
     result.add(sync_adapters(desired, cells, adapters.statuses, endpoint.table_is_served, snapshot))
-    result.add(stale.result)
+    result.add(trained.result)
     result.add(rolled.result)
     result.add(job_step.result)
     result.add(changes.result)
@@ -200,7 +200,7 @@ def _give_up_failed_cells(desired: Desired, cells: Cells, recalled: Memory, snap
     return Recovered(cells, after, hangs.withheld, result)
 
 
-def _roll(desired: Desired, cells: Cells, stale: StaleWeights, memory: Memory, snapshot: Snapshot) -> Rolled:
+def _roll(desired: Desired, cells: Cells, trained: TrainedEngines, memory: Memory, snapshot: Snapshot) -> Rolled:
     before = blocks.reserve(memory, desired.blueprint, cells)
     routing = observe_routing(cells, snapshot)
 
@@ -210,7 +210,8 @@ def _roll(desired: Desired, cells: Cells, stale: StaleWeights, memory: Memory, s
 
     # Which cells are missing or no longer wanted?
     rollout = roll_pool(desired, cells, routing, dry_runs.unproven | downloads.held, before, snapshot)
-    successors = delay_successors(stale, rollout.missing, routing)
+    rollout.retired |= trained.used
+    successors = delay_successors(trained, rollout.missing, routing)
     created = create.create_cells(successors.allowed, desired, cells, before, snapshot)
 
     # Would a cell that the scheduler cannot place fit with another block, or in another topology domain?
@@ -225,7 +226,7 @@ def _roll(desired: Desired, cells: Cells, stale: StaleWeights, memory: Memory, s
     result.add(dry_runs.result)
     result.add(downloads.result)
     result.add(rollout.result)
-    result.add(created)
+    result.add(mark_new_engines(trained, created))
     result.add(moved)
     result.add(removed)
     result.add(retries.deadlines(after, desired, cells))

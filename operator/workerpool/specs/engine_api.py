@@ -110,3 +110,8 @@ class EngineApi:
     """None if it cannot load an adapter while it runs."""
     admin_key: tuple[str, str] | None = None
     """The Secret and its entry with the key for those two routes, if that is not the API key."""
+
+    @property
+    def calls_admin_routes(self) -> bool:
+        """Whether the operator needs `admin_key`, which an engine may also have only for a trainer's sake."""
+        return bool(self.adapter_model)

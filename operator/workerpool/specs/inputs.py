@@ -12,7 +12,7 @@ from workerpool.api.schema import Json, Schema
 
 # A change that gives a spec another revision or generation needs a new version, and a way from the old names to the
 # new ones in plan/hash_migration.py.
-HASH_VERSION = "1"
+HASH_VERSION = "2"
 
 _attribute = cache(to_snake)
 

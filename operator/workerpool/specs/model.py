@@ -11,7 +11,7 @@ from workerpool.api.group import ContainerDefaults
 from workerpool.api.model import Engine, Model, SessionServer
 from workerpool.api.pool import Pool, PoolSpec, parse_spec
 from workerpool.api.schema import Json, SpecError, refuse
-from workerpool.specs import inputs, placeholders, session, weights
+from workerpool.specs import inputs, placeholders, session, training, weights
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec
 from workerpool.specs.routers import ROUTERS, has_router, router_of
@@ -41,7 +41,7 @@ def builders(pool: Pool, spec: PoolSpec, model: Model, path: str) -> Iterator[Ca
 
 def with_live_fields(earlier: Model, today: Model) -> Model:
     """An earlier version of a model, with today's values in the fields that restart nothing."""
-    live: dict[str, object] = {"canary": today.canary, "hang_seconds": today.hang_seconds}
+    live: dict[str, object] = {"canary": today.canary, "hang_seconds": today.hang_seconds, "frozen": today.frozen}
     if earlier.lora and today.lora:
         live["adapters"] = today.adapters
     return earlier.model_copy(update=live)
@@ -103,24 +103,23 @@ def _generation(model: Model, engines: list[Settings]) -> str:
 def _engine(pool: Pool, spec: PoolSpec, model: Model, engine: Engine, settings: Settings, generation: str) -> GroupSpec:
     runtime = RUNTIMES[model.runtime]
     program = runtime.program(weights.as_mounted(model), engine, settings)
-    program = lora.with_admin_key(pool, model, runtime, settings, program)
+    # None of this is part of the revision, since the job replaces its engines before each attempt.
+    trained = training.is_trained(spec, model, program)
+    if trained:
+        program = training.with_trainers_routes(runtime, engine, settings, program)
+    if trained or model.lora:
+        program = lora.with_admin_key(pool, runtime, settings, program)
     program = api_key.with_generated_key(pool, model.name, program)
 
     cells = engine.replicas
     if engine.autoscale:
         cells = min(max(cells, engine.autoscale.min), engine.autoscale.max)
 
-    # The kubelet would bring it back with its initial weights, to routers that only the operator can warn.
-    guarded = bool(spec.ray and spec.ray.job and spec.ray.job.on_stale_weights)
-    guarded &= bool(program.engine_api and program.engine_api.weight_version)
-
     fields = inputs.of(engine, "role", "gpus", "nodes")
     fields["path"] = model.path
     fields["runtime"] = model.runtime
     fields["servedName"] = inputs.unless_default(model.served_name, model.name)
     fields["kvTransfer"] = _kv_transfer(model)
-    if guarded and engine.nodes == 1:
-        fields["restartPolicy"] = "Never"
     if generation:
         fields["generation"] = generation
 
@@ -132,7 +131,7 @@ def _engine(pool: Pool, spec: PoolSpec, model: Model, engine: Engine, settings: 
         cells=cells,
         autoscale=engine.autoscale,
         surges_alone=model.canary is not None,
-        restarts_in_place=not guarded,
+        restarts_in_place=not trained,  # It would come back with its initial weights, where the job expects its own.
         cell_size=engine.nodes,
         gpus=engine.gpus,
         default_image="" if settings.image else runtime.images.default(engine.gpus, settings),

@@ -9,7 +9,7 @@ from workerpool.api.pool import Pool, PoolSpec
 from workerpool.api.quantity import amount
 from workerpool.api.ray import Ray, RayNode, RayWorkerGroup
 from workerpool.api.schema import SpecError
-from workerpool.specs import flags, inputs
+from workerpool.specs import flags, inputs, ray_version
 from workerpool.specs.group import (
     ANY_ADDRESS,
     Context,
@@ -115,6 +115,7 @@ def _program(pool: Pool, node: RayNode, settings: Settings, secret: SecretRef | 
         ready = partial(http_probe, ports["dashboard"], "/api/gcs_healthz") if head else health
         return Launch(
             launcher=["ray", "start"],
+            wrapper=ray_version.WRAPPER if secret else (),
             flags=[
                 *(["--head", f"--dashboard-host={ANY_ADDRESS}"] if head else [f"--address={address(pool)}"]),
                 f"--node-ip-address={context.host}",

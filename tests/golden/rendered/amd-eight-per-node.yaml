@@ -82,7 +82,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21100,"count":17,"ports":{"http":21100,"internal":21101},"servedName":"qwen","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"]}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     workerpool.dev/access: '{"anonymous_inference":true}'
 spec:
   restartPolicy: Always
@@ -309,7 +309,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21236,"count":2,"ports":{"http":21236,"metrics":21237},"drainSeconds":120,"admin":"vllm"}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     karpenter.sh/do-not-disrupt: 'true'
     workerpool.dev/access: '{"anonymous_inference":true}'
 spec:

@@ -118,7 +118,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"ports":{"http":8000,"nccl":8001,"dist":8002,"store":8016},"servedName":"qwen","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     workerpool.dev/access: '{"anonymous_inference":true}'
 spec:
   restartPolicy: Always
@@ -315,7 +315,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"ports":{"http":8000,"metrics":8001},"drainSeconds":120,"admin":"sglang","adminSecret":"plain-qwen-router-key"}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     karpenter.sh/do-not-disrupt: 'true'
     workerpool.dev/access: '{"anonymous_inference":true}'
 spec:

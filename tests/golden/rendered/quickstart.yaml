@@ -363,7 +363,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21100,"count":1,"ports":{"http":21100},"servedName":"smol","drainSeconds":120,"loadMetrics":["llamacpp:requests_processing","llamacpp:requests_deferred"]}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     workerpool.dev/access: '{"anonymous_inference":true,"expects_trusted":true}'
 spec:
   restartPolicy: Always
@@ -545,7 +545,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21103,"count":2,"ports":{"http":21103,"metrics":21104},"drainSeconds":120,"admin":"sglang","adminSecret":"quickstart-smol-router-key"}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     karpenter.sh/do-not-disrupt: 'true'
     workerpool.dev/access: '{"anonymous_inference":true,"expects_trusted":true}'
 spec:
@@ -763,7 +763,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":21105,"count":45,"ports":{"gcs":21105,"dashboard":21106,"client":21107,"node-manager":21108,"object-manager":21109,"runtime-env":21110,"agent-grpc":21111,"agent-http":21112,"metrics":21113,"scaler-metrics":21114,"dash-metrics":21115,"workers":21116}}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
@@ -778,6 +778,12 @@ spec:
   - name: worker
     image: localhost/workerpool-testbed:1
     command:
+    - sh
+    - -c
+    - "version=`ray --version 2> /dev/null | sed -n 's/^ray, version //p'`\ncase $version in [01].* | 2.[0-9].* | 2.[1-4][0-9].*
+      | 2.5[01].*)\n  echo \"Ray $version has no token authentication; use an image with Ray 2.52 or later, or set ray.auth.enabled:
+      false\"\n  exit 1\nesac\nexec \"$@\"\n"
+    - check-ray-version
     - ray
     - start
     args:
@@ -985,7 +991,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":21150,"count":40,"ports":{"node-manager":21150,"object-manager":21151,"runtime-env":21152,"agent-grpc":21153,"agent-http":21154,"metrics":21155,"workers":21156}}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
@@ -1000,6 +1006,12 @@ spec:
   - name: worker
     image: localhost/workerpool-testbed:1
     command:
+    - sh
+    - -c
+    - "version=`ray --version 2> /dev/null | sed -n 's/^ray, version //p'`\ncase $version in [01].* | 2.[0-9].* | 2.[1-4][0-9].*
+      | 2.5[01].*)\n  echo \"Ray $version has no token authentication; use an image with Ray 2.52 or later, or set ray.auth.enabled:
+      false\"\n  exit 1\nesac\nexec \"$@\"\n"
+    - check-ray-version
     - ray
     - start
     args:

@@ -203,7 +203,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21100,"count":1,"ports":{"http":21100},"servedName":"policy","host":"rl-policy-engine-0-0.rl-policy-engine-pods.ml.svc","drainSeconds":120,"loadMetrics":["llamacpp:requests_processing","llamacpp:requests_deferred"]}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     workerpool.dev/access: '{"anonymous_inference":true,"expects_trusted":true}'
 spec:
   restartPolicy: Always
@@ -387,7 +387,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21102,"count":2,"ports":{"http":21102,"metrics":21103},"drainSeconds":120,"admin":"sglang","adminSecret":"rl-policy-router-key"}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     karpenter.sh/do-not-disrupt: 'true'
     workerpool.dev/access: '{"anonymous_inference":true,"expects_trusted":true}'
 spec:
@@ -610,7 +610,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":21104,"count":43,"ports":{"gcs":21104,"dashboard":21105,"client":21106,"node-manager":21107,"object-manager":21108,"runtime-env":21109,"agent-grpc":21110,"agent-http":21111,"metrics":21112,"scaler-metrics":21113,"dash-metrics":21114,"workers":21115}}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
@@ -625,6 +625,12 @@ spec:
   - name: worker
     image: localhost/workerpool-testbed:1
     command:
+    - sh
+    - -c
+    - "version=`ray --version 2> /dev/null | sed -n 's/^ray, version //p'`\ncase $version in [01].* | 2.[0-9].* | 2.[1-4][0-9].*
+      | 2.5[01].*)\n  echo \"Ray $version has no token authentication; use an image with Ray 2.52 or later, or set ray.auth.enabled:
+      false\"\n  exit 1\nesac\nexec \"$@\"\n"
+    - check-ray-version
     - ray
     - start
     args:
@@ -829,7 +835,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":21147,"count":40,"ports":{"node-manager":21147,"object-manager":21148,"runtime-env":21149,"agent-grpc":21150,"agent-http":21151,"metrics":21152,"workers":21153}}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
@@ -844,6 +850,12 @@ spec:
   - name: worker
     image: localhost/workerpool-testbed:1
     command:
+    - sh
+    - -c
+    - "version=`ray --version 2> /dev/null | sed -n 's/^ray, version //p'`\ncase $version in [01].* | 2.[0-9].* | 2.[1-4][0-9].*
+      | 2.5[01].*)\n  echo \"Ray $version has no token authentication; use an image with Ray 2.52 or later, or set ray.auth.enabled:
+      false\"\n  exit 1\nesac\nexec \"$@\"\n"
+    - check-ray-version
     - ray
     - start
     args:

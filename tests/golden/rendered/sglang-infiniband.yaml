@@ -142,7 +142,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21100,"count":27,"ports":{"http":21100,"nccl":21101,"dist":21102,"store":21125,"bootstrap":21126},"cellSize":2,"role":"prefill","servedName":"deepseek-v3","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs","sglang:num_prefill_prealloc_queue_reqs"]}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     karpenter.sh/do-not-disrupt: 'true'
     workerpool.dev/access: '{"anonymous_inference":true}'
     workerpool.dev/cell-addresses: ''
@@ -462,7 +462,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21100,"count":25,"ports":{"http":21100,"nccl":21101,"dist":21102},"cellSize":2,"role":"prefill","servedName":"deepseek-v3","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs","sglang:num_prefill_prealloc_queue_reqs"]}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     karpenter.sh/do-not-disrupt: 'true'
     workerpool.dev/access: '{"anonymous_inference":true}'
     workerpool.dev/cell-addresses: ''
@@ -770,7 +770,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21127,"count":42,"ports":{"http":21127,"nccl":21128,"dist":21129,"store":21168},"cellSize":4,"role":"decode","servedName":"deepseek-v3","drainSeconds":600,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     karpenter.sh/do-not-disrupt: 'true'
     workerpool.dev/access: '{"anonymous_inference":true}'
     workerpool.dev/cell-addresses: ''
@@ -1118,7 +1118,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21127,"count":41,"ports":{"http":21127,"nccl":21128,"dist":21129},"cellSize":4,"role":"decode","servedName":"deepseek-v3","drainSeconds":600,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     karpenter.sh/do-not-disrupt: 'true'
     workerpool.dev/access: '{"anonymous_inference":true}'
     workerpool.dev/cell-addresses: ''
@@ -1458,7 +1458,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21127,"count":41,"ports":{"http":21127,"nccl":21128,"dist":21129},"cellSize":4,"role":"decode","servedName":"deepseek-v3","drainSeconds":600,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     karpenter.sh/do-not-disrupt: 'true'
     workerpool.dev/access: '{"anonymous_inference":true}'
     workerpool.dev/cell-addresses: ''
@@ -1798,7 +1798,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21127,"count":41,"ports":{"http":21127,"nccl":21128,"dist":21129},"cellSize":4,"role":"decode","servedName":"deepseek-v3","drainSeconds":600,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     karpenter.sh/do-not-disrupt: 'true'
     workerpool.dev/access: '{"anonymous_inference":true}'
     workerpool.dev/cell-addresses: ''
@@ -2138,7 +2138,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21169,"count":2,"ports":{"http":21169,"metrics":21170},"drainSeconds":120,"admin":"sglang","adminSecret":"deepseek-v3-router-key"}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     cluster-autoscaler.kubernetes.io/safe-to-evict: 'true'
     workerpool.dev/access: '{"anonymous_inference":true}'
 spec:

@@ -126,7 +126,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21100,"count":19,"ports":{"http":21100,"nccl":21101,"dist":21102,"store":21117,"bootstrap":21118},"role":"prefill","servedName":"qwen","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs","sglang:num_prefill_prealloc_queue_reqs"]}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     workerpool.dev/access: '{"anonymous_inference":true}'
 spec:
   restartPolicy: Always
@@ -369,7 +369,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21176,"count":26,"ports":{"http":21176,"nccl":21177,"dist":21178,"store":21201},"cellSize":2,"role":"decode","servedName":"qwen","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     workerpool.dev/access: '{"anonymous_inference":true}'
     workerpool.dev/cell-addresses: ''
 spec:
@@ -650,7 +650,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21176,"count":25,"ports":{"http":21176,"nccl":21177,"dist":21178},"cellSize":2,"role":"decode","servedName":"qwen","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     workerpool.dev/access: '{"anonymous_inference":true}'
     workerpool.dev/cell-addresses: ''
 spec:
@@ -923,7 +923,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21228,"count":2,"ports":{"http":21228,"metrics":21229},"drainSeconds":120,"admin":"sglang","adminSecret":"chat-qwen-router-key"}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     karpenter.sh/do-not-disrupt: 'true'
     workerpool.dev/access: '{"anonymous_inference":true}'
 spec:

@@ -130,7 +130,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21100,"count":17,"ports":{"http":21100,"nccl":21101,"dist":21102,"store":21116},"servedName":"chat","drainSeconds":120,"loadMetrics":["sglang:num_running_reqs","sglang:num_queue_reqs","sglang:num_grammar_queue_reqs","sglang:num_prefill_bootstrap_queue_reqs","sglang:num_prefill_inflight_queue_reqs","sglang:num_decode_prealloc_queue_reqs","sglang:num_decode_transfer_queue_reqs"]}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     workerpool.dev/access: '{"anonymous_inference":true}'
 spec:
   restartPolicy: Always
@@ -359,7 +359,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21151,"count":2,"ports":{"http":21151,"metrics":21152},"drainSeconds":120,"admin":"sglang","adminSecret":"search-chat-router-key"}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     cluster-autoscaler.kubernetes.io/safe-to-evict: 'true'
     workerpool.dev/access: '{"anonymous_inference":true}'
 spec:
@@ -584,7 +584,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21155,"count":17,"ports":{"http":21155,"internal":21156},"servedName":"embed","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"]}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     workerpool.dev/access: '{"anonymous_inference":true}'
 spec:
   restartPolicy: Always

@@ -100,7 +100,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21100,"count":19,"ports":{"http":21100,"internal":21101,"nixl":21117},"role":"prefill","servedName":"qwen","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"]}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     workerpool.dev/access: '{"anonymous_inference":true}'
 spec:
   restartPolicy: Always
@@ -325,7 +325,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21138,"count":21,"ports":{"http":21138,"internal":21139,"nixl":21155},"role":"decode","servedName":"qwen","drainSeconds":120,"loadMetrics":["vllm:num_requests_running","vllm:num_requests_waiting"]}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     karpenter.sh/do-not-disrupt: 'true'
     workerpool.dev/access: '{"anonymous_inference":true}'
 spec:
@@ -555,7 +555,7 @@ metadata:
     workerpool.dev/guarded: 'true'
   annotations:
     workerpool.dev/record: '{"start":21159,"count":2,"ports":{"http":21159,"metrics":21160},"drainSeconds":120,"admin":"static","upstreams":["http://split-qwen-prefill-0-0:21100","http://split-qwen-prefill-1-0:21119","http://split-qwen-decode-0-0:21138"]}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     karpenter.sh/do-not-disrupt: 'true'
     workerpool.dev/access: '{"anonymous_inference":true}'
 spec:

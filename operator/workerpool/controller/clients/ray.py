@@ -16,6 +16,7 @@ CAUSE_CHARACTERS = 500
 LOG_IN_MESSAGE = ", last available logs"
 # The head waits 10 s for its agent before it answers that it has none.
 TIMEOUT = aiohttp.ClientTimeout(total=15, sock_connect=2)
+NO_ANSWER = (aiohttp.ClientError, TimeoutError, msgspec.DecodeError, KeyError, TypeError, ValueError)
 
 
 class ReportedJob(msgspec.Struct):
@@ -36,7 +37,7 @@ async def follow(http: aiohttp.ClientSession, request: FollowJob, token: str | N
         return await Head(http, request.url, token).follow(request)
     except TokenRefused:
         return JobReport("unreachable", "the Ray head refuses the token; if its Secret changed, delete the Ray pods")
-    except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError, KeyError, TypeError, ValueError):
+    except NO_ANSWER:
         return JobReport("unreachable", "the Ray head does not answer")
 
 
@@ -56,19 +57,28 @@ class Head:
 
         job = msgspec.json.decode(text, type=ReportedJob)
         if job.status == "SUCCEEDED":
-            return JobReport("succeeded")
+            return JobReport("succeeded", log_tail=(await self._log_tail(name, job))[-LOG_CHARACTERS:] or None)
         if job.status in ("FAILED", "STOPPED"):
             message = job.message or "the job was stopped"
             log_tail = await self._log_tail(name, job) or message
-            return JobReport("failed", _cause(message), log_tail[-LOG_CHARACTERS:])
+            return JobReport("failed", _cause(message), log_tail[-LOG_CHARACTERS:], await self._nodes_if_known())
         if request.stop:
             await self._call("POST", f"/api/jobs/{name}/stop")
         return JobReport("running")
 
-    async def _submit(self, name: str, submission: Submission) -> JobReport:
+    async def _alive_nodes(self) -> int:
         query = {"filter_keys": "state", "filter_predicates": "=", "filter_values": "ALIVE", "limit": 10000}
         _, text = await self._call("GET", "/api/v0/nodes", params=query)
-        alive = len(msgspec.json.decode(text)["data"]["result"]["result"])
+        return len(msgspec.json.decode(text)["data"]["result"]["result"])
+
+    async def _nodes_if_known(self) -> int | None:
+        try:
+            return await self._alive_nodes()
+        except NO_ANSWER:  # The job's failure must be reported even so.
+            return None
+
+    async def _submit(self, name: str, submission: Submission) -> JobReport:
+        alive = await self._alive_nodes()
         if alive < submission.nodes:
             return JobReport("absent", f"waiting for Ray nodes: {alive} of {submission.nodes} have joined")
         if alive > submission.nodes and not submission.more_nodes_allowed:
@@ -99,7 +109,7 @@ class Head:
         query = {"submission_id": name, "node_id": job.driver_node_id, "lines": lines}
         try:
             status, text = await self._call("GET", "/api/v0/logs/file", params=query)
-        except (aiohttp.ClientError, TimeoutError):  # The job's failure must be reported even so.
+        except (aiohttp.ClientError, TimeoutError):  # The job's end must be reported even so.
             return ""
         return text if status == HTTPStatus.OK else ""
 

@@ -55,6 +55,8 @@ class Desired:
     blocked: Collection[str] = ()
     # The nodes that each group's new cells would rather have.
     preferred_nodes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # The groups that can spare no pod for now, and from which voluntary evictions are kept.
+    in_use: Collection[str] = ()
     failure_kinds: FailureKinds = field(default_factory=dict)
     # If it is set, all other groups are left out, for a feature that asks the core about this one alone.
     only: GroupSpec | None = None

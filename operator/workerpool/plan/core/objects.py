@@ -7,6 +7,7 @@ from workerpool.manifests import disruption, guard, history, service
 from workerpool.manifests.attempt import companions
 from workerpool.manifests.metadata import owned_by_pod
 from workerpool.plan.core.actions import Apply, DeleteObject
+from workerpool.plan.core.desired import Desired
 from workerpool.plan.core.observed import drift
 from workerpool.plan.core.observed.cells import Cell, Cells, staying
 from workerpool.plan.core.observed.snapshot import Owned, Snapshot
@@ -22,16 +23,17 @@ BUDGET_DELAY_SECONDS = 60
 
 
 def keep_objects(
-    blueprint: Blueprint, cells: Cells, endpoint: EndpointPlan, extra: Iterable[Json], snapshot: Snapshot
+    desired: Desired, cells: Cells, endpoint: EndpointPlan, extra: Iterable[Json], snapshot: Snapshot
 ) -> Result:
     """Keeps the Services, the budgets, the objects of the cells and the endpoint, and `extra`. Deletes the rest."""
+    blueprint = desired.blueprint
     result = Result()
     left_alone = (*endpoint.frozen_kinds, history.KIND)
     existing = {(found.kind, found.name): found for found in snapshot.objects if found.kind not in left_alone}
 
     manifests = [*service.services(blueprint), *_of_cells(blueprint, cells, snapshot), *endpoint.objects, *extra]
     for group in blueprint.groups.values():
-        budget = disruption.budget(blueprint.pool, group)
+        budget = disruption.budget(blueprint.pool, group, group.name in desired.in_use)
         members = cells.get(group.name, {}).values()
         if _key(budget) in existing or _count_ready(members) >= group.cells:
             manifests.append(budget)

@@ -8,6 +8,7 @@ from workerpool.api.ray import Job
 from workerpool.api.status import PoolStatus
 from workerpool.plan.core.change import Change
 from workerpool.plan.core.observed.cells import CellKey
+from workerpool.plan.job import protection
 from workerpool.plan.job.state import is_under_way
 from workerpool.specs import ray
 from workerpool.specs.blueprint import Blueprint
@@ -23,24 +24,37 @@ def changes(running: Blueprint | None, edited: Blueprint, status: PoolStatus) ->
             return []
         return [Change(SUBJECT, "stop", [], "suspended" if now else "it is removed")]
     if was:
-        return _edits(was, now, status)
+        return _edits(was, now, _fresh_engines(running, edited), status)
     if status.job:
         return []
-    return [Change(SUBJECT, "run", [])]
+    return [Change(SUBJECT, "run", [], "".join(_fresh_engines(running, edited)))]
 
 
 def interruptions(restarted: Collection[CellKey], status: PoolStatus) -> list[Change]:
-    if (ray.HEAD, 0) in restarted and is_under_way(status.job):
-        return [Change(SUBJECT, "stop", [], "the head restarts, which fails the attempt that runs")]
+    if not status.job or not is_under_way(status.job):
+        return []
+    if (ray.HEAD, 0) in restarted:
+        return [Change(SUBJECT, "stop", [], "the head restarts, which ends the attempt that runs")]
+
+    groups = {group for group, _ in restarted}
+    for model in status.job.models or ():
+        if model.protection == "FailAttempt" and not groups.isdisjoint(model.groups):
+            return [Change(SUBJECT, "stop", [], f"engines of {model.name} restart, which ends the attempt that runs")]
     return []
 
 
-def _edits(was: Job, now: Job, status: PoolStatus) -> list[Change]:
+def _fresh_engines(running: Blueprint | None, edited: Blueprint) -> list[str]:
+    trained = [group.name for group in protection.all_trained_groups(edited)]
+    replaced = [name for name in trained if running and name in running.groups]
+    return [f"all cells of {', '.join(replaced)} are replaced first"] if replaced else []
+
+
+def _edits(was: Job, now: Job, replacements: list[str], status: PoolStatus) -> list[Change]:
     if was.run_id != now.run_id:
         cause = "runId changes"
         if is_under_way(status.job):
             cause += "; the attempt that runs is stopped"
-        return [Change(SUBJECT, "run again", [], cause)]
+        return [Change(SUBJECT, "run again", [], "; ".join([cause, *replacements]))]
 
     fields = [to_camel(field) for field, value in now if value != getattr(was, field)]
     if not fields:

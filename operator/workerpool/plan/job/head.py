@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from workerpool.api.status import JobStatus
 from workerpool.plan.core.observed.cells import Cells, find
-from workerpool.plan.core.observed.snapshot import Worker
+from workerpool.plan.core.observed.snapshot import Snapshot, Worker
 from workerpool.plan.job.requests import FollowJob, Submission
+from workerpool.plan.job.state import is_superseding
 from workerpool.specs import ray
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import SecretRef
@@ -35,6 +36,20 @@ def find_head(blueprint: Blueprint, cells: Cells) -> RayHead | None:
     if not cell or cell.leaving or not cell.leader.ip:
         return None
     return RayHead(cell.leader, ray.token(blueprint.pool, blueprint.spec.ray))
+
+
+def is_adopted(head: Worker, snapshot: Snapshot) -> bool:
+    return head.created < snapshot.created
+
+
+def may_run_an_earlier_attempt(cells: Cells, status: JobStatus, snapshot: Snapshot) -> bool:
+    """For a job with no attempt under way. A head that is being deleted runs its job until the pod has stopped."""
+    cell = find(cells, ray.HEAD, 0)
+    if not cell or cell.leader.stopped:
+        return False
+    if is_adopted(cell.leader, snapshot) and not status.finished:
+        return True
+    return cell.leader.incarnation == status.head and (cell.leaving or is_superseding(status))
 
 
 def how_it_was_lost(head: RayHead | None, status: JobStatus) -> str:

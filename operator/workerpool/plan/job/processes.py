@@ -7,29 +7,28 @@ from workerpool.api import names
 from workerpool.api.status import JobEngines
 from workerpool.plan.core.observed.cells import Cell, CellKey
 
-WeightVersions = Mapping[str, str | None]  # by incarnation, for those that answered; None for the initial weights
-
 
 class EngineProcess(NamedTuple):
     incarnation: str  # its hash, and empty once the weights are lost
-    updated: bool = False  # whether the job has given it weights
+    updated: bool = False  # whether the job has given it a weight version
+    behind: bool = False  # whether it may have missed an update
 
 
 LOST_PROCESS = EngineProcess("")
 
 
-def process_of(cell: Cell, versions: WeightVersions) -> EngineProcess:
-    incarnation = cell.leader.incarnation
-    return EngineProcess(names.digest(incarnation, 8), updated=bool(versions.get(incarnation)))
+def process_of(cell: Cell, *, updated: bool = False) -> EngineProcess:
+    return EngineProcess(names.digest(cell.leader.incarnation, 8), updated)
 
 
 def from_status(groups: Iterable[JobEngines]) -> dict[CellKey, EngineProcess]:
     processes = {}
     for group in groups:
         updated = {str(index) for index in group.updated}
+        behind = {str(index) for index in group.behind}
         for index, incarnation in group.incarnations.items():
             if index.isdecimal():  # Someone may have edited the status.
-                processes[group.group, int(index)] = EngineProcess(incarnation, updated=index in updated)
+                processes[group.group, int(index)] = EngineProcess(incarnation, index in updated, index in behind)
     return processes
 
 
@@ -37,9 +36,11 @@ def to_status(processes: Mapping[CellKey, EngineProcess]) -> list[JobEngines] | 
     groups: dict[str, JobEngines] = {}
     for (name, index), process in processes.items():
         if name not in groups:
-            groups[name] = JobEngines(group=name, incarnations={}, updated=[])
+            groups[name] = JobEngines(group=name, incarnations={}, updated=[], behind=[])
         group = groups[name]
         group.incarnations[str(index)] = process.incarnation
         if process.updated:
             group.updated.append(index)
+        if process.behind:
+            group.behind.append(index)
     return list(groups.values()) or None

@@ -15,6 +15,7 @@ class JobReport:
     state: Literal["absent", "running", "succeeded", "failed", "unreachable"]
     message: str = ""
     log_tail: str | None = None
+    nodes: int | None = None  # the Ray nodes that are alive, if the job has failed
 
 
 @dataclass(frozen=True)

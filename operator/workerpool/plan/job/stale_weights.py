@@ -1,7 +1,7 @@
-"""An engine that restarts under a running job has the weights of `path` again, and the trainer is not told.
+"""During an attempt: which of a model's engines have the job's weights, and which are lost or may be behind.
 
-`status.job.engines` lists the processes that the attempt relies on. Once it has changed a model's weights, any other
-process of that model is kept out of routing until its weights change too, which adds it to the list.
+`status.job.engines` lists the processes that the attempt relies on. Any other serves only once it reports the weight
+version of those that serve, which adds it to the list. So with a trainer that sets no version, none is ever added.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,50 +9,29 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from workerpool.api.model import Model
-from workerpool.api.ray import Job
-from workerpool.api.status import JobEngines
+from workerpool.api.status import JobModel, JobStatus
 from workerpool.plan.core.actions import RecordEvent
 from workerpool.plan.core.desired import Desired
 from workerpool.plan.core.observed.cells import Cell, CellKey, Cells, staying
 from workerpool.plan.core.observed.snapshot import Snapshot
 from workerpool.plan.core.result import Pending, Result
-from workerpool.plan.job import reasons
-from workerpool.plan.job.processes import (
-    LOST_PROCESS,
-    EngineProcess,
-    WeightVersions,
-    from_status,
-    process_of,
-    to_status,
-)
+from workerpool.plan.job import protection, reasons, versions
+from workerpool.plan.job.processes import LOST_PROCESS, EngineProcess, from_status, process_of
 from workerpool.plan.job.requests import ReadWeightVersions
-from workerpool.plan.job.state import is_under_way
+from workerpool.plan.job.versions import INITIAL, Versions
 from workerpool.specs.group import GroupSpec
 
 
 @dataclass
 class StaleWeights:
-    trained: list[str] = field(default_factory=list)  # the models whose weights the attempt has changed
+    trained: list[str] = field(default_factory=list)  # the models on which the attempt has set a weight version
+    models: list[JobModel] = field(default_factory=list)
     processes: dict[CellKey, EngineProcess] = field(default_factory=dict)
     withheld: dict[CellKey, str] = field(default_factory=dict)
     fails_attempt: str = ""  # why the attempt must be stopped, if it must
     lost: dict[CellKey, bool] = field(default_factory=dict)  # the cells that lost weights, and whether that stops it
+    silent: bool = False  # whether an engine that passes for ready does not answer
     result: Result = field(default_factory=Result)
-
-    @property
-    def engines(self) -> list[JobEngines] | None:
-        return to_status(self.processes)
-
-
-@dataclass(frozen=True)
-class Training:
-    """What the attempt is known to have done to one model."""
-
-    model: str
-    versions: WeightVersions
-    trained: bool  # It has changed the model's weights.
-    unanswered: bool  # It may have, while a restarted operator has yet to ask.
-    loss_stops_attempt: bool
 
 
 class ProcessState(Enum):
@@ -60,58 +39,79 @@ class ProcessState(Enum):
 
     INTACT = auto()  # The listed process runs, with the weights that it had.
     LOST = auto()  # The listed process, or its weights, are gone.
+    REMOVED = auto()  # The listed process is gone as the spec asks, but the job may still call its address.
     UNLISTED = auto()  # The attempt relies on no process here.
 
 
-def find_stale_weights(desired: Desired, cells: Cells, snapshot: Snapshot) -> StaleWeights:
-    job = desired.blueprint.job
-    if not job:
-        return StaleWeights()
-    status = snapshot.status.job
-    if not status or not is_under_way(status):
-        return _before_an_attempt(desired, cells)
+@dataclass(frozen=True)
+class Engine:
+    """One place in a group, which may be empty."""
 
+    key: CellKey
+    cell: Cell | None
+    listed: EngineProcess | None
+    version: str | None  # what it has just answered
+    state: ProcessState
+
+    @property
+    def in_step(self) -> bool:
+        """Whether it has been there for every update so far."""
+        if self.state != ProcessState.INTACT:
+            return False
+        assert self.cell and self.listed
+        return self.cell.ready and not self.listed.behind
+
+
+@dataclass(frozen=True)
+class Training:
+    """What the attempt is known to have done to one model."""
+
+    model: JobModel
+    versions: Versions
+    shows_versions: bool
+    undecided: bool  # It may have set a version, and a restarted operator has yet to ask.
+
+    @property
+    def loss_stops_attempt(self) -> bool:
+        return self.model.protection == "FailAttempt"
+
+    def is_latest(self, version: str | None) -> bool:
+        return bool(version) and version == self.versions.latest
+
+
+def find_stale_weights(desired: Desired, cells: Cells, status: JobStatus, snapshot: Snapshot) -> StaleWeights:
     found = StaleWeights(trained=list(status.trained or ()))
-    listed = from_status(status.engines or ())
     for track in desired.blueprint.tracks:
-        model = track.model
-        groups = _updatable(model.name, desired)
-        requests = [_request(group, cells) for group in groups]
-        found.result.requests += requests
-
-        versions, unanswered = _read_versions(requests, snapshot)
-        if model.name not in found.trained and any(versions.values()):
-            found.trained.append(model.name)
-        training = Training(
-            model=model.name,
-            versions=versions,
-            trained=model.name in found.trained,
-            unanswered=unanswered,
-            loss_stops_attempt=_loss_stops_attempt(job, model, desired),
-        )
-        for group in groups:
-            _review_group(found, training, group, cells.get(group.name, {}), listed)
+        _review_model(found, track.model, desired, cells, status, snapshot)
     return found
 
 
-def _before_an_attempt(desired: Desired, cells: Cells) -> StaleWeights:
-    """The next attempt begins with the processes that run now."""
-    found = StaleWeights()
-    no_versions: WeightVersions = {}
-    for model in desired.models:
-        for group in _updatable(model, desired):
-            for cell in staying(cells, group.name):
-                found.processes[cell.key] = process_of(cell, no_versions)
-    return found
+def _review_model(
+    found: StaleWeights, model: Model, desired: Desired, cells: Cells, status: JobStatus, snapshot: Snapshot
+) -> None:
+    groups = protection.trained_groups(desired.blueprint, model)
+    requests = [_request(group, cells) for group in groups]
+    found.result.requests += requests
+    reported, unasked = _read_versions(requests, snapshot)
+    if model.name not in found.trained and any(reported.values()):
+        found.trained.append(model.name)
 
+    listed = from_status(status.engines or ())
+    engines = []
+    for group in groups:
+        engines += _engines(group, cells.get(group.name, {}), listed, reported)
 
-def _updatable(model: str, desired: Desired) -> list[GroupSpec]:
-    groups = []
-    for group in desired.engines(model):
-        api = group.program.engine_api
-        if api and api.weight_version:
-            groups.append(group)
-    return groups
+    # Any number of updates may have been made while the operator was away.
+    known = Versions() if unasked else _follow_versions(model, engines, status)
+    shows_versions = model.name in found.trained
+    described = protection.describe(model, shows_versions, desired, cells)
+    found.models.append(described.model_copy(update={"version": known.latest, "previous_version": known.previous}))
+
+    training = Training(described, known, shows_versions, undecided=unasked and not shows_versions)
+    for engine in engines:
+        _review_engine(found, training, engine)
+    if not unasked and any(engine.in_step and engine.version is None for engine in engines):
+        found.silent = True
 
 
 def _request(group: GroupSpec, cells: Cells) -> ReadWeightVersions:
@@ -120,78 +120,48 @@ def _request(group: GroupSpec, cells: Cells) -> ReadWeightVersions:
     return ReadWeightVersions(group.name, group.program.engine_api, leaders)
 
 
-def _read_versions(requests: Sequence[ReadWeightVersions], snapshot: Snapshot) -> tuple[WeightVersions, bool]:
-    """Returns the versions that are known, and whether some request has no report yet."""
-    versions: dict[str, str | None] = {}
-    unanswered = False
+def _read_versions(requests: Sequence[ReadWeightVersions], snapshot: Snapshot) -> tuple[dict[str, str], bool]:
+    """Returns the version of each incarnation that has answered, and whether some request has yet to be made."""
+    reported = {}
+    unasked = False
     for request in requests:
         report = snapshot.report(request)
-        if report is None:
-            unanswered = True
-        else:
-            versions.update(report)
-    return versions, unanswered
+        if report is not None:
+            reported.update({incarnation: version or INITIAL for incarnation, version in report.items()})
+        elif not snapshot.unknown(request):
+            unasked = True
+    return reported, unasked
 
 
-def _loss_stops_attempt(job: Job, model: Model, desired: Desired) -> bool:
-    if job.on_stale_weights:
-        return job.on_stale_weights == "FailAttempt"
-    # Neither a trainer that routes its own requests, nor a router with a fixed list, can be kept from an engine.
-    routers = desired.routers(model.name)
-    return not routers or routers.static or model.router.registration != "Operator"
+def _engines(
+    group: GroupSpec, cells: Mapping[int, Cell], listed: Mapping[CellKey, EngineProcess], reported: Mapping[str, str]
+) -> list[Engine]:
+    own = {index: process for (name, index), process in listed.items() if name == group.name}
+    if not own:  # An earlier release began the attempt, or the model was frozen until now.
+        own = {index: process_of(cell) for index, cell in cells.items() if cell.serving}
 
-
-def _review_group(
-    found: StaleWeights,
-    training: Training,
-    group: GroupSpec,
-    cells: Mapping[int, Cell],
-    processes: Mapping[CellKey, EngineProcess],
-) -> None:
-    for index in sorted({*group.indexes, *cells}):
-        key = group.name, index
+    engines = []
+    for index in sorted({*group.indexes, *cells, *own}):
         cell = cells.get(index)
-        listed = processes.get(key)
-        if training.trained or training.unanswered:
-            _review_cell(found, training, key, cell, listed, wanted=index in group.indexes)
-        elif cell and cell.leader.incarnation in training.versions:
-            # It began before any training, and so lost nothing.
-            found.processes[key] = process_of(cell, training.versions)
-        elif listed:
-            found.processes[key] = listed
+        version = reported.get(cell.leader.incarnation) if cell and cell.ready else None
+        state = _state(group, index, cell, own.get(index), version)
+        engines.append(Engine((group.name, index), cell, own.get(index), version, state))
+    return engines
 
 
-def _review_cell(
-    found: StaleWeights,
-    training: Training,
-    key: CellKey,
-    cell: Cell | None,
-    listed: EngineProcess | None,
-    wanted: bool,
-) -> None:
-    """One cell, which may be missing, of a model that the attempt has trained or may have."""
-    running = None
-    updated = None  # the running process, if the job has given it weights
-    has_initial_weights = False
-    if cell and _runs(cell):
-        running = process_of(cell, training.versions)
-        if running.updated:
-            updated = running
-        else:
-            has_initial_weights = cell.leader.incarnation in training.versions
-
-    match _state(listed, running, has_initial_weights, wanted):
-        case ProcessState.INTACT:
-            assert listed
-            found.processes[key] = updated or listed
-        case ProcessState.UNLISTED:
-            if updated:
-                found.processes[key] = updated
-            elif cell and (has_initial_weights or not cell.serving):  # Any other stays until it has answered.
-                _withhold(found, training, cell)
-        case ProcessState.LOST:
-            assert listed
-            _review_loss(found, training, key, cell, listed, updated)
+def _state(
+    group: GroupSpec, index: int, cell: Cell | None, listed: EngineProcess | None, version: str | None
+) -> ProcessState:
+    if not listed:
+        return ProcessState.UNLISTED
+    same_container = cell is not None and _runs(cell) and process_of(cell).incarnation == listed.incarnation
+    # A wrapper that restarts the engine inside its container shows only in the version.
+    restarted_inside = listed.updated and version == INITIAL
+    if same_container and not restarted_inside:
+        return ProcessState.INTACT
+    if index in group.indexes:
+        return ProcessState.LOST
+    return ProcessState.REMOVED if group.fixed_ports else ProcessState.UNLISTED
 
 
 def _runs(cell: Cell) -> bool:
@@ -199,55 +169,91 @@ def _runs(cell: Cell) -> bool:
     return not cell.leaving and not any(worker.down or worker.ended for worker in cell.workers)
 
 
-def _state(
-    listed: EngineProcess | None, running: EngineProcess | None, has_initial_weights: bool, wanted: bool
-) -> ProcessState:
-    if not listed:
-        return ProcessState.UNLISTED
-    same_container = running is not None and running.incarnation == listed.incarnation
-    # A wrapper that restarts the engine inside its container shows only in the version.
-    restarted_inside = listed.updated and has_initial_weights
-    if same_container and not restarted_inside:
-        return ProcessState.INTACT
-    if not wanted:  # A cell that is no longer wanted has no successor.
-        return ProcessState.UNLISTED
-    return ProcessState.LOST
+def _follow_versions(model: Model, engines: Sequence[Engine], status: JobStatus) -> Versions:
+    known = Versions()
+    for entry in status.models or ():
+        if entry.name == model.name:
+            known = Versions(entry.version, entry.previous_version)
+
+    peers = [engine for engine in engines if engine.in_step]
+    if peers:
+        return versions.follow(known, [engine.version for engine in peers if engine.version is not None])
+    return versions.without_peers(known, [engine.version for engine in engines if engine.version is not None])
 
 
-def _review_loss(
-    found: StaleWeights,
-    training: Training,
-    key: CellKey,
-    cell: Cell | None,
-    listed: EngineProcess,
-    updated: EngineProcess | None,
-) -> None:
-    if training.trained:
-        _report_loss(found, training, key, listed)
+def _review_engine(found: StaleWeights, training: Training, engine: Engine) -> None:
+    match engine.state:
+        case ProcessState.INTACT:
+            _review_intact(found, training, engine)
+        case ProcessState.LOST:
+            _review_loss(found, training, engine)
+        case ProcessState.REMOVED:
+            found.processes[engine.key] = LOST_PROCESS
+            _withhold(found, training, engine)
+        case ProcessState.UNLISTED if training.is_latest(engine.version):
+            _admit(found, engine)
+        case ProcessState.UNLISTED:
+            _withhold(found, training, engine)
 
-    if updated and not training.loss_stops_attempt:  # The trainer has found the successor, and has sent it the weights.
-        found.processes[key] = updated
+
+def _review_intact(found: StaleWeights, training: Training, engine: Engine) -> None:
+    assert engine.listed
+    behind = _may_be_behind(training, engine)
+    updated = engine.listed.updated or bool(engine.version)
+    found.processes[engine.key] = engine.listed._replace(updated=updated, behind=behind)
+    if behind:
+        _withhold(found, training, engine)
+
+
+def _may_be_behind(training: Training, engine: Engine) -> bool:
+    """A trainer may pass over an engine that is not ready, or go on after an update that failed."""
+    if not training.shows_versions:
+        return False
+    if not engine.in_step:
+        return not training.is_latest(engine.version)
+    if engine.version is None or training.versions.latest is None:
+        return False
+    return engine.version not in training.versions
+
+
+def _review_loss(found: StaleWeights, training: Training, engine: Engine) -> None:
+    assert engine.listed
+    if training.undecided:
+        found.processes[engine.key] = engine.listed
+        found.lost[engine.key] = True
+        _withhold(found, training, engine)
         return
 
-    # The process stays listed until the model is known to have been trained.
-    found.processes[key] = LOST_PROCESS if training.trained else listed
-    found.lost[key] = training.loss_stops_attempt
-    if cell:
-        _withhold(found, training, cell)
-
-
-def _report_loss(found: StaleWeights, training: Training, key: CellKey, listed: EngineProcess) -> None:
-    group, index = key
+    group, index = engine.key
     cause = f"cell {index} of {group} has lost the weights that the job gave it"
-    if listed.incarnation:  # Otherwise an earlier pass has said so.
+    if engine.listed != LOST_PROCESS:  # Otherwise an earlier pass has said so.
         found.result.actions.append(RecordEvent(reasons.STALE_WEIGHTS, cause, group))
-    if training.loss_stops_attempt and not found.fails_attempt:
-        found.fails_attempt = cause
+
+    if training.loss_stops_attempt:
+        found.fails_attempt = found.fails_attempt or cause
+    elif training.is_latest(engine.version):  # The trainer has found the successor, and has sent it the weights.
+        _admit(found, engine)
+        return
+    found.processes[engine.key] = LOST_PROCESS
+    found.lost[engine.key] = training.loss_stops_attempt
+    _withhold(found, training, engine)
 
 
-def _withhold(found: StaleWeights, training: Training, cell: Cell) -> None:
-    found.withheld[cell.key] = reasons.STALE_WEIGHTS
-    if training.trained and cell.ready:
-        lacks = f"pod {cell.leader.name} lacks the weights that the job gave {training.model}"
-        message = f"{lacks}, and gets no requests until the job sends them"
-        found.result.pending.append(Pending(reasons.STALE_WEIGHTS, message))
+def _admit(found: StaleWeights, engine: Engine) -> None:
+    assert engine.cell
+    found.processes[engine.key] = process_of(engine.cell, updated=True)
+
+
+def _withhold(found: StaleWeights, training: Training, engine: Engine) -> None:
+    if not engine.cell:
+        return
+    found.withheld[engine.key] = reasons.STALE_WEIGHTS
+    if not engine.cell.ready or training.undecided:
+        return
+
+    message = f"pod {engine.cell.leader.name} lacks the weights that the job gave {training.model.name}"
+    if training.shows_versions:
+        message += ", and gets no requests until the job sends them"
+    else:
+        message += ", if it gave any, and gets no requests in this attempt (set frozen: true if it gives none)"
+    found.result.pending.append(Pending(reasons.STALE_WEIGHTS, message))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from workerpool.api.ray import Job
 from workerpool.api.revision_record import RevisionRecord
 from workerpool.api.status import JobStatus, PoolStatus
 
@@ -13,6 +14,18 @@ def is_running(status: PoolStatus) -> bool:
 def is_under_way(job: JobStatus | None) -> bool:
     """Whether an attempt has begun and has not ended."""
     return job is not None and job.state in ("Submitting", "Running")
+
+
+def status_of_run(job: Job, latest: JobStatus | None) -> JobStatus:
+    if latest and latest.run_id == job.run_id:
+        return latest
+    earlier = latest or JobStatus()  # The run before, if there is one, must be stopped first.
+    return JobStatus(run_id=job.run_id, submission_id=earlier.submission_id, head=earlier.head)
+
+
+def is_superseding(job: JobStatus) -> bool:
+    """Whether the attempt that the status names belongs to the run before, and is not yet known to have ended."""
+    return job.attempt == 0 and job.head is not None
 
 
 def status_fields(job: JobStatus | None) -> dict[str, object]:

@@ -16,7 +16,7 @@ LOST_NODE_SECONDS = 90
 
 def is_due(status: JobStatus, stored: PoolStatus) -> bool:
     """An attempt is submitted only once the API server holds its name."""
-    if status.state != "Submitting" or not stored.job:
+    if status.state != "Submitting" or status.stopping or not stored.job:
         return False
     return stored.job.submission_id == status.submission_id
 
@@ -42,5 +42,8 @@ def build_submission(
     if isinstance(variables, dict):
         runtime_env["env_vars"] = {name: placeholders.expand(str(text), values) for name, text in variables.items()}
 
-    nodes = sum(group.cells for group in blueprint.groups.values() if group.policy.ray_node)
-    return Submission(entrypoint, runtime_env, nodes, more_nodes_allowed)
+    return Submission(entrypoint, runtime_env, ray_nodes(blueprint), more_nodes_allowed)
+
+
+def ray_nodes(blueprint: Blueprint) -> int:
+    return sum(group.cells for group in blueprint.groups.values() if group.policy.ray_node)

@@ -35,7 +35,9 @@ class Runtime:
     key_variables: tuple[str, ...] = ()
     """The variables that do so."""
     admin_key: tuple[str, str] | None = None
-    """The variable and the flag for the key without which it loads no adapter, if it has such a key."""
+    """The variable and the flag for the key without which it takes no adapter and no weights, if it has such a key."""
+    training_variables: Callable[[Engine, Settings], Mapping[str, object]] = lambda *_: {}
+    """The variables without which it takes no weights from a trainer."""
     weight_files: Files = "safetensors"
     """Which of a repository's files it loads."""
     weight_flags: WeightFlags = field(default_factory=WeightFlags)

@@ -51,9 +51,9 @@ def _name(value: str, key: str) -> str:
         return ""
 
 
-def with_admin_key(pool: Pool, model: Model, runtime: Runtime, settings: Settings, program: Program) -> Program:
+def with_admin_key(pool: Pool, runtime: Runtime, settings: Settings, program: Program) -> Program:
     """The key is the user's, if a trainer needs it too, and otherwise one that the operator generates."""
-    if not (model.lora and runtime.admin_key and program.engine_api):
+    if not (runtime.admin_key and program.engine_api):
         return program
     variable = runtime.admin_key[0]
     key = api_key.secret(settings, *runtime.admin_key) or SecretRef(names.owned(pool, "admin-key"))

@@ -152,6 +152,14 @@ def _env(model: Model, context: Context, held: Collection[str]) -> dict[str, obj
     return env
 
 
+def _training_variables(engine: Engine, settings: Settings) -> dict[str, object]:
+    variables: dict[str, object] = {"VLLM_SERVER_DEV_MODE": 1}
+    # With several API servers, vLLM refuses to start if adapters may be loaded while it runs.
+    if not any(lora.problems(engine, settings, DATA, API_SERVERS)):
+        variables["VLLM_ALLOW_RUNTIME_LORA_UPDATING"] = 1
+    return variables
+
+
 def _ports(model: Model, engine: Engine, settings: Settings) -> Iterator[PortSpec]:
     data = parallelism.size(engine, settings, DATA)
     # Followers must know the leader's number, to wait for it when they are stopped.
@@ -269,6 +277,7 @@ RUNTIME = Runtime(
     pairs_compare_paths=True,  # It is part of the hash in NIXL's handshake.
     key_flags=("--api-key",),
     key_variables=("VLLM_API_KEY",),
+    training_variables=_training_variables,
     weight_flags=WEIGHT_FLAGS,
     cache_variables=CACHES,
     wording=vllm_api.WORDING,

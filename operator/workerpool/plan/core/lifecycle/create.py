@@ -191,6 +191,9 @@ def _secrets_in_use(blueprint: Blueprint, cells: Cells) -> frozenset[SecretRef]:
         secrets = set(group.program.secrets)
         if not any(cell.leader.record.key_secret for cell in running):  # So may an upgrade, for the engine's key.
             secrets -= {group.program.api_key}
+        api = group.program.engine_api
+        if api and api.admin_key and not api.calls_admin_routes:  # Only the pod itself uses that key.
+            secrets -= {SecretRef(*api.admin_key)}
         in_use |= secrets
     return frozenset(in_use)
 

@@ -7,6 +7,7 @@ from workerpool.manifests import disruption
 from workerpool.manifests.pod import fixed_metadata
 from workerpool.plan.core import reasons
 from workerpool.plan.core.actions import RestoreMetadata
+from workerpool.plan.core.desired import Desired
 from workerpool.plan.core.lifecycle.create import sample_pod
 from workerpool.plan.core.observed.cells import Cells, staying
 from workerpool.plan.core.observed.snapshot import MetadataKey, Problem, Snapshot, Worker
@@ -15,17 +16,17 @@ from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec
 
 
-def repair_pods(blueprint: Blueprint, cells: Cells, snapshot: Snapshot) -> Result:
+def repair_pods(desired: Desired, cells: Cells, snapshot: Snapshot) -> Result:
     """The spec says nothing about the pods of an earlier revision, beyond whether their group can spare them."""
     result = Result()
-    for group in blueprint.groups.values():
-        result.add(_repair_group(blueprint, group, cells, snapshot))
+    for group in desired.blueprint.groups.values():
+        result.add(_repair_group(desired, group, cells, snapshot))
     return result
 
 
-def _repair_group(blueprint: Blueprint, group: GroupSpec, cells: Cells, snapshot: Snapshot) -> Result:
+def _repair_group(desired: Desired, group: GroupSpec, cells: Cells, snapshot: Snapshot) -> Result:
     set_by_template = disruption.DO_NOT_DISRUPT in disruption.written_annotations(group)
-    protection = disruption.annotations(group).get(disruption.DO_NOT_DISRUPT)
+    protection = disruption.annotations(group, group.name in desired.in_use).get(disruption.DO_NOT_DISRUPT)
 
     result = Result()
     fixed = None
@@ -41,7 +42,7 @@ def _repair_group(blueprint: Blueprint, group: GroupSpec, cells: Cells, snapshot
             if changes:
                 result.actions.append(RestoreMetadata(worker, changes))
             if is_current and worker.edited_images:
-                result.problems += _image_problems(blueprint, group, worker, snapshot)
+                result.problems += _image_problems(desired.blueprint, group, worker, snapshot)
     return result
 
 
@@ -54,7 +55,7 @@ def _lost_metadata(worker: Worker, wanted: dict[MetadataKey, str]) -> dict[Metad
 
 
 def _protection_changes(worker: Worker, wanted: str | None) -> dict[MetadataKey, str | None]:
-    """Keeps Karpenter's annotation in step with the group's size, unless a person has set it."""
+    """Keeps Karpenter's annotation in step with what the group can spare, unless a person has set it."""
     key = "annotations", disruption.DO_NOT_DISRUPT
     present = key in worker.other_metadata
     if wanted and not present:

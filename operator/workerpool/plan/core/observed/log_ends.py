@@ -31,6 +31,7 @@ KNOWN_CAUSES = (
     *("exec format error", "No module named", "GatedRepoError", "RepositoryNotFoundError", "trust_remote_code"),
     *("the following arguments are required", "invalid choice", "invalid int value", "invalid float value"),
     *("runtime_env setup failed", "ActorDiedError", "OutOfMemoryError", "ValidationError"),
+    "set ray.auth.enabled: false",
     *sorted(name for name in vars(builtins) if name.endswith("Error")),
 )
 

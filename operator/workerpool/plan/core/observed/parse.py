@@ -85,6 +85,8 @@ def worker(body: Json) -> Worker:
         withheld=annotations.get(names.OUT_OF_ROUTING),
         mislabelled=mislabelled,
         restart_asked=names.RESTART in annotations,
+        unused=names.UNUSED in annotations,
+        restarts_in_place=spec.get("restartPolicy") != "Never",
         deleted_since=_deleted_since(meta),
         unplaced=None if node or gated else _unplaced(spec, scheduled, meta),
         gated=gated,

@@ -108,6 +108,8 @@ class Worker:
     withheld: str | None = None  # why the operator keeps it out of routing, if not to drain it
     mislabelled: bool = False  # its `serving` label does not agree with those two
     restart_asked: bool = False
+    unused: bool = False  # see `names.UNUSED`
+    restarts_in_place: bool = True  # whether the kubelet starts its containers again when they end
     deleted_since: float | None = None
     unplaced: Unplaced | None = None
     gated: bool = False  # waits for a queue, or for victims of preemption to go
