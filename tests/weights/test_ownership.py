@@ -45,9 +45,11 @@ def test_another_user_of_the_node_reaches_no_entry_but_can_use_one_that_is_mount
         left_behind = idle.folder()
     assert other_user_can(f"cat {left_behind.relative_to(cache)}/config.json", cache)
 
+    (cache / "not-ours/state").mkdir(parents=True)
     container = start(PATH, private, "--compiled=c", uid="u", env=hub.variables(TOKEN), wrapper=WITHOUT_CAPABILITIES)
     for folder in (container.folder(), container.root / "compiled/c", left_behind):
         assert not other_user_can(f"ls {folder.relative_to(cache)}", cache)
+    assert other_user_can("ls not-ours/state", cache)
     assert other_user_can("cat config.json", container.folder())
     assert other_user_can("mkdir triton", container.root / "compiled/c")
 

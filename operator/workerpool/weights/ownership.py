@@ -10,7 +10,7 @@ import stat
 from pathlib import Path
 
 from workerpool.api.downloads import BY_UID, Namespace
-from workerpool.weights.cache import STATE
+from workerpool.weights.cache import STATE, entries
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def claim_folder(cache: Path, name: str, namespace: Namespace) -> None:
             own.mkdir(mode)
 
     # Also those of namespaces that start no pod here any more. The kubelet mounts an entry past these folders.
-    for folder in (own, *(state.parent for state in cache.glob(f"*/{STATE}"))):
+    for folder in {own, *(cache / entry.namespace for entry in entries(cache))}:
         with contextlib.suppress(PermissionError):  # It is another user's.
             folder.chmod(mode)
 
