@@ -57,7 +57,8 @@ class Told:
 class Crashes(Told, World):
     def __init__(self, **spec):
         super().__init__()
-        self.shared.cluster = replace(self.shared.cluster, pod_options=PodOptions(Downloader("operator")))
+        options = PodOptions(Downloader("operator"), guard_image="operator")
+        self.shared.cluster = replace(self.shared.cluster, pod_options=options)
         self.apply(**spec)
         self.settle()
 
@@ -117,6 +118,12 @@ def test_the_operators_own_tokens_leave_a_log_quoted_but_are_masked():
     assert "bad key *** at line 12345678" in told
 
 
+def test_a_guards_log_is_quoted_without_the_pools_key():
+    world = Crashes(models=[MODEL])
+    assert "p-access-key" in str(world.pods["p-m-e-0-0"]["spec"]["volumes"])
+    assert "cannot listen with ***" in world.crash("p-m-e-0-0", f"cannot listen with {TOKEN}", "guard")
+
+
 def test_a_users_secret_is_not_taken_for_a_generated_one_by_its_name():
     ray = {"image": "r", "auth": {"secret": {"name": "p-ray-token", "key": "token"}}}
     told = Crashes(ray=ray).crash("p-ray-head-0-0", LOG)
@@ -148,7 +155,7 @@ def test_an_engine_with_a_secret_is_still_found_to_be_too_old():
     assert "vLLM 0.18 or later" in world.crash("p-m-e-0-0", "error: unrecognized arguments: --shutdown-timeout 120")
 
 
-@pytest.mark.parametrize("volumes", [["push-token"], ["push-token", "client-keys"]])
+@pytest.mark.parametrize("volumes", [["push-token", "pool-key"], ["push-token", "client-keys"]])
 def test_an_endpoints_log_is_quoted_unless_it_has_keys(volumes):
     owner = {"kind": "ReplicaSet", "name": "d-1"}
     spec = {

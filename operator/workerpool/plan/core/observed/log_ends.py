@@ -11,6 +11,9 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
+from workerpool.api import names
+from workerpool.api.pool import Pool
+from workerpool.manifests import guard
 from workerpool.plan.core.observed.snapshot import Problem, Worker
 from workerpool.specs import versions
 from workerpool.specs.group import GroupSpec
@@ -69,7 +72,8 @@ def _with_log_end(worker: Worker, groups: Collection[GroupSpec]) -> Worker:
     def with_text(problem: Problem | None) -> Problem | None:
         if not problem or not problem.log_end:
             return problem
-        reached = [*problem.log_end.secrets, *_engine_keys(worker, groups)]
+        pools_key = guard.key(Pool(worker.identity.get(names.POOL, ""), ""))
+        reached = {*problem.log_end.secrets, *_engine_keys(worker, groups)} - {pools_key.name}
         return quoted(problem, users_secrets(reached, groups), groups)
 
     return replace(worker, ended=with_text(worker.ended), problem=with_text(worker.problem))

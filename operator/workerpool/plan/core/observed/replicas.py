@@ -11,6 +11,7 @@ from workerpool.plan.core.observed import log_ends, pod_failures
 from workerpool.plan.core.observed.snapshot import Problem
 
 UNSCHEDULABLE_SECONDS = 5  # before a pod is reported, since other pods may be on their way out
+GENERATED_VOLUMES = ("push-token", "pool-key")  # those with the operator's own tokens
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,8 @@ def _failure(body: Json) -> Problem | None:
     problem = pod_failures.problem(body["spec"], body.get("status", {}))
     if not problem or not problem.log_end:
         return problem
-    generated = _secrets(body).get("push-token")
-    return log_ends.quoted(problem, [name for name in problem.log_end.secrets if name != generated])
+    generated = [name for volume, name in _secrets(body).items() if volume in GENERATED_VOLUMES]
+    return log_ends.quoted(problem, [name for name in problem.log_end.secrets if name not in generated])
 
 
 def _waits(status: Json) -> bool:
