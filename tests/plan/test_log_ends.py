@@ -186,6 +186,13 @@ def test_a_failed_jobs_log_and_cause_follow_the_same_rule_for_the_secrets_of_eve
     assert ("horse" in world.told, TOKEN[:8] in world.told) == (not way, False)
 
 
+def test_so_does_the_log_of_a_job_that_succeeds():
+    world = FailingJob(JobReport("succeeded", log_tail=LOG), {"env": [VARIABLE]})
+    world.run(30)
+    assert (world.status().job.state, "Secret mine" in world.status().job.log_tail) == ("Succeeded", True)
+    assert "horse" not in world.told
+
+
 def test_no_cut_of_a_token_leaves_more_than_a_few_of_its_digits():
     for cut in range(8, len(TOKEN)):
         assert log_ends.quotable(f"{TOKEN[-cut:]} and {TOKEN[:cut]}", secrets=()) == "*** and ***"
