@@ -3408,6 +3408,76 @@ spec:
                     x-kubernetes-list-type: atomic
                     maxItems: 65536
                 type: object
+              placement:
+                description: Whether the Ray job has room on the nodes.
+                properties:
+                  state:
+                    description: Without room it is `Waiting`, with no pod, or `Requesting` nodes. With room it is `Claiming`,
+                      `Placing`, and then `Placed`. Under a gang scheduler it is `Queued`, or `Draining` the pods of an earlier
+                      admission.
+                    enum:
+                    - Waiting
+                    - Requesting
+                    - Claiming
+                    - Placing
+                    - Placed
+                    - Queued
+                    - Draining
+                    type: string
+                  since:
+                    description: When it entered that state.
+                    format: date-time
+                    type: string
+                  message:
+                    description: What it waits for.
+                    type: string
+                  pool:
+                    description: The pool's namespace and name.
+                    type: string
+                  devices:
+                    description: The extended resources that it asks for, such as GPUs.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                    maxItems: 65536
+                  claims:
+                    description: The room that other jobs count as taken, also between its attempts.
+                    items:
+                      description: The room that a job has on one node.
+                      properties:
+                        node:
+                          description: The node's name.
+                          type: string
+                        requests:
+                          description: What the job's pods take of it, or will take.
+                          type: object
+                          additionalProperties:
+                            type: number
+                      required:
+                      - node
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                    maxItems: 65536
+                  waitStartTime:
+                    description: Since when some pod has lacked a node.
+                    format: date-time
+                    type: string
+                  notBefore:
+                    description: When it may next ask for nodes.
+                    format: date-time
+                    type: string
+                  refused:
+                    description: Whether the scheduler has refused a pod that seemed to fit.
+                    type: boolean
+                  admission:
+                    description: The name under which a gang scheduler is asked to admit it.
+                    type: string
+                required:
+                - state
+                - since
+                type: object
             type: object
             default:
               observedGeneration: 0

@@ -1,5 +1,7 @@
 # GRPO with Miles on 16 GPUs that the trainer and its SGLang engines share. Miles starts the engines itself, inside Ray.
-# A failed attempt is run again, and resumes from its checkpoint. Its shape has run, but not Miles; see docs/rl.md.
+# A failed attempt is run again, and resumes from its checkpoint. Its shape has run, but not Miles; see
+# docs/trainers.md. Build the image in a checkout of radixark/miles at 688cf82b9:
+#   docker build -f docker/Dockerfile --build-arg MILES_COMMIT=688cf82b9 -t registry.example.com/miles:688cf82b9 .
 #
 # Before the first run, put on the claim the model, the data set zhuzilin/gsm8k, and the model as converted by Miles'
 # tools/convert_hf_to_torch_dist.py.
@@ -18,7 +20,7 @@ metadata:
   name: colocated
 spec:
   ray:
-    image: registry.example.com/miles:688cf82b9 # built from Miles' docker/Dockerfile
+    image: registry.example.com/miles:688cf82b9
     args: [--object-store-memory, "32000000000"]
     resources:
       requests: {cpu: "64"}

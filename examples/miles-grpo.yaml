@@ -1,14 +1,23 @@
 # GRPO with Miles on 16 GPUs: a trainer on eight, and eight SGLang engines that it sends its weights to.
-# It has not been run. The flags are those of Miles' own test of external engines, at 688cf82b9; see docs/rl.md.
+# It has not been run; see docs/trainers.md. Build the image in a checkout of radixark/miles at 688cf82b9:
+#   docker build -f docker/Dockerfile --build-arg MILES_COMMIT=688cf82b9 -t registry.example.com/miles:688cf82b9 .
 #
 # It needs a ReadWriteMany claim called `miles` with the model, the data set zhuzilin/gsm8k, and the model as converted
 # by Miles' tools/convert_hf_to_torch_dist.py.
-# The image needs miles_engines.py, from this folder, and the operator's trainer/engine_list.py, both in /root/miles.
+# It also needs the provider, from this repository:
+#   kubectl create configmap miles-provider --from-file=examples/miles_engines.py \
+#     --from-file=operator/workerpool/trainer/engine_list.py
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: grpo-trainer}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [grpo-engines], verbs: [list, watch]}
+  - apiGroups: [""] # Miles has the engines replaced before it tries a failed update again
+    resources: [pods]
+    resourceNames:
+      [grpo-policy-engine-0-0, grpo-policy-engine-1-0, grpo-policy-engine-2-0, grpo-policy-engine-3-0,
+       grpo-policy-engine-4-0, grpo-policy-engine-5-0, grpo-policy-engine-6-0, grpo-policy-engine-7-0]
+    verbs: [delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -37,13 +46,22 @@ spec:
     - name: policy
       path: /data/Qwen2.5-0.5B-Instruct
       runtime: sglang
-      image: registry.example.com/miles:688cf82b9 # built from Miles' docker/Dockerfile, which holds its fork of SGLang
+      image: registry.example.com/miles:688cf82b9 # it holds Miles' fork of SGLang
       args: [--mem-fraction-static, "0.7", --trust-remote-code]
       router: {kind: none} # Miles starts a router of its own
       engines:
         - {name: engine, replicas: 8, gpus: 1}
   ray:
     image: registry.example.com/miles:688cf82b9
+    podTemplate:
+      spec:
+        volumes:
+          - name: provider
+            configMap: {name: miles-provider}
+        containers:
+          - name: worker
+            volumeMounts:
+              - {name: provider, mountPath: /provider}
     head: # it trains too, as in Miles' scripts; for more nodes add workerGroups and raise --actor-num-nodes
       gpus: 8
       resources:
@@ -56,7 +74,7 @@ spec:
       shutdownAfterFinish: true
       runtimeEnv:
         env_vars:
-          PYTHONPATH: /root/miles:/root/Megatron-LM
+          PYTHONPATH: /provider:/root/miles:/root/Megatron-LM
           PYTHONUNBUFFERED: "1"
           CUDA_DEVICE_MAX_CONNECTIONS: "1"
           MILES_EXPERIMENTAL_ROLLOUT_REFACTOR: "1"

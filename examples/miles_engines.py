@@ -1,4 +1,4 @@
-"""An engine provider for Miles that follows a WorkerPool's engines as they restart, come and go. See docs/rl.md.
+"""An engine provider for Miles that follows a WorkerPool's engines as they come and go. See docs/trainers.md.
 
 Put this file and the operator's `engine_list.py` on Miles' PYTHONPATH.
 """
@@ -15,6 +15,7 @@ from miles.utils.workers.worker_provider.base import BaseWorkerProvider, CellInf
 from miles.utils.workers.worker_spec import HostAndPort
 
 MILES_MODEL = "default"  # what Miles calls its one model
+RETRY_SECONDS = 5
 
 
 class Provider(BaseWorkerProvider):
@@ -25,12 +26,16 @@ class Provider(BaseWorkerProvider):
 
     def __init__(self, args, *, capability):
         self._args = args
-        self._engines = {}  # by Miles' name for the cell
+        self._listed = []  # the latest engine list
+        self._stopped = set()  # incarnations that are on their way out, although the list may still have them
+        self._engines = {}  # those that Miles knows of, by its name for the cell
+        self._changed = asyncio.Event()
         self._gpu_offsets = defaultdict(lambda: len(self._gpu_offsets))  # Miles only sorts outside engines by it.
 
     async def init(self):
         self._source = FromApiServer(self._args.workerpool_engines)
-        self._engines = self._cells(await asyncio.to_thread(self._source.engines))
+        self._listed = await asyncio.to_thread(self._source.engines)
+        self._engines = self._usable()
 
     def expected_num_cells(self, *, group_id):
         return len(self._engines)
@@ -42,34 +47,64 @@ class Provider(BaseWorkerProvider):
         engines = [self._engines[cell_id] for cell_id in cell_ids]
         return [[WorkerInfo(name=_worker(e), generation=0, self_addrs=_addrs(e), gpu_ids=[])] for e in engines]
 
-    async def watch_cells(self, reconcile):
-        loop, stopped = asyncio.get_running_loop(), threading.Event()
+    async def stop_cells(self, *, cell_ids, expected_workers_hashes=None):
+        """Miles has the engines of a failed update replaced, since they may hold half of it or hang in NCCL."""
+        engines = []
+        for cell_id in cell_ids:
+            engine = self._engines.get(cell_id)
+            if not engine:
+                continue
+            if expected_workers_hashes is None or expected_workers_hashes.get(cell_id) == engine.incarnation:
+                engines.append(engine)
 
-        async def report(engines):
-            for cell_id in self._engines.keys() - engines.keys():
-                await reconcile(cell_id, None)
-                del self._engines[cell_id]
-            for cell_id, engine in engines.items():
-                self._engines[cell_id] = engine
-                await reconcile(cell_id, self._info(cell_id, engine))
+        # Miles holds the lock that `reconcile` takes, so it is told of this only afterwards.
+        self._stopped.update(engine.incarnation for engine in engines)
+        self._changed.set()
+        await asyncio.gather(*(asyncio.to_thread(self._source.replace, engine) for engine in engines))
+
+    async def watch_cells(self, reconcile):
+        loop, ended = asyncio.get_running_loop(), threading.Event()
 
         def follow():
             for engines in self._source.watch():
-                if stopped.is_set():
+                if ended.is_set():
                     return
-                if error := asyncio.run_coroutine_threadsafe(report(self._cells(engines)), loop).exception():
-                    logging.error("Miles did not take a change of engines; the next repeats it", exc_info=error)
+                self._listed = engines
+                loop.call_soon_threadsafe(self._changed.set)
+
+        await self._report(reconcile)
+        threading.Thread(target=follow, daemon=True).start()
+        reporter = asyncio.create_task(self._report_changes(reconcile))
 
         async def stop():
-            stopped.set()
+            ended.set()
+            reporter.cancel()
 
-        await report(dict(self._engines))
-        threading.Thread(target=follow, daemon=True).start()
         return stop
 
-    def _cells(self, engines):
-        ours = (e for e in engines if e.model == self._args.workerpool_model and e.takes_weights)
-        return {compute_cell_id(pool_id=e.group, cell_index=e.cell): e for e in ours}
+    async def _report_changes(self, reconcile):
+        while await self._changed.wait():
+            self._changed.clear()
+            try:
+                await self._report(reconcile)
+            except Exception:
+                logging.exception("Miles did not take a change of engines, which will be repeated")
+                await asyncio.sleep(RETRY_SECONDS)
+                self._changed.set()
+
+    async def _report(self, reconcile):
+        usable = self._usable()
+        for cell_id in self._engines.keys() - usable.keys():
+            await reconcile(cell_id, None)
+            del self._engines[cell_id]
+        for cell_id, engine in usable.items():
+            self._engines[cell_id] = engine
+            await reconcile(cell_id, self._info(cell_id, engine))
+
+    def _usable(self):
+        ours = [e for e in self._listed if e.model == self._args.workerpool_model]
+        usable = [e for e in ours if e.takes_weights and e.incarnation not in self._stopped]
+        return {compute_cell_id(pool_id=e.group, cell_index=e.cell): e for e in usable}
 
     def _info(self, cell_id, engine):
         return CellInfo(

@@ -21,6 +21,7 @@ def test_each_cell_is_listed_once_and_only_a_replaced_one_gets_another_incarnati
     prefill, decode = before["m-p"], before["m-d"]
     assert (prefill.model, prefill.cell, prefill.role, prefill.gpus, prefill.nodes) == ("m", 0, "prefill", 8, 2)
     assert (prefill.url, prefill.bootstrap_port) == (leader.url(by_name=True), leader.record.ports["bootstrap"])
+    assert (prefill.pod, prefill.pod_uid) == (leader.name, leader.uid)
     assert (decode.role, decode.gpus, decode.bootstrap_port, decode.takes_weights) == ("decode", 1, None, True)
 
     world.delete("p-m-p-0-1")

@@ -108,6 +108,7 @@ class World:
     def _plan(self, wanted, snapshot):
         """Until its deadline, the same snapshot must give the same plan. That is checked every few seconds."""
         shown = wanted, list(self.cache), snapshot.objects, snapshot.reports, snapshot.status, snapshot.stored
+        shown += (snapshot.cluster.placements(snapshot.pool.uid),)
         last_shown, last = self.last_passes.get(snapshot.pool.uid, (None, None))
         asleep = last and not last.actions and self.now < last.wake_at and shown == last_shown
         plan = last if asleep and int(self.now) % 7 else plan_pool(wanted, snapshot)
@@ -273,5 +274,8 @@ class World:
             case ReadNamespace():
                 return Namespace("ns-uid", 1)
             case ListNodes():
-                return tuple(Node(node, {}, (), {GPU: self.gpus, "pods": 110}) for node in self.nodes)
+                return tuple(
+                    Node(node, {}, (), {GPU: self.gpus, "pods": 110, "cpu": 128, "memory": 2**40})
+                    for node in self.nodes
+                )
         return None

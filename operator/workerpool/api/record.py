@@ -27,6 +27,7 @@ class Record(Reported):
     key_secret: tuple[str, str] | None = None  # the Secret that holds an engine's API key, and the entry in it
     upstreams: tuple[str, ...] = ()  # the engines in a static router's arguments
     gang: str | None = None
+    admission: str | None = None  # its name, if the pod is admitted together with those of other cells
     topology_key: str | None = None
     domain: str | None = None  # the value of `topology_key` that the operator chose
     avoided: tuple[str, ...] = ()  # nodes on which one of its ports is in quarantine, or on which its group failed

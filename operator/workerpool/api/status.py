@@ -1,7 +1,7 @@
 """What the operator reports, and all that it remembers beyond the pods themselves."""
 
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import ConfigDict
 
@@ -363,6 +363,48 @@ class JobStatus(Reported):
         return self.state in ("Succeeded", "Failed")
 
 
+class Claim(Reported):
+    """The room that a job has on one node."""
+
+    node: str
+    """The node's name."""
+    requests: dict[str, float] = {}
+    """What the job's pods take of it, or will take."""
+
+
+PlacementState = Literal["Waiting", "Requesting", "Claiming", "Placing", "Placed", "Queued", "Draining"]
+
+
+class Placement(Reported):
+    """How far the job is from having a node for each of its pods. Other pools' jobs read it."""
+
+    state: PlacementState
+    """Without room it is `Waiting`, with no pod, or `Requesting` nodes. With room it is `Claiming`, `Placing`, and then
+    `Placed`. Under a gang scheduler it is `Queued`, or `Draining` the pods of an earlier admission."""
+    since: Time
+    """When it entered that state."""
+    message: str | None = None
+    """What it waits for."""
+    pool: str = ""
+    """The pool's namespace and name."""
+    devices: list[str] = []
+    """The extended resources that it asks for, such as GPUs."""
+    claims: list[Claim] = []
+    """The room that other jobs count as taken, also between its attempts."""
+    wait_start_time: Time | None = None
+    """Since when some pod has lacked a node."""
+    not_before: Time | None = None
+    """When it may next ask for nodes."""
+    refused: bool = False
+    """Whether the scheduler has refused a pod that seemed to fit."""
+    admission: str | None = None
+    """The name under which a gang scheduler is asked to admit it."""
+
+    def entering(self, state: PlacementState, now: float, **changes: object) -> Self:
+        since = self.since if state == self.state else timestamp(now)
+        return self.model_copy(update={"state": state, "since": since, "message": None, **changes})
+
+
 class PoolStatus(Reported):
     """What the operator last saw."""
 
@@ -418,6 +460,8 @@ class PoolStatus(Reported):
     """Nodes that some group's new cells keep off for now."""
     job: JobStatus | None = None
     """The Ray job's progress."""
+    placement: Placement | None = None
+    """Whether the Ray job has room on the nodes."""
 
     def condition(self, kind: str) -> Condition | None:
         """The condition of this type, if it holds."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import aiohttp
 
-from workerpool.api.status import PoolStatus, Quarantine
+from workerpool.api.status import Placement, PoolStatus, Quarantine
 from workerpool.controller.cache import Cache
 from workerpool.controller.nodes import NodeLister
 from workerpool.controller.pacing import PlanningBudget
@@ -49,6 +49,7 @@ class OperatorContext:
             self._quarantine,
             *images,
             PodOptions(downloader, images[1]),
+            self._placements,
         )
         self.progress_budget = ProgressBudget()
         self.planning = asyncio.Lock()
@@ -71,6 +72,9 @@ class OperatorContext:
 
     def _workers(self) -> list[Worker]:
         return list(self.cache.pods)
+
+    def _placements(self, besides: str) -> dict[str, Placement]:
+        return {uid: status.placement for uid, status in self.statuses.items() if status.placement and uid != besides}
 
     def _quarantine(self, besides: str) -> list[Quarantine]:
         return [entry for uid, entries in self._quarantines.items() if uid != besides for entry in entries]

@@ -34,6 +34,7 @@ class Attempt:
     avoided_nodes: Sequence[str] = ()  # where its group has failed
     preferred_nodes: Sequence[str] = ()  # where its weights are
     options: PodOptions = field(default_factory=PodOptions)
+    admission: gang.Admission | None = None  # if it is admitted together with other cells
 
 
 def leader_host(pool: Pool, group: GroupSpec, cell_id: str) -> str:
@@ -41,8 +42,10 @@ def leader_host(pool: Pool, group: GroupSpec, cell_id: str) -> str:
     return names.host(pool, cell_id) if group.stable else names.host(pool, cell_id, names.subdomain(pool, group.name))
 
 
-def companions(pool: Pool, group: GroupSpec, cell_id: str) -> list[Json]:
+def companions(pool: Pool, group: GroupSpec, cell_id: str, admitted_alone: bool) -> list[Json]:
     """Objects that live as long as the attempt. A stable leader's one hostname is taken, so it gets a Service."""
     leader = {names.CELL_ID: cell_id, names.WORKER: "0"}
     services = [service.headless(pool, cell_id, leader)] if group.stable and group.cell_size > 1 else []
+    if not admitted_alone:
+        return services
     return [*services, *gang.objects(pool, group, cell_id)]

@@ -1,5 +1,8 @@
-"""What a gang scheduler needs in order to admit a cell whole."""
+"""What a gang scheduler needs in order to admit a cell, or a job, whole."""
 
+from dataclasses import dataclass, replace
+
+from workerpool.api import names
 from workerpool.api.group import Gang
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json
@@ -9,15 +12,32 @@ from workerpool.specs.gangs.description import GangRequest
 from workerpool.specs.group import GroupSpec
 
 
-def pod_patch(group: GroupSpec, cell_id: str) -> Json:
+@dataclass(frozen=True)
+class Admission:
+    """The pods of several cells, which are admitted together."""
+
+    name: str
+    size: int
+
+
+def pod_patch(group: GroupSpec, cell_id: str, admission: Admission | None = None) -> Json:
     gang = group.settings.group.gang
-    return GANG_SCHEDULERS[gang.scheduler].pod_patch(_request(group, gang, cell_id)) if gang else {}
+    if not gang:
+        return {}
+    request = _request(group, gang, admission or Admission(cell_id, group.cell_size))
+    if admission:
+        request = replace(request, role=names.label(group.name))
+    return GANG_SCHEDULERS[gang.scheduler].pod_patch(request)
 
 
 def objects(pool: Pool, group: GroupSpec, cell_id: str) -> list[Json]:
+    return objects_of_admission(pool, group, Admission(cell_id, group.cell_size))
+
+
+def objects_of_admission(pool: Pool, group: GroupSpec, admission: Admission) -> list[Json]:
     gang = group.settings.group.gang
-    wanted = GANG_SCHEDULERS[gang.scheduler].objects(_request(group, gang, cell_id)) if gang else []
-    return [with_spec(pool, each.api_version, each.kind, cell_id, each.spec) for each in wanted]
+    wanted = GANG_SCHEDULERS[gang.scheduler].objects(_request(group, gang, admission)) if gang else []
+    return [with_spec(pool, each.api_version, each.kind, admission.name, each.spec) for each in wanted]
 
 
 def for_dry_run(pod: Json, group: GroupSpec) -> Json:
@@ -30,5 +50,6 @@ def for_dry_run(pod: Json, group: GroupSpec) -> Json:
     return pod | {"metadata": pod["metadata"] | {"annotations": annotations}}
 
 
-def _request(group: GroupSpec, gang: Gang, cell_id: str) -> GangRequest:
-    return GangRequest(cell_id, group.cell_size, gang.queue, group.settings.template_spec.get("priorityClassName"))
+def _request(group: GroupSpec, gang: Gang, admission: Admission) -> GangRequest:
+    priority_class = group.settings.template_spec.get("priorityClassName")
+    return GangRequest(admission.name, admission.size, gang.queue, priority_class)

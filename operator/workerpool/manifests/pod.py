@@ -7,7 +7,17 @@ from workerpool.api.guard import LOOPBACK
 from workerpool.api.record import Record
 from workerpool.api.schema import Json
 from workerpool.api.status import Quarantine
-from workerpool.manifests import container, corrections, disruption, gang, gpu_nodes, guard, privileges, weights
+from workerpool.manifests import (
+    container,
+    corrections,
+    disruption,
+    gang,
+    gpu_nodes,
+    guard,
+    packing,
+    privileges,
+    weights,
+)
 from workerpool.manifests.attempt import Attempt, leader_host
 from workerpool.manifests.metadata import group_selector, metadata
 from workerpool.specs import inputs, placeholders, template
@@ -46,7 +56,7 @@ def pod(blueprint: Blueprint, group: GroupSpec, attempt: Attempt, index: int, pr
         spec["initContainers"] = [container.preflight(preflight_image, group, held, leader)]
 
     manifest: Json = {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
-    manifest = template.merge(manifest, gang.pod_patch(group, attempt.id))
+    manifest = template.merge(manifest, gang.pod_patch(group, attempt.id, attempt.admission))
     if group.weights:
         cache = weights.pod_patch(blueprint, group, attempt.options.downloader, block.ports[names.WEIGHTS])
         manifest = template.merge(manifest, cache)
@@ -80,10 +90,11 @@ def _context(
     )
 
 
-def fixed_metadata(group: GroupSpec, cell_id: str) -> dict[tuple[str, str], str]:
+def fixed_metadata(group: GroupSpec, cell_id: str, admitted_alone: bool) -> dict[tuple[str, str], str]:
     """The labels and annotations, beyond the operator's own, that every pod of a cell has with the same value."""
     layers = [{"annotations": disruption.annotations(group)}]
-    if group.cell_size > 1:  # A lone pod of the first release is in a PodGroup that Volcano made, and must stay there.
+    # A lone pod of the first release is in a PodGroup that Volcano made, and must stay there.
+    if group.cell_size > 1 and admitted_alone:
         layers.append(gang.pod_patch(group, cell_id).get("metadata", {}))
     layers += [layer.metadata.given() for layer in group.settings.templates]
     merged = {(kind, key): text for layer in layers for kind, texts in layer.items() for key, text in texts.items()}
@@ -152,6 +163,7 @@ def _record(blueprint: Blueprint, group: GroupSpec, attempt: Attempt, index: int
         key_secret=(key.name, key.key) if (key := group.program.api_key) else None,
         upstreams=tuple(upstream.url for upstream in attempt.upstreams),
         gang=own.gang.scheduler if own.gang else None,
+        admission=attempt.admission.name if attempt.admission else None,
         topology_key=own.topology_key,
         domain=attempt.domain,
         avoided=nodes,
@@ -184,7 +196,7 @@ def _spec(blueprint: Blueprint, group: GroupSpec, attempt: Attempt, index: int) 
         spread = {"maxSkew": skew, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
         selector = {"matchLabels": group_selector(pool, group.name)}
         spec["topologySpreadConstraints"] = [spread | {"labelSelector": selector}]
-    return spec
+    return spec | packing.spec_fields(blueprint, group)
 
 
 def _spreads(group: GroupSpec) -> bool:

@@ -46,6 +46,7 @@ from workerpool.plan.hash_migration import migrate
 from workerpool.plan.job import step as job
 from workerpool.plan.job.engine_list import engine_list
 from workerpool.plan.job.engines import TrainedEngines, review_engines
+from workerpool.plan.job.placement.step import JobPlacement, place_job
 from workerpool.plan.job.successors import delay_successors, mark_new_engines
 from workerpool.plan.state import FeatureState
 from workerpool.plan.weights import state as weights
@@ -76,6 +77,7 @@ class Rolled:
     retired: frozenset[CellKey]
     routing: Routing
     downloads: Downloads
+    placed: JobPlacement
     result: Result
 
 
@@ -151,7 +153,8 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
     # The conditions name the first problem and the first few waits, so this order is one of precedence.
     result.add(pod_edits.repair_pods(desired, cells, snapshot))
     result.add(endpoint.result)
-    result.add(keep_objects(desired, cells, endpoint, [*engine_list(blueprint, cells), *network.objects], snapshot))
+    extra_objects = [*engine_list(blueprint, cells), *network.objects, *rolled.placed.objects]
+    result.add(keep_objects(desired, cells, endpoint, extra_objects, snapshot))
     result.add(followed.result)
     result.add(recovered.result)
     result.add(gated.result)
@@ -170,6 +173,7 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
         autoscaling=decision.scaling.state,
         adapters=adapters.statuses,
         job=job_step.status,
+        placement=rolled.placed.status,
         weights=weights.updated(snapshot.status, downloads.statuses, history),
     )
     result.add(_keep_revisions(history, spec, spec.blueprint, features, cells, memory, snapshot))
@@ -212,7 +216,11 @@ def _roll(desired: Desired, cells: Cells, trained: TrainedEngines, memory: Memor
     rollout = roll_pool(desired, cells, routing, dry_runs.unproven | downloads.held, before, snapshot)
     rollout.retired |= trained.used
     successors = delay_successors(trained, rollout.missing, routing)
-    created = create.create_cells(successors.allowed, desired, cells, before, snapshot)
+
+    # A job's cells are made only if there is room for all of them, and the largest first.
+    placed = place_job(successors.allowed, rollout.retired, desired, cells, snapshot)
+    rollout.retired = placed.retired
+    created = create.create_cells(placed.allowed, desired, cells, before, snapshot)
 
     # Would a cell that the scheduler cannot place fit with another block, or in another topology domain?
     moved = unschedulable.place(desired, cells, rollout.retired, created, before, snapshot)
@@ -221,6 +229,7 @@ def _roll(desired: Desired, cells: Cells, trained: TrainedEngines, memory: Memor
     removed = drain.remove_cells(desired, cells, rollout.retired, routing, desired.failure_kinds, after, snapshot)
 
     result = Result()
+    result.add(placed.result)
     result.add(successors.result)
     result.add(sync_routers(routing))
     result.add(dry_runs.result)
@@ -230,7 +239,7 @@ def _roll(desired: Desired, cells: Cells, trained: TrainedEngines, memory: Memor
     result.add(moved)
     result.add(removed)
     result.add(retries.deadlines(after, desired, cells))
-    return Rolled(cells, after, rollout.retired, routing, downloads, result)
+    return Rolled(cells, after, rollout.retired, routing, downloads, placed, result)
 
 
 def _keep_revisions(
@@ -258,4 +267,6 @@ def _without_a_spec(suspend: bool, cells: Cells, result: Result, memory: Memory,
         result.add(drain.remove_cells(None, cells, retired, routing, FAILURE_KINDS, memory, snapshot))
     reserved = blocks.reserve_all(memory, snapshot)
     pool_conditions, to_store = conditions.derive_without_a_spec(cells, result, reserved, snapshot)
-    return collect(result, build.partial_status(cells, pool_conditions, to_store, snapshot), snapshot)
+    status = build.partial_status(cells, pool_conditions, to_store, snapshot)
+    # No other job may wait for one that can neither take room nor give it up.
+    return collect(result, status.model_copy(update={"placement": None}), snapshot)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from workerpool.api.revision_record import RevisionRecord
-from workerpool.api.status import AdapterStatus, JobStatus, PoolStatus, WeightsStatus
+from workerpool.api.status import AdapterStatus, JobStatus, Placement, PoolStatus, WeightsStatus
 from workerpool.plan.adapters import state as adapters
 from workerpool.plan.autoscaling import state as autoscaling
 from workerpool.plan.autoscaling.state import AutoscalingState
@@ -29,6 +29,7 @@ class FeatureState:
     autoscaling: AutoscalingState
     adapters: Sequence[AdapterStatus]
     job: JobStatus | None
+    placement: Placement | None
     weights: Sequence[WeightsStatus]
 
 
@@ -37,6 +38,7 @@ def with_state(status: PoolStatus, state: FeatureState) -> PoolStatus:
     fields |= autoscaling.status_fields(state.autoscaling)
     fields |= adapters.status_fields(state.adapters)
     fields |= job.status_fields(state.job)
+    fields["placement"] = state.placement
     fields |= weights.status_fields(state.weights)
     return status.model_copy(update=fields)
 
@@ -73,6 +75,7 @@ def urgent(status: PoolStatus) -> object:
         autoscaling.urgent(status),
         adapters.urgent(status),
         job.urgent(status),
+        status.placement,
         weights.urgent(status),
     )
 

@@ -9,6 +9,7 @@ from operator import add, or_
 from workerpool.ports.ranges import TRAINERS, overlap, without
 
 NEVER = 1 << 20  # more than any count of holders
+LIKELY_CONFLICT = 1024  # a cost for which the search leaves the lower half of the range
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,16 +44,16 @@ class Ledger:
                 self._raise(costs, width, run, penalty)
 
         for runs in (without(self.ranges, TRAINERS), self.ranges):
-            for zone in (_lower_half(runs, crowd * width), runs):
-                start = self._cheapest(zone, width, costs)
+            for zone, limit in ((_lower_half(runs, crowd * width), LIKELY_CONFLICT), (runs, NEVER)):
+                start = self._cheapest(zone, width, costs, limit)
                 if start is not None:
                     self.cursor = start + width
                     self.hold(range(start, start + width))
                     return start
         return None
 
-    def _cheapest(self, zone: Sequence[range], width: int, costs: Sequence[float]) -> int | None:
-        """The start of the cheapest block within the zone. Of several, it is the first from the cursor on."""
+    def _cheapest(self, zone: Sequence[range], width: int, costs: Sequence[float], limit: int) -> int | None:
+        """The start of the cheapest block in the zone that costs less than `limit`: the first from the cursor on."""
         starts: list[int] = []
         prices: list[float] = []
         for run in zone:
@@ -61,7 +62,7 @@ class Ledger:
             prices += costs[possible.start - self._base : possible.stop - self._base]
 
         least = min(prices, default=NEVER)
-        if least >= NEVER:
+        if least >= limit:
             return None
         ahead = bisect_left(starts, self.cursor)
         return starts[prices.index(least, ahead if least in prices[ahead:] else 0)]

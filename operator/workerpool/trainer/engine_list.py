@@ -25,6 +25,7 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 ANSWER_SECONDS = 10
 WATCH_SECONDS = 30  # The API server ends each watch then, so a connection that has died unnoticed is soon replaced.
 PAUSE_SECONDS = 1
+GRACE_SECONDS = 5  # for an engine that is replaced, which may hang
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,8 @@ class PoolEngine:
     ready: bool
     out_of_routing: str | None  # Draining, Hung, AdaptersMissing or StaleWeights; later releases may add reasons
     bootstrap_port: int | None
+    pod: str = ""  # its leader's name
+    pod_uid: str = ""
 
     @property
     def url(self) -> str:
@@ -86,6 +89,31 @@ class FromApiServer:
         """The engines now, and again after each change, for ever. It waits while the list or the API server is away."""
         return _changes(self._versions())
 
+    def replace(self, engine: PoolEngine) -> None:
+        """Deletes an engine's pod, which the operator then makes again. It needs `delete` on that pod.
+
+        An engine that has gone already is left alone, and so is its successor.
+        """
+        if not engine.pod:
+            raise EngineListError(f"{self._what} names no pods; upgrade the operator")
+        path = f"/api/v1/namespaces/{self._namespace}/pods/{engine.pod}"
+        options = {"gracePeriodSeconds": GRACE_SECONDS, "preconditions": {"uid": engine.pod_uid}}
+        with closing(self._connect(ANSWER_SECONDS)) as connection:
+            connection.request("DELETE", path, json.dumps(options), self._headers())
+            status = connection.getresponse().status
+
+        if status == http.client.FORBIDDEN:
+            raise EngineListError(f"this pod may not delete the pod {engine.pod}; bind a Role with delete")
+        if status not in (http.client.OK, http.client.ACCEPTED, http.client.NOT_FOUND, http.client.CONFLICT):
+            raise ConnectionError(f"the API server answered {status}")
+
+    def _connect(self, timeout: float) -> http.client.HTTPSConnection:
+        return http.client.HTTPSConnection(self._server, timeout=timeout, context=self._tls)
+
+    def _headers(self) -> dict[str, str]:
+        token = self._token.read_text().strip()  # The kubelet renews the file.
+        return {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+
     def _versions(self) -> Iterator[list[PoolEngine]]:
         while True:
             try:
@@ -106,8 +134,8 @@ class FromApiServer:
     def _get(self, timeout: float, **parameters: object) -> Iterator[Any]:
         """The answer's documents, of which the API server writes one on each line."""
         query = urlencode({"fieldSelector": f"metadata.name={self._name}", **parameters})
-        headers = {"Authorization": f"Bearer {self._token.read_text().strip()}"}  # The kubelet renews the file.
-        with closing(http.client.HTTPSConnection(self._server, timeout=timeout, context=self._tls)) as connection:
+        headers = self._headers()
+        with closing(self._connect(timeout)) as connection:
             try:
                 connection.request("GET", f"/api/v1/namespaces/{self._namespace}/configmaps?{query}", headers=headers)
                 response = connection.getresponse()
@@ -171,6 +199,8 @@ def _parse(text: str, source: str) -> list[PoolEngine]:
                 ready=entry["ready"],
                 out_of_routing=entry["outOfRouting"],
                 bootstrap_port=entry["bootstrapPort"],
+                pod=entry.get("pod", ""),
+                pod_uid=entry.get("podUid", ""),
             )
             for entry in json.loads(text)["engines"]
         ]

@@ -125,6 +125,29 @@ spec:
       claimName: colocated
   hostNetwork: true
   dnsPolicy: ClusterFirstWithHostNet
+  affinity:
+    podAffinity:
+      preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        podAffinityTerm:
+          labelSelector:
+            matchLabels:
+              workerpool.dev/pool: colocated
+            matchExpressions:
+            - key: workerpool.dev/group
+              operator: In
+              values:
+              - ray-head
+              - ray-gpu
+          topologyKey: kubernetes.io/hostname
+  topologySpreadConstraints:
+  - maxSkew: 2048
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels:
+        workerpool.dev/pool: colocated
+        workerpool.dev/group: ray-head
   containers:
   - name: worker
     image: registry.example.com/miles:688cf82b9
@@ -754,6 +777,29 @@ spec:
       claimName: colocated
   hostNetwork: true
   dnsPolicy: ClusterFirstWithHostNet
+  affinity:
+    podAffinity:
+      preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        podAffinityTerm:
+          labelSelector:
+            matchLabels:
+              workerpool.dev/pool: colocated
+            matchExpressions:
+            - key: workerpool.dev/group
+              operator: In
+              values:
+              - ray-head
+              - ray-gpu
+          topologyKey: kubernetes.io/hostname
+  topologySpreadConstraints:
+  - maxSkew: 2048
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels:
+        workerpool.dev/pool: colocated
+        workerpool.dev/group: ray-gpu
   containers:
   - name: worker
     image: registry.example.com/miles:688cf82b9

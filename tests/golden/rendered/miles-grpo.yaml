@@ -181,13 +181,28 @@ spec:
   dnsPolicy: ClusterFirstWithHostNet
   terminationGracePeriodSeconds: 135
   topologySpreadConstraints:
-  - maxSkew: 8
+  - maxSkew: 2048
     topologyKey: kubernetes.io/hostname
     whenUnsatisfiable: ScheduleAnyway
     labelSelector:
       matchLabels:
         workerpool.dev/pool: grpo
         workerpool.dev/group: policy-engine
+  affinity:
+    podAffinity:
+      preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        podAffinityTerm:
+          labelSelector:
+            matchLabels:
+              workerpool.dev/pool: grpo
+            matchExpressions:
+            - key: workerpool.dev/group
+              operator: In
+              values:
+              - policy-engine
+              - ray-head
+          topologyKey: kubernetes.io/hostname
   containers:
   - name: worker
     image: registry.example.com/miles:688cf82b9
@@ -393,7 +408,7 @@ metadata:
     workerpool.dev/cell: '0'
     workerpool.dev/worker: '0'
     workerpool.dev/component: ray-head
-    workerpool.dev/revision: b4a051fb87
+    workerpool.dev/revision: 2c475aea91
     workerpool.dev/cell-id: grpo-ray-head-0-bd93b3
     workerpool.dev/serving: 'true'
   annotations:
@@ -410,8 +425,34 @@ spec:
   - name: data
     persistentVolumeClaim:
       claimName: miles
+  - name: provider
+    configMap:
+      name: miles-provider
   hostNetwork: true
   dnsPolicy: ClusterFirstWithHostNet
+  affinity:
+    podAffinity:
+      preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        podAffinityTerm:
+          labelSelector:
+            matchLabels:
+              workerpool.dev/pool: grpo
+            matchExpressions:
+            - key: workerpool.dev/group
+              operator: In
+              values:
+              - policy-engine
+              - ray-head
+          topologyKey: kubernetes.io/hostname
+  topologySpreadConstraints:
+  - maxSkew: 2048
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels:
+        workerpool.dev/pool: grpo
+        workerpool.dev/group: ray-head
   containers:
   - name: worker
     image: registry.example.com/miles:688cf82b9
@@ -963,6 +1004,8 @@ spec:
       mountPath: /dev/shm
     - name: data
       mountPath: /data
+    - name: provider
+      mountPath: /provider
     startupProbe:
       httpGet:
         path: /api/local_raylet_healthz

@@ -13,6 +13,7 @@ _HANDLERS: tuple[type[Handler[Any]], ...] = (
     core.ListNodesHandler,
     core.CheckNodeHandler,
     core.ReleaseGangHandler,
+    core.ReleasePodHandler,
     access.FindOtherNetworkPoliciesHandler,
     adapters.SyncAdaptersHandler,
     autoscaling.MeasureDemandHandler,

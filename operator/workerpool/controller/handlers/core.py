@@ -16,6 +16,7 @@ from workerpool.plan.core.requests import (
     EndpointState,
     ListNodes,
     ReleaseGang,
+    ReleasePod,
     RouterState,
     SyncEndpoint,
     SyncRouter,
@@ -112,6 +113,25 @@ class CheckNodeHandler(Handler[CheckNode]):
 
     async def run(self, request: CheckNode) -> bool:
         return await nodes.is_dead(self.access.context.api, request.name)
+
+
+class ReleasePodHandler(Handler[ReleasePod]):
+    handles = ReleasePod
+    pause = 5
+
+    async def run(self, request: ReleasePod) -> None:
+        api, namespace = self.access.context.api, self.access.pool.namespace
+        try:
+            meta = (await api.get("Pod", namespace, request.name))["metadata"]
+            finalizers = meta.get("finalizers", [])
+            if meta["uid"] != request.uid or request.finalizer not in finalizers:
+                return
+            kept = [name for name in finalizers if name != request.finalizer]
+            patch = {"metadata": {"resourceVersion": meta["resourceVersion"], "finalizers": kept}}
+            await api.call("PATCH", "Pod", namespace, request.name, patch)
+        except ApiError as error:
+            if error.code not in (404, 409):  # It has gone, or has changed and is read again.
+                raise
 
 
 class ReleaseGangHandler(Handler[ReleaseGang]):

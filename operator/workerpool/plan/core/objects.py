@@ -84,7 +84,7 @@ def _is_left_over(found: Owned, snapshot: Snapshot) -> bool:
     # It is made before its pods, which may still be on their way.
     if any(refusal.under_way for refusal in snapshot.refusals.values()):
         return False
-    return all(worker.cell_id != found.name for worker in snapshot.workers)
+    return all(found.name not in (worker.cell_id, worker.record.admission) for worker in snapshot.workers)
 
 
 def _of_cells(blueprint: Blueprint, cells: Cells, snapshot: Snapshot) -> list[Json]:
@@ -101,7 +101,7 @@ def _of_cells(blueprint: Blueprint, cells: Cells, snapshot: Snapshot) -> list[Js
             if not cell.whole or not cell.is_current(group):
                 continue
             leader = cell.leader
-            for manifest in companions(blueprint.pool, group, leader.cell_id):
+            for manifest in companions(blueprint.pool, group, leader.cell_id, not leader.record.admission):
                 manifests.append(owned_by_pod(manifest, leader.name, leader.uid))
     return manifests
 

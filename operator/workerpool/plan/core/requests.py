@@ -73,7 +73,7 @@ class DryRunPod(Request[tuple[Problem, ...]]):
 
 @dataclass(frozen=True)
 class ListNodes(Request[tuple[Node, ...]]):
-    """Looks at every node, some time after these pods were found unschedulable. Empty if that is not allowed."""
+    """Looks at every node, some time after these pods or pools began to wait. Empty if that is not allowed."""
 
     uids: frozenset[str]
 
@@ -91,3 +91,12 @@ class ReleaseGang(Request[None]):
 
     cell_id: str
     kinds: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ReleasePod(Request[None]):
+    """Takes a gang scheduler's finalizer off a deleted pod, where pods of other cells are still in its admission."""
+
+    name: str
+    uid: str
+    finalizer: str

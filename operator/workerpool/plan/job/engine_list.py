@@ -44,6 +44,8 @@ def _entry(cell: Cell, url: str, blueprint: Blueprint) -> Json:
         "ready": cell.ready,
         "outOfRouting": core_reasons.DRAINING if cell.draining_since else cell.withheld,
         "bootstrapPort": leader.record.ports.get("bootstrap"),
+        "pod": leader.name,
+        "podUid": leader.uid,
     }
 
 

@@ -10,6 +10,10 @@ GANG_KINDS = frozenset(
 )
 
 
+def finalizer_of(scheduler: str | None) -> str | None:
+    return GANG_SCHEDULERS[scheduler].finalizer if scheduler in GANG_SCHEDULERS else None
+
+
 def blocking_kinds(scheduler: str | None) -> tuple[str, ...]:
     """The `blocking_kinds` of the scheduler that a pod's record names. There are none if it names no known one."""
     return GANG_SCHEDULERS[scheduler].blocking_kinds if scheduler in GANG_SCHEDULERS else ()

@@ -8,12 +8,13 @@ from workerpool.api.schema import Json
 
 @dataclass(frozen=True)
 class GangRequest:
-    """One attempt at a cell, as a gang scheduler is asked to admit it."""
+    """One attempt at a cell or at a job, as a gang scheduler is asked to admit it."""
 
-    name: str  # the cell's id
+    name: str  # the cell's id, or that of the job's admission
     size: int
     queue: str
     priority_class: str | None
+    role: str = "worker"  # a DNS label that pods share if they ask for the same
 
 
 @dataclass(frozen=True)
@@ -38,5 +39,9 @@ class GangScheduler:
     blocking_kinds: tuple[str, ...] = ()
     """The kinds of the object that the scheduler makes for a cell of several pods, under the cell's id, and that
     keeps a finalizer on those pods. The operator deletes it once all of them are being deleted."""
+    finalizer: str | None = None
+    """That finalizer. The operator takes it off a job's pod that has stopped, whose successor needs its name."""
+    most_groups: int | None = None
+    """How many groups of different pods it admits together."""
     resources: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     """The API path and the plural of each kind that is named above."""

@@ -22,9 +22,16 @@ def pod_patch(gang: GangRequest) -> Json:
             # The next attempt is another group, so Kueue must not wait for a failed pod's replacement.
             f"{GROUP}/retriable-in-group": "false",
             # Kueue's own hash covers ports, and would make each member a role, of which it allows few.
-            f"{GROUP}/role-hash": "worker",
+            f"{GROUP}/role-hash": gang.role,
         }
     return {"metadata": {"labels": labels, "annotations": annotations}}
 
 
-SCHEDULER = GangScheduler("Kueue", pod_patch, blocking_kinds=tuple(WORKLOADS), resources=WORKLOADS)
+SCHEDULER = GangScheduler(
+    "Kueue",
+    pod_patch,
+    blocking_kinds=tuple(WORKLOADS),
+    finalizer=f"{GROUP}/managed",
+    most_groups=8,
+    resources=WORKLOADS,
+)

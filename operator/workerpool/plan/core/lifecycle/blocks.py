@@ -12,12 +12,13 @@ from workerpool.plan.core.observed.cells import Cell, Cells, find
 from workerpool.plan.core.observed.snapshot import Problem, Snapshot
 from workerpool.plan.core.result import Result, remember
 from workerpool.ports import layout, ranges
-from workerpool.ports.ledger import NEVER, Ledger
+from workerpool.ports.ledger import LIKELY_CONFLICT, NEVER, Ledger
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec
 
 LAST_RESORT = 4096  # a cost higher than that of any block that is merely held on many nodes
 USED_BEFORE = 0.5  # a cost that only decides between blocks that are otherwise equally good
+MOST_NEIGHBOURS = 64  # A pool with more pods has many nodes, and few of its pods share one.
 
 
 def reserve(memory: Memory, blueprint: Blueprint, cells: Cells) -> Memory:
@@ -118,6 +119,13 @@ class BlockChooser:
     def _last_blocks(self) -> Mapping[str, Allocation]:
         return _by_pod_name(self.memory.allocations)
 
+    @cached_property
+    def _neighbours(self) -> list[range]:
+        """The pool's own blocks. Its pods often share nodes, and a stable one could not move out of the way."""
+        blocks = [worker.block for worker in self.snapshot.workers]
+        blocks += [range(each.start, each.start + each.count) for each in self.memory.reservations.values()]
+        return [block for block in blocks if block]
+
     def choose(self, group: GroupSpec, index: int, partial: Cell | None) -> list[layout.Block] | Problem:
         """A block for each member of a cell. The members of a `partial` cell keep theirs."""
         available = self.snapshot.cluster.port_ranges
@@ -147,7 +155,10 @@ class BlockChooser:
         if reserved:
             return reserved.start
         width = layout.width(group.ports, member)
-        return self._ledger.choose(width, _most_on_one_node(group), self._costs(group, index, member))
+        start = self._ledger.choose(width, _most_on_one_node(group), self._costs(group, index, member))
+        if start:
+            self._neighbours.append(range(start, start + width))
+        return start
 
     def _costs(self, group: GroupSpec, index: int, member: int) -> list[tuple[range, float]]:
         """The ports that a member's block should keep off, and how much that matters."""
@@ -156,6 +167,8 @@ class BlockChooser:
             costs.append((run, NEVER))
         for entry in self.quarantine:
             costs.append((range(entry.port, entry.port + 1), LAST_RESORT))
+        if len(self._neighbours) <= MOST_NEIGHBOURS:
+            costs += [(block, LIKELY_CONFLICT) for block in self._neighbours]
 
         # Decode engines remember a prefill engine by its address, so its successor must not have the same.
         cost_of_reuse = LAST_RESORT if group.role == "prefill" else USED_BEFORE

@@ -8,6 +8,7 @@ from workerpool.api.schema import Json
 from workerpool.api.status import seconds
 from workerpool.manifests import guard
 from workerpool.manifests.attempt import Attempt, companions
+from workerpool.manifests.gang import Admission
 from workerpool.manifests.pod import pod
 from workerpool.plan.core.actions import Create, cell_key
 from workerpool.plan.core.desired import Desired
@@ -32,6 +33,7 @@ class MissingCell:
     group: GroupSpec
     index: int
     upstreams: Sequence[Upstream] = ()  # only for a router that takes its engines as arguments
+    admission: Admission | None = None  # if a gang scheduler is to admit it together with other cells
 
 
 def create_cells(
@@ -122,6 +124,7 @@ def _attempt(
         avoided_nodes=failing_nodes.avoided_by(group.name, wanted.index, memory),
         preferred_nodes=desired.preferred_nodes.get(group.name, ()),
         options=snapshot.cluster.pod_options,
+        admission=wanted.admission,
     )
 
 
@@ -219,7 +222,7 @@ def _creation(blueprint: Blueprint, group: GroupSpec, attempt: Attempt, cells: C
         group=group.name,
         cell=attempt.cell,
         pods=pods,
-        companions=companions(snapshot.pool, group, attempt.id),
+        companions=companions(snapshot.pool, group, attempt.id, admitted_alone=not attempt.admission),
         secrets=secrets,
         leader=leader,
         secrets_in_use=_secrets_in_use(blueprint, cells) if group.program.secrets else (),

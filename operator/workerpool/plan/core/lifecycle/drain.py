@@ -10,11 +10,11 @@ from workerpool.plan.core.lifecycle import retries
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, CellKey, Cells, every
 from workerpool.plan.core.observed.snapshot import Snapshot, Worker
-from workerpool.plan.core.requests import AwaitIdle, CheckNode, ReleaseGang
+from workerpool.plan.core.requests import AwaitIdle, CheckNode, ReleaseGang, ReleasePod
 from workerpool.plan.core.result import Result
 from workerpool.plan.core.routing import unreachable
 from workerpool.plan.core.routing.routers import Routing
-from workerpool.specs.gangs import blocking_kinds
+from workerpool.specs.gangs import blocking_kinds, finalizer_of
 from workerpool.specs.group import PRE_STOP_SECONDS
 
 # A request may be on its way when the router lets go, and a decode engine hears of one only after the prefill.
@@ -122,6 +122,9 @@ def _finish(cell: Cell, keep_logs: bool, failure_kinds: FailureKinds, snapshot: 
 
     for worker in cell.workers:
         result.add(_force_off_a_dead_node(worker, snapshot))
+        finalizer = finalizer_of(worker.record.gang)
+        if finalizer and worker.record.admission and worker.deleted_since and worker.stopped:
+            result.requests.append(ReleasePod(worker.name, worker.uid, finalizer))
 
     record = cell.leader.record
     gang_kinds = blocking_kinds(record.gang)

@@ -33,7 +33,7 @@ def _repair_group(desired: Desired, group: GroupSpec, cells: Cells, snapshot: Sn
     for cell in staying(cells, group.name):
         is_current = cell.is_current(group)
         if fixed is None or group.cell_size > 1:  # Only a gang's metadata differs from cell to cell.
-            fixed = fixed_metadata(group, cell.leader.cell_id)
+            fixed = fixed_metadata(group, cell.leader.cell_id, admitted_alone=not cell.leader.record.admission)
 
         for worker in cell.workers:
             changes = {} if set_by_template else _protection_changes(worker, protection)

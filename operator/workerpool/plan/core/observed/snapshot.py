@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from workerpool.api.pool import Pool
 from workerpool.api.record import Record
 from workerpool.api.schema import Json
-from workerpool.api.status import Allocation, PoolStatus, Quarantine
+from workerpool.api.status import Allocation, Placement, PoolStatus, Quarantine
 from workerpool.manifests.attempt import PodOptions
 from workerpool.plan.core import reasons
 from workerpool.plan.core.observed.identity import Identity
@@ -204,6 +204,7 @@ class Cluster:
     preflight_image: str | None = None
     endpoint_image: str | None = None
     pod_options: PodOptions = field(default_factory=PodOptions)
+    placements: Callable[[str], Mapping[str, Placement]] = lambda _: {}  # by UID, of every pool but this one
 
 
 @dataclass(frozen=True)
