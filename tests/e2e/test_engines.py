@@ -111,7 +111,7 @@ def test_each_model_has_its_own_service_and_without_a_router_it_selects_only_lea
 
 def test_a_session_reaches_an_engine_through_the_stand_ins_for_miles_session_server_and_router(real):
     real.operator()
-    start(real, "rl", model("actor", "sglang", router={"kind": "miles"}, sessionServer={}))
+    start(real, "rl", model("actor", "sglang", sessionServer={}))
 
     server = service_url(real, "rl-actor-session")
     session = wait_for(lambda: call(f"{server}/sessions", {}), "a session")["session_id"]

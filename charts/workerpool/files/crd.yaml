@@ -852,7 +852,7 @@ spec:
                       - name
                     sessionServer:
                       description: Runs Miles' session server as the group `<model>-session`. It inherits what the router
-                        does. It does not work behind sglang-router 0.3.2, so set `router.kind` to `miles` or `none`.
+                        does. It does not work behind sglang-router 0.3.2, so it makes `miles` the default of `router.kind`.
                       properties:
                         env:
                           description: Environment variables. They merge by name with inherited ones.

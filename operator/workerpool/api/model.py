@@ -72,7 +72,7 @@ class Model(ContainerDefaults):
     """The groups of engines."""
     session_server: SessionServer | None = None
     """Runs Miles' session server as the group `<model>-session`. It inherits what the router does. It does not work
-    behind sglang-router 0.3.2, so set `router.kind` to `miles` or `none`."""
+    behind sglang-router 0.3.2, so it makes `miles` the default of `router.kind`."""
     adapters: Annotated[list[Adapter], Field(max_length=64)] | None = None
     """LoRA adapters, which are loaded and unloaded without a restart. The field itself, even as `[]`, starts the
     engines with LoRA on and turns the endpoint on."""

@@ -29,6 +29,7 @@ from workerpool.plan.core.observed.snapshot import Snapshot, Worker
 from workerpool.plan.core.result import Result
 from workerpool.plan.core.revisions import release_of
 from workerpool.plan.weights.state import with_weights
+from workerpool.specs import session_router
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec
 from workerpool.specs.inputs import HASH_VERSION
@@ -308,6 +309,9 @@ def _from_model(group: GroupSpec, blueprint: Blueprint) -> Spellings:
     found: Spellings = {}
     if group.policy.is_router:
         found["kind"] = [model.router.kind or RUNTIMES[model.runtime].default_router]
+        if session_router.image(model):  # Until version 2, it had its runtime's router and its own image.
+            found["kind"].append(None)
+            found["image"] = [model.image]
     else:
         found["servedName"] = [group.served_name]
         found |= {name: [value] for name, value in _old_restart_policy(group, blueprint).items()}

@@ -11,7 +11,7 @@ from workerpool.api.group import ContainerDefaults
 from workerpool.api.model import Engine, Model, SessionServer
 from workerpool.api.pool import Pool, PoolSpec, parse_spec
 from workerpool.api.schema import Json, SpecError, refuse
-from workerpool.specs import inputs, placeholders, session, training, weights
+from workerpool.specs import inputs, placeholders, session, session_router, training, weights
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.group import GroupSpec
 from workerpool.specs.routers import ROUTERS, has_router, router_of
@@ -34,7 +34,10 @@ def builders(pool: Pool, spec: PoolSpec, model: Model, path: str) -> Iterator[Ca
     handed_down = ContainerDefaults.model_validate(_pick(model.given(), "network", "image"))
     layers: tuple[Layer, ...] = (("spec", spec), (path, handed_down))
     if has_router(model):
-        yield partial(_router, pool, model, Settings(f"{path}.router", model.router, layers), generation)
+        of_router = layers
+        if image := session_router.image(model):
+            of_router += ((f"{path}.sessionServer", ContainerDefaults(image=image)),)
+        yield partial(_router, pool, model, Settings(f"{path}.router", model.router, of_router), generation)
     if server := model.session_server:
         yield partial(_session, pool, model, server, Settings(f"{path}.sessionServer", server, layers))
 
@@ -148,7 +151,7 @@ def _router(pool: Pool, model: Model, settings: Settings, generation: str) -> Gr
     refuse(_pairing_problems(model, settings))
 
     fields = inputs.of(model.router, "policy", "registration")
-    fields["kind"] = inputs.unless_default(model.router.kind, RUNTIMES[model.runtime].default_router)
+    fields["kind"] = inputs.unless_default(router_of(model).name, RUNTIMES[model.runtime].default_router)
     fields["runtime"] = model.runtime
     fields["kvTransfer"] = _kv_transfer(model)
     if model.disaggregated:
@@ -172,6 +175,8 @@ def _default_router_image(model: Model) -> str:
 
     A router with a `command` of its own may be installing the router first, so it keeps the model's image.
     """
+    if session_router.image(model):
+        return ""
     kind, official = router_of(model), RUNTIMES[model.runtime].images
     image = model.image or ""
     lacks_it = official.includes(image) and not official.holds(image, kind.name) and not model.router.command

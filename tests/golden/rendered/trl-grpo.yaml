@@ -190,13 +190,28 @@ spec:
   hostname: trl-policy-engine-0-0
   subdomain: trl-policy-engine-pods
   topologySpreadConstraints:
-  - maxSkew: 8
+  - maxSkew: 2048
     topologyKey: kubernetes.io/hostname
     whenUnsatisfiable: ScheduleAnyway
     labelSelector:
       matchLabels:
         workerpool.dev/pool: trl
         workerpool.dev/group: policy-engine
+  affinity:
+    podAffinity:
+      preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        podAffinityTerm:
+          labelSelector:
+            matchLabels:
+              workerpool.dev/pool: trl
+            matchExpressions:
+            - key: workerpool.dev/group
+              operator: In
+              values:
+              - policy-engine
+              - ray-head
+          topologyKey: kubernetes.io/hostname
   containers:
   - name: worker
     image: docker.io/vllm/vllm-openai:v0.32.0
@@ -404,6 +419,29 @@ spec:
       claimName: trl
   hostNetwork: true
   dnsPolicy: ClusterFirstWithHostNet
+  affinity:
+    podAffinity:
+      preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        podAffinityTerm:
+          labelSelector:
+            matchLabels:
+              workerpool.dev/pool: trl
+            matchExpressions:
+            - key: workerpool.dev/group
+              operator: In
+              values:
+              - policy-engine
+              - ray-head
+          topologyKey: kubernetes.io/hostname
+  topologySpreadConstraints:
+  - maxSkew: 2048
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels:
+        workerpool.dev/pool: trl
+        workerpool.dev/group: ray-head
   containers:
   - name: worker
     image: registry.example.com/trl:1.20.0

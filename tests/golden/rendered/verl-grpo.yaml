@@ -110,7 +110,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":21100,"count":235,"ports":{"gcs":21100,"dashboard":21101,"client":21102,"node-manager":21103,"object-manager":21104,"runtime-env":21105,"agent-grpc":21106,"agent-http":21107,"metrics":21108,"scaler-metrics":21109,"dash-metrics":21110,"workers":21111}}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
@@ -151,6 +151,12 @@ spec:
   - name: worker
     image: registry.example.com/verl:0.7.0
     command:
+    - sh
+    - -c
+    - "version=`ray --version 2> /dev/null | sed -n 's/^ray, version //p'`\ncase $version in [01].* | 2.[0-9].* | 2.[1-4][0-9].*
+      | 2.5[01].*)\n  echo \"Ray $version has no token authentication; use an image with Ray 2.52 or later, or set ray.auth.enabled:
+      false\"\n  exit 1\nesac\nexec \"$@\"\n"
+    - check-ray-version
     - ray
     - start
     args:
@@ -753,7 +759,7 @@ metadata:
     workerpool.dev/serving: 'true'
   annotations:
     workerpool.dev/record: '{"start":21335,"count":230,"ports":{"node-manager":21335,"object-manager":21336,"runtime-env":21337,"agent-grpc":21338,"agent-http":21339,"metrics":21340,"workers":21341}}'
-    workerpool.dev/hash-version: '1'
+    workerpool.dev/hash-version: '2'
     karpenter.sh/do-not-disrupt: 'true'
 spec:
   restartPolicy: Always
@@ -794,6 +800,12 @@ spec:
   - name: worker
     image: registry.example.com/verl:0.7.0
     command:
+    - sh
+    - -c
+    - "version=`ray --version 2> /dev/null | sed -n 's/^ray, version //p'`\ncase $version in [01].* | 2.[0-9].* | 2.[1-4][0-9].*
+      | 2.5[01].*)\n  echo \"Ray $version has no token authentication; use an image with Ray 2.52 or later, or set ray.auth.enabled:
+      false\"\n  exit 1\nesac\nexec \"$@\"\n"
+    - check-ray-version
     - ray
     - start
     args:

@@ -2,6 +2,7 @@
 
 from workerpool.api.endpoint_table import Wording
 from workerpool.api.model import NO_ROUTER, Model
+from workerpool.specs import session_router
 from workerpool.specs.routers import miles, sglang, vllm
 from workerpool.specs.routers.description import AdminApi, RouterKind
 from workerpool.specs.runtimes import RUNTIMES
@@ -19,6 +20,8 @@ def router_of(model: Model) -> RouterKind:
 
 
 def _kind_name(model: Model) -> str:
+    if session_router.image(model):
+        return session_router.KIND
     return model.router.kind or RUNTIMES[model.runtime].default_router
 
 
