@@ -51,9 +51,12 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes(config: pytest.Config, specs) -> None:
-    """Each process of xdist gets a sandbox of its own, because a sandbox has room for one real cluster."""
+    """Each process of xdist gets a sandbox of its own, because a sandbox has room for one real cluster.
+
+    It also gets a session of its own, because Linux shares the CPU between sessions, and every daemon has one.
+    """
     if config.stash.get(SANDBOX_EACH_WORKER, False):
-        enter = ["env", f"PYTHONPATH={paths.CHECKOUT}", sys.executable, "-m", "testbed.sandbox"]
+        enter = ["setsid", "--wait", "env", f"PYTHONPATH={paths.CHECKOUT}", sys.executable, "-m", "testbed.sandbox"]
         for spec in specs:
             spec.python = shlex.join([*enter, sys.executable])
 

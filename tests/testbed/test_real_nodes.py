@@ -77,6 +77,7 @@ def test_llama_server_answers_in_a_pod_that_asks_for_a_large_machine(real: RealC
     assert "Paris" in fetch(f"http://{address}:20000/v1/chat/completions", request, timeout=60)
 
 
+@pytest.mark.ray
 def test_ray_and_the_routers_run_in_a_pod(real: RealCluster) -> None:
     script = """
         set -e
