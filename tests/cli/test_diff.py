@@ -137,3 +137,13 @@ def test_a_pool_that_its_job_shut_down_starts_again_only_for_another_run():
     assert diff.compare(pool.live, blueprint(pool.spec)) == []
     again = diff.compare(pool.live, blueprint(ray(shutdownAfterFinish=True, runId="2")))
     assert [change.action for change in again] == ["create", "run again"]
+
+
+def test_it_says_that_a_new_run_replaces_the_engines_and_that_their_restart_ends_an_attempt():
+    pool = {"models": [model()]}
+    again = printed(pool | ray(), pool | ray(runId="2"), job={"state": "Succeeded"})
+    assert again == ["ray.job: run again (runId changes; all cells of m-e are replaced first)"]
+
+    job = {"state": "Running", "models": [{"name": "m", "groups": ["m-e"], "protection": "FailAttempt"}]}
+    edited = printed(pool | ray(), {"models": [model(**ARGS)]} | ray(), job=job)
+    assert edited[-1] == "ray.job: stop (engines of m restart, which ends the attempt that runs)"
