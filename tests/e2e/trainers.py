@@ -3,8 +3,6 @@
 import json
 import re
 
-import pytest
-
 from testbed.cluster.client import ApiError
 from testbed.waiting import wait_for
 from tests.e2e.ray_pools import PATIENCE
@@ -65,12 +63,8 @@ def processes(pool, pod, command):
 def drain(cluster, pod):
     """Takes a running attempt's pod off its node. Its budget refuses an eviction, so the drain has to be forced."""
     found = cluster.get("pod", pod)
-    node, group = found["spec"]["nodeName"], found["metadata"]["labels"]["workerpool.dev/group"]
-    budget = f"{found['metadata']['labels']['workerpool.dev/pool']}-{group}"
-    wait_for(lambda: cluster.get("pdb", budget)["spec"]["minAvailable"], "the budget", PATIENCE)
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
-    with pytest.raises(ApiError, match="disruption budget"):
-        cluster.request("POST", cluster.path("pod", pod, "eviction"), eviction)
+    node = found["spec"]["nodeName"]
+    wait_for(lambda: _refuses_eviction(cluster, pod), "the budget to refuse an eviction", PATIENCE)
 
     selector = f"--pod-selector=workerpool.dev/cell-id={found['metadata']['labels']['workerpool.dev/cell-id']}"
     forced = ["--disable-eviction", "--delete-emptydir-data", "--grace-period=1"]
@@ -78,3 +72,12 @@ def drain(cluster, pod):
         cluster.kubectl("drain", node, selector, *forced, timeout=PATIENCE)
     finally:
         cluster.kubectl("uncordon", node)
+
+
+def _refuses_eviction(cluster, pod):
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+    try:
+        cluster.request("POST", cluster.path("pod", pod, "eviction", dryRun="All"), eviction)
+    except ApiError as error:
+        return "disruption budget" in error.message
+    return False
