@@ -4,6 +4,7 @@ import copy
 import math
 from collections import Counter
 
+import pytest
 import yaml
 
 from testbed.cluster.client import condition
@@ -14,6 +15,8 @@ from testbed.waiting import wait_for
 from workerpool.cli import documents
 
 PATIENCE = 240
+
+pytestmark = pytest.mark.timeout(900)
 # With the engines spread, the head of miles-grpo.yaml found no node in every other try.
 COPIES = 8
 DEVICES = {"amd.com/gpu": "8", "rdma/hca_shared_devices_a": "8"}

@@ -58,3 +58,9 @@ def test_a_ray_that_would_ignore_its_token_starts_only_with_authentication_off(t
     assert (refused.returncode, "ran" in refused.stdout.split()) == (1, False)
     assert all("ray.auth.enabled" in quotable(refused.stdout, secrets) for secrets in ([], ["mine"]))
     assert start_ray(tmp_path, version, auth={"enabled": False}).stdout == "ran start two words\n"
+
+
+@pytest.mark.parametrize(("frozen", "least"), [(False, 1), (True, 0)])
+def test_a_trained_model_never_sleeps(frozen, least):
+    engines = [{"name": "e", "autoscale": {"min": 0, "max": 4}}]
+    assert planned(engines=engines, frozen=frozen).groups["m-e"].autoscale.min == least

@@ -11,7 +11,8 @@ DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 
 def budget(pool: Pool, group: GroupSpec, in_use: bool = False) -> Json:
-    """Counts pods, since each evicted pod may take a different cell with it. A group `in_use` can spare none.
+    """Counts pods, since each evicted pod may take a different cell with it. A group `in_use` can spare none,
+    not even one that misses its probes while it takes weights.
 
     `maxUnavailable` would be measured against the pool's scale subresource, which does not count this group's pods.
     """
@@ -19,7 +20,7 @@ def budget(pool: Pool, group: GroupSpec, in_use: bool = False) -> Json:
     spec = {
         "selector": {"matchLabels": group_selector(pool, group.name)},
         "minAvailable": max(0, group.cells * group.cell_size - evictions),
-        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+        "unhealthyPodEvictionPolicy": "AlwaysAllow" if evictions else "IfHealthyBudget",
     }
     return with_spec(pool, "policy/v1", "PodDisruptionBudget", names.owned(pool, group.name), spec)
 

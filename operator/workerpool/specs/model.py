@@ -115,8 +115,9 @@ def _engine(pool: Pool, spec: PoolSpec, model: Model, engine: Engine, settings: 
     program = api_key.with_generated_key(pool, model.name, program)
 
     cells = engine.replicas
-    if engine.autoscale:
-        cells = min(max(cells, engine.autoscale.min), engine.autoscale.max)
+    autoscale = training.kept_awake(engine.autoscale) if trained else engine.autoscale
+    if autoscale:
+        cells = min(max(cells, autoscale.min), autoscale.max)
 
     fields = inputs.of(engine, "role", "gpus", "nodes")
     fields["path"] = model.path
@@ -132,7 +133,7 @@ def _engine(pool: Pool, spec: PoolSpec, model: Model, engine: Engine, settings: 
         settings=settings,
         program=program,
         cells=cells,
-        autoscale=engine.autoscale,
+        autoscale=autoscale,
         surges_alone=model.canary is not None,
         restarts_in_place=not trained,  # It would come back with its initial weights, where the job expects its own.
         cell_size=engine.nodes,

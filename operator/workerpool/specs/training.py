@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from workerpool.api.model import Engine, Model
 from workerpool.api.pool import PoolSpec
+from workerpool.api.serving import Autoscale
 from workerpool.specs.group import Context, Launch, Program
 from workerpool.specs.runtimes.description import Runtime
 from workerpool.specs.settings import Settings
@@ -14,6 +15,13 @@ def is_trained(spec: PoolSpec, model: Model, program: Program) -> bool:
     if not (spec.ray and spec.ray.job) or model.frozen:
         return False
     return bool(program.engine_api and program.engine_api.weight_version)
+
+
+def kept_awake(autoscale: Autoscale | None) -> Autoscale | None:
+    """The last engine would take the trainer's weights with it, and one that a request woke could not serve."""
+    if not autoscale or autoscale.min:
+        return autoscale
+    return autoscale.model_copy(update={"min": 1})
 
 
 def with_trainers_routes(runtime: Runtime, engine: Engine, settings: Settings, program: Program) -> Program:
