@@ -3092,6 +3092,42 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
                 maxItems: 65536
+              starts:
+                description: The latest start of each group of engines.
+                items:
+                  description: Where the time went when a group's newest cell started.
+                  properties:
+                    group:
+                      description: The group.
+                      type: string
+                    worker:
+                      description: The cell's pod whose engine began last.
+                      type: string
+                    time:
+                      description: When the cell was created.
+                      format: date-time
+                      type: string
+                    schedulingSeconds:
+                      description: The wait for a node, and for a queue.
+                      type: integer
+                    imageSeconds:
+                      description: The time on the node until the engine began, other than for weights. Most of it goes into
+                        pulling images.
+                      type: integer
+                    weightsSeconds:
+                      description: The wait for the weights and for a copy of a compile cache.
+                      type: integer
+                    loadSeconds:
+                      description: The engine's own time until it was ready.
+                      type: integer
+                  required:
+                  - group
+                  - worker
+                  - time
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+                maxItems: 65536
               adapters:
                 description: Each model's adapters.
                 items:

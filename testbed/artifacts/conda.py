@@ -28,6 +28,7 @@ PROGRAMS = (
 # A manylinux wheel may need libstdc++.
 IMAGE_PYTHON_PACKAGES = ("python ==3.12.15", "pip", "libstdcxx")
 S3_SERVER = "seaweedfs ==4.18"
+RCLONE = "rclone ==1.73.3"
 
 
 def programs() -> Path:
@@ -46,6 +47,12 @@ def s3_server() -> Path:
     """SeaweedFS's program, fetched if need be."""
     folder = paths.cache() / f"s3-{digest(S3_SERVER)}"
     return fetch_once(folder, "an S3 server from conda-forge", partial(install, [S3_SERVER])) / "bin" / "weed"
+
+
+def rclone() -> Path:
+    """The program, fetched if need be. Only a benchmark uses it."""
+    folder = paths.cache() / f"rclone-{digest(RCLONE)}"
+    return fetch_once(folder, "rclone from conda-forge", partial(install, [RCLONE])) / "bin" / "rclone"
 
 
 def install(packages: Sequence[str], folder: Path) -> None:

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import json
 import re
-import socketserver
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from testbed.stores.store import Files, Outflow, chunks
+from testbed.stores.store import Files, Outflow, Server, chunks
 
 TOKEN = "hf_reader_of_everything"
 STRANGER_TOKEN = "hf_valid_but_without_access"
@@ -53,10 +52,11 @@ class Hub:
         self.outflow = Outflow()
         self.requests: list[str] = []
         self.honours_ranges = True
+        self.refuses_with: int | None = None  # a status for every request, such as 429
         self.cut_after: int | None = None  # Each answer's connection breaks after so many bytes of a file.
         self.repositories: dict[str, Repository] = {}
         self.blobs: dict[str, Blob] = {}
-        self._server = socketserver.ThreadingTCPServer((host, 0), type("Handler", (_Handler,), {"hub": self}))
+        self._server = Server((host, 0), type("Handler", (_Handler,), {"hub": self}))
         self._server.daemon_threads = True
         self.url = f"http://{host}:{self._server.server_address[1]}"
 
@@ -94,6 +94,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         self.hub.requests.append(f"{self.command} {self.path}")
+        if self.hub.refuses_with:
+            return self._refuse(self.hub.refuses_with, "", "Try again later.")
         path = urlsplit(self.path).path
         if path.startswith("/cdn/"):
             return self._send_blob(self.hub.blobs[path.removeprefix("/cdn/")], {})
@@ -157,6 +159,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _send_blob(self, blob: Blob, headers: dict[str, str]) -> None:
         asked = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")) if self.hub.honours_ranges else None
         start, last = (int(asked[1]), int(asked[2] or blob.size - 1)) if asked else (0, blob.size - 1)
+        last = min(last, blob.size - 1)
         ranged = {"Content-Range": f"bytes {start}-{last}/{blob.size}"} if asked else {}
         left = last + 1 - start
         self._begin(206 if asked else 200, left, headers | ranged)
@@ -165,7 +168,7 @@ class _Handler(BaseHTTPRequestHandler):
         for chunk in chunks(blob.content, start) if self.command == "GET" else ():
             if left <= 0:
                 break
-            left -= self.wfile.write(self.hub.outflow.admit(chunk[:left]))
+            left -= self.wfile.write(self.hub.outflow.admit(chunk[:left], self.connection))
 
     def _refuse(self, status: int, code: str, message: str) -> None:
         self._answer(

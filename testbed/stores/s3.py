@@ -3,10 +3,9 @@
 import contextlib
 import json
 import socket
-import socketserver
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,7 +16,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from testbed import paths
 from testbed.artifacts import conda
 from testbed.cluster.daemon import Daemon
-from testbed.stores.store import CHUNK_BYTES, Files, Outflow, chunks
+from testbed.stores.store import Files, Outflow, Server, chunks, relay
 from testbed.waiting import wait_for
 
 KEY_ID, KEY = "TESTBEDKEYID", "testbed-secret-access-key"
@@ -57,11 +56,11 @@ class S3:
             server = Daemon([conda.s3_server(), "server", *flags], log)
             started.callback(server.kill)
             wait_for(lambda: self._create_buckets(server), f"the S3 server; see {log}", 180)
-            relay = started.enter_context(socketserver.ThreadingTCPServer((self._host, 0), self._relay))
-            relay.daemon_threads = True
-            threading.Thread(target=relay.serve_forever, args=[0.05], daemon=True).start()
-            started.callback(relay.shutdown)
-            self.url = f"http://{self._host}:{relay.server_address[1]}"
+            front = started.enter_context(Server((self._host, 0), self._relay))
+            front.daemon_threads = True
+            threading.Thread(target=front.serve_forever, args=[0.05], daemon=True).start()
+            started.callback(front.shutdown)
+            self.url = f"http://{self._host}:{front.server_address[1]}"
             self._started = started.pop_all()
         return self
 
@@ -100,13 +99,4 @@ class S3:
         return True
 
     def _relay(self, client: socket.socket, *_: object) -> Any:
-        with socket.create_connection(("127.0.0.1", PORT)) as server:
-            threading.Thread(target=_copy, args=[client, server, bytes], daemon=True).start()
-            _copy(server, client, self.outflow.admit)
-
-
-def _copy(source: socket.socket, target: socket.socket, admit: Callable[[bytes], bytes]) -> None:
-    with contextlib.suppress(OSError):
-        while chunk := source.recv(CHUNK_BYTES):
-            target.sendall(admit(chunk))
-        target.shutdown(socket.SHUT_WR)
+        relay(client, PORT, self.outflow)

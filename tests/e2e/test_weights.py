@@ -26,6 +26,7 @@ PATIENCE = 240
 pytestmark = pytest.mark.timeout(4 * PATIENCE)
 FILE = "/mnt/workerpool/model/model.safetensors"
 NO_DRAIN = {"drainSeconds": 0}  # These engines have no requests to finish.
+PATIENT = [{"name": "WORKERPOOL_WEIGHTS_PEER_SECONDS", "value": "100"}]  # A busy machine is not a slow peer.
 RESTRICTED = {
     "securityContext": {"runAsNonRoot": True, "runAsUser": 1234, "seccompProfile": {"type": "RuntimeDefault"}},
     "containers": [
@@ -81,18 +82,18 @@ def progress(pool):
     return pool.status()["weights"][0]["progress"]
 
 
-def test_eight_engines_on_two_nodes_make_two_downloads_and_a_restart_makes_none(real, hub):
+def test_eight_engines_on_two_nodes_make_one_download_and_a_restart_makes_none(real, hub):
     files = made_up(size=8 * MIB)
     commit = hub.publish("acme/m", files | {"pytorch_model.bin": bytes(MIB)}, access="private")
     real.apply(secret("hub", hub.variables(TOKEN)))
     hub.outflow.stop_at = 4 * MIB
     start_operator(real)
-    pool = apply(real, "hf://acme/m", 8, engine={"gpus": 2})
+    pool = apply(real, "hf://acme/m", 8, engine={"gpus": 2}, env=PATIENT)
     wait_for(lambda: "% of 8 MiB" in progress(pool), "progress", PATIENCE)
     hub.outflow.stop_at = None
     (recorded,) = pool.settled(PATIENCE)["weights"]
     assert (recorded["revision"], sorted(recorded["nodes"])) == (commit, list(NODES))
-    assert hub.outflow.sent == 2 * size(files)
+    assert hub.outflow.sent == size(files)
     served_by(service_url(real, "p-m"), "m")
 
     pod = next(iter(engines(pool)))
@@ -144,27 +145,20 @@ def test_a_killed_download_never_serves_and_resumes_and_a_corrupted_file_is_repl
 def test_a_rollout_downloads_before_it_drains_and_holds_no_gpu_meanwhile(real, hub):
     hub.publish("acme/m", made_up())
     start_operator(real)
-    pool = apply(
-        real,
-        "hf://acme/m",
-        2,
-        engine={
-            "gpus": 8,
-        },
-    )
+    pool = apply(real, "hf://acme/m", 2, engine={"gpus": 8}, env=PATIENT)
     pool.settled(PATIENCE)
     files = made_up(1, 8 * MIB)
     commit = hub.publish("acme/m", files)
-    hub.outflow.sent, hub.outflow.stop_at = 0, 12 * MIB
+    hub.outflow.sent, hub.outflow.stop_at = 0, 6 * MIB
     pods = real.watch()
     pool.spec["models"][0]["weights"]["refreshId"] = "2"
     pool.apply()
-    wait_for(lambda: hub.outflow.sent >= 12 * MIB, "most of both downloads", PATIENCE)
+    wait_for(lambda: hub.outflow.sent >= 6 * MIB, "most of the download", PATIENCE)
     wait_for(lambda: "% of 8 MiB" in pool.status()["weights"][-1]["progress"], "the operator to know", PATIENCE)
     hub.outflow.stop_at = None
     assert pool.settled(PATIENCE)["weights"][-1]["revision"] == commit
     assert_all_see(real, pool, files)
-    assert hub.outflow.sent == 2 * size(files)
+    assert hub.outflow.sent == size(files)
 
     of_engines = [c for c in pods.events if c.object["metadata"]["labels"]["workerpool.dev/component"] == "engine"]
     fetching = [c.object for c in pods.events if "-fetch" in c.object["metadata"]["name"]]

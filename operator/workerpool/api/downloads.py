@@ -4,6 +4,7 @@ The container outlives the operator's release that created it, so fields are onl
 """
 
 import hashlib
+import hmac
 import re
 from typing import Literal, NamedTuple
 
@@ -11,7 +12,9 @@ import msgspec
 
 STATE_PATH = "/downloads"  # GET answers with a list of Download. PUT takes the Source of every adapter, and does too.
 READY_PATH = "/ready"  # It answers 200 once the model's weights are in the cache, and 503 until then.
-TOKEN_VARIABLE = "WORKERPOOL_WEIGHTS_TOKEN"  # Both calls to STATE_PATH need it as a bearer token.
+PEERS_PATH = "/peers"  # PUT takes Peers. The operator repeats it for as long as the pod starts.
+TOKEN_VARIABLE = "WORKERPOOL_WEIGHTS_TOKEN"  # The calls to STATE_PATH and PEERS_PATH need it as a bearer token.
+POD_VARIABLE = "WORKERPOOL_POD_UID"  # With it the container serves peers, and expects to be told of its own.
 SECRET_VARIABLE = "WORKERPOOL_WEIGHTS_SECRET"  # It names the folder where `weights.secret` is mounted.
 MODELS, ADAPTERS, COMPILED = "models", "adapters", "compiled"  # the folders under a namespace's own
 BY_UID = "by_uid"  # It holds the namespaces' folders in a node's cache. No namespace has such a name.
@@ -71,6 +74,42 @@ class Download(msgspec.Struct, frozen=True):
     total_bytes: int = 0
     reason: str = ""  # for Failed: the reason of the pool's `Stalled` condition
     message: str = ""  # for Failed: the cause and what to change
+    failures: int = 0  # attempts in a row that failed and got no further
+    bytes_per_second: int = 0  # over the last few seconds
+    from_source: bool = False  # whether the latest bytes came from the hub or the bucket
+    from_peers: int = 0  # and from how many other nodes
+
+
+class Peer(msgspec.Struct, frozen=True):
+    """The `weights` container of a pod on another node."""
+
+    url: str
+    key: str  # see peer_key
+    complete: bool = False  # whether it is known to have finished its own download
+
+
+class Peers(msgspec.Struct, frozen=True):
+    weights: tuple[Peer, ...] = ()  # They have the same model, or are getting it.
+    compiled: tuple[Peer, ...] = ()  # Their engines are of the same revision, and ready.
+
+
+class Cached(msgspec.Struct, frozen=True, rename="camel"):
+    """An entry of a node's cache, as `workerpool weights` shows it."""
+
+    namespace: str
+    kind: str
+    name: str
+    path: str  # empty if no pod of this release has used it
+    bytes: int
+    last_used: int  # in seconds since 1970
+    in_use: bool
+    complete: bool
+    removed: bool = False
+
+
+def peer_key(token: str, pod_uid: str) -> str:
+    """It lets a peer read that one pod's model and compile cache, and does not give the pool's token away."""
+    return hmac.new(token.encode(), f"peer {pod_uid}".encode(), "sha256").hexdigest()
 
 
 def is_remote(path: str) -> bool:

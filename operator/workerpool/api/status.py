@@ -109,6 +109,25 @@ class FailedStart(Reported):
     """Whether a failed edit is tried again when the model has gone to sleep."""
 
 
+class Start(Reported):
+    """Where the time went when a group's newest cell started."""
+
+    group: str
+    """The group."""
+    worker: str
+    """The cell's pod whose engine began last."""
+    time: Time
+    """When the cell was created."""
+    scheduling_seconds: int = 0
+    """The wait for a node, and for a queue."""
+    image_seconds: int = 0
+    """The time on the node until the engine began, other than for weights. Most of it goes into pulling images."""
+    weights_seconds: int = 0
+    """The wait for the weights and for a copy of a compile cache."""
+    load_seconds: int = 0
+    """The engine's own time until it was ready."""
+
+
 class WeightsStatus(Reported):
     """A path that begins with `hf://` or `s3://`, of the spec or of one of the kept revisions."""
 
@@ -448,6 +467,8 @@ class PoolStatus(Reported):
     """The spec from before the first edit, as JSON, until a ControllerRevision holds it."""
     weights: list[WeightsStatus] | None = None
     """What each `hf://` and `s3://` path was resolved to."""
+    starts: list[Start] | None = None
+    """The latest start of each group of engines."""
     adapters: list[AdapterStatus] | None = None
     """Each model's adapters."""
     autoscaling: list[AutoscalingStatus] | None = None

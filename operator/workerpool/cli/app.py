@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from workerpool.api.quantity import amount
-from workerpool.cli import documents, options, reference
+from workerpool.cli import documents, options, reference, weights_app
 from workerpool.cli.options import (
     AsOutput,
     CacheDirectory,
@@ -36,6 +36,7 @@ Goal = StrEnum("Goal", ["rollout", "job"])
 Shell = StrEnum("Shell", ["bash", "zsh", "fish", "powershell"])
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.add_typer(weights_app.app, name="weights")
 
 
 def _version(asked: bool) -> None:

@@ -46,7 +46,7 @@ def _registry(text: str) -> str:
     return text
 
 
-def _directory(text: str) -> str:
+def directory(text: str) -> str:
     if not text.startswith("/") or not text.strip("/") or ".." in text.split("/"):
         raise typer.BadParameter("must be an absolute path without .., such as /mnt/nvme/workerpool")
     return text.rstrip("/")
@@ -98,7 +98,7 @@ ImageMirror = Annotated[
     typer.Option(metavar="REGISTRY", callback=_registry, help="Pull engines' and routers' default images here."),
 ]
 CacheDirectory = Annotated[
-    str, typer.Option(metavar="PATH", callback=_directory, help="Where each node keeps downloaded weights.")
+    str, typer.Option(metavar="PATH", callback=directory, help="Where each node keeps downloaded weights.")
 ]
 CacheSize = Annotated[str, typer.Option(metavar="SIZE", callback=_size, help="The most that each cache may hold.")]
 PortRanges = Annotated[

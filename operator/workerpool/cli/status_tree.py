@@ -93,6 +93,9 @@ def _add_group(parent: Tree, group: Json, report: Json) -> None:
     for avoided in _about(report, "avoidedNodes", group=group["name"]):
         even_so = ", but uses it since no other node has room" if avoided["needed"] else ""
         branch.add(_line((f"avoids node {avoided['node']} until {avoided['until']}{even_so}", "yellow")))
+    for start in _about(report, "starts", group=group["name"]):
+        phases = (f"{phase} {start[f'{phase}Seconds']} s" for phase in ("scheduling", "image", "weights", "load"))
+        branch.add(_line((f"last start at {start['time']}: {', '.join(phases)}", "dim")))
     if failure := group.get("lastFailure"):
         cause = _without_repetition(failure["message"], report)
         branch.add(_line((f"last failure at {failure['time']}: {failure['worker']} {cause}", "dim")))

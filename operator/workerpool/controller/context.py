@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import aiohttp
 
+from workerpool.api.pool import Pool
 from workerpool.api.status import Placement, PoolStatus, Quarantine
 from workerpool.controller.cache import Cache
 from workerpool.controller.nodes import NodeLister
@@ -50,6 +51,7 @@ class OperatorContext:
             *images,
             PodOptions(downloader, images[1]),
             self._placements,
+            self._pools_in,
         )
         self.progress_budget = ProgressBudget()
         self.planning = asyncio.Lock()
@@ -75,6 +77,10 @@ class OperatorContext:
 
     def _placements(self, besides: str) -> dict[str, Placement]:
         return {uid: status.placement for uid, status in self.statuses.items() if status.placement and uid != besides}
+
+    def _pools_in(self, namespace: str) -> dict[Pool, Sequence[Worker]]:
+        pools = (resource.pool for resource in self.cache.pools)
+        return {pool: self.cache.pods.owned_by(pool.uid) for pool in pools if pool.namespace == namespace}
 
     def _quarantine(self, besides: str) -> list[Quarantine]:
         return [entry for uid, entries in self._quarantines.items() if uid != besides for entry in entries]

@@ -116,9 +116,9 @@ def download_pod(blueprint: Blueprint, group: GroupSpec, downloader: Downloader,
     spec = _confined_to(spec, node) if node else gpu_nodes.needing_none(spec)
     meta = metadata(blueprint.pool, download_pod_name(blueprint, group, downloader, node))
     meta["labels"] |= {names.COMPONENT: names.WEIGHTS}
-    meta["annotations"] = {
-        names.RECORD: Record(ports={names.WEIGHTS: OWN_POD_PORT}).model_dump_json(exclude_defaults=True)
-    }
+    shared = cached.revision if node and _has_peers(cached) else None
+    record = Record(ports={names.WEIGHTS: OWN_POD_PORT}, weights=shared)
+    meta["annotations"] = {names.RECORD: record.model_dump_json(exclude_defaults=True)}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
 
 
@@ -171,7 +171,7 @@ def _container(
         "files": cached.files if cached.path else None,
         "layout": None if cached.layout == "usual" else cached.layout,
         "revision": cached.revision,
-        "compiled": _compiled_key(blueprint, group) if compiles and cached.cache_variables else None,
+        **(_compile_flags(blueprint, group, cached) if compiles else {}),
     }
     command = ["python", "-m", "workerpool.weights", *(f"--{name}={value}" for name, value in flags.items() if value)]
     command += [f"--with={verbatim(name)}" for name in cached.named]
@@ -179,6 +179,8 @@ def _container(
     env.append(
         {"name": downloads.TOKEN_VARIABLE, "valueFrom": {"secretKeyRef": {"name": token.name, "key": token.key}}}
     )
+    if _has_peers(cached):
+        env.append({"name": downloads.POD_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}})
     mounts: list[Json] = [{"name": CACHE, "mountPath": "/cache"}]
     if own.secret:
         env.append({"name": downloads.SECRET_VARIABLE, "value": SECRET_MOUNT})
@@ -194,6 +196,17 @@ def _container(
         "securityContext": _security(group, as_root=not own.claim),
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
+
+
+def _compile_flags(blueprint: Blueprint, group: GroupSpec, cached: CachedWeights) -> Json:
+    if not cached.cache_variables:
+        return {}
+    return {"compiled": _compiled_key(blueprint, group), "engine-revision": _has_peers(cached) and group.revision}
+
+
+def _has_peers(cached: CachedWeights) -> bool:
+    """A claim is one copy for all, and a tokenizer is small."""
+    return bool(cached.revision) and not cached.settings.claim and cached.files != "tokenizer"
 
 
 def _namespace(cached: CachedWeights, downloader: Downloader) -> Namespace | None:

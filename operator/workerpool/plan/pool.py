@@ -51,9 +51,12 @@ from workerpool.plan.job.successors import delay_successors, mark_new_engines
 from workerpool.plan.state import FeatureState
 from workerpool.plan.weights import state as weights
 from workerpool.plan.weights.download_pods import keep_download_pods
+from workerpool.plan.weights.moves import move_from_failing_downloads
 from workerpool.plan.weights.namespace import with_namespace
+from workerpool.plan.weights.peers import tell_peers
 from workerpool.plan.weights.prefetch import prefetch_for_rollouts
 from workerpool.plan.weights.result import Downloads
+from workerpool.plan.weights.start_times import latest_starts
 from workerpool.plan.weights.step import follow_weights
 from workerpool.specs.blueprint import Blueprint
 
@@ -166,6 +169,7 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
     result.add(changes.result)
     result.problems += snapshot.failing_calls
     result.add(keep_download_pods(downloads.pods, desired, snapshot))
+    result.add(tell_peers(snapshot))
 
     # What must be remembered on the pool's revisions?
     features = FeatureState(
@@ -175,6 +179,7 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
         job=job_step.status,
         placement=rolled.placed.status,
         weights=weights.updated(snapshot.status, downloads.statuses, history),
+        starts=latest_starts(blueprint, cells, snapshot.status),
     )
     result.add(_keep_revisions(history, spec, spec.blueprint, features, cells, memory, snapshot))
 
@@ -197,6 +202,7 @@ def _give_up_failed_cells(desired: Desired, cells: Cells, recalled: Memory, snap
     result = recovery.give_up_failed_cells(desired, cells, before, snapshot)
     hangs = check_hangs(desired, cells, before, snapshot)
     result.add(hangs.result)
+    result.add(move_from_failing_downloads(desired, cells, before, snapshot))
 
     after = remember(before, result)
     cells = retries.mark_given_up(cells, after)

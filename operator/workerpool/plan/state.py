@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from workerpool.api.revision_record import RevisionRecord
-from workerpool.api.status import AdapterStatus, JobStatus, Placement, PoolStatus, WeightsStatus
+from workerpool.api.status import AdapterStatus, JobStatus, Placement, PoolStatus, Start, WeightsStatus
 from workerpool.plan.adapters import state as adapters
 from workerpool.plan.autoscaling import state as autoscaling
 from workerpool.plan.autoscaling.state import AutoscalingState
@@ -31,6 +31,7 @@ class FeatureState:
     job: JobStatus | None
     placement: Placement | None
     weights: Sequence[WeightsStatus]
+    starts: Sequence[Start]
 
 
 def with_state(status: PoolStatus, state: FeatureState) -> PoolStatus:
@@ -40,6 +41,7 @@ def with_state(status: PoolStatus, state: FeatureState) -> PoolStatus:
     fields |= job.status_fields(state.job)
     fields["placement"] = state.placement
     fields |= weights.status_fields(state.weights)
+    fields["starts"] = list(state.starts) or None
     return status.model_copy(update=fields)
 
 

@@ -6,14 +6,16 @@ import os
 import re
 import signal
 import sys
+import time
 from typing import get_args
 
-from workerpool.api.downloads import TOKEN_VARIABLE, Files, Layout, Namespace, Source, locate
+from workerpool.api.downloads import POD_VARIABLE, TOKEN_VARIABLE, Files, Layout, Namespace, Source, locate
 from workerpool.weights.attempt import CacheSettings
 from workerpool.weights.holdings import HeldSources
 from workerpool.weights.server import serve
 
 STALL_VARIABLE, STALL_SECONDS = "WORKERPOOL_WEIGHTS_STALL_SECONDS", "120"
+PEER_VARIABLE, PEER_SECONDS = "WORKERPOOL_WEIGHTS_PEER_SECONDS", "10"
 
 
 def main() -> None:
@@ -34,25 +36,36 @@ def main() -> None:
     parser.add_argument("--revision", default="", help="the model's commit or digest; default: look it up")
     parser.add_argument("--resolve-only", action="store_true", help="look the revision up, and download nothing")
     parser.add_argument("--compiled", type=_folder_name, metavar="KEY", help="the name of a folder for compile caches")
+    parser.add_argument("--engine-revision", type=_folder_name, help="the one for which a compile cache is copied")
     args = parser.parse_args()
     if bool(args.path) != bool(args.files):
         parser.error("--path and --files need each other")
-    stall_seconds = os.environ.get(STALL_VARIABLE, STALL_SECONDS).strip()
-    if not re.fullmatch(r"[1-9][0-9]*", stall_seconds):
-        parser.error(f"{STALL_VARIABLE}: must be a whole number of seconds above 0")
+    stall_seconds = _seconds(parser, STALL_VARIABLE, STALL_SECONDS)
+    peer_seconds = _seconds(parser, PEER_VARIABLE, PEER_SECONDS)
+    pod_uid = os.environ.get(POD_VARIABLE, "")
+    peers_due = time.time() + peer_seconds if pod_uid else 0
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     os.umask(0o022)
     namespace = Namespace(args.namespace_uid, args.namespace_created) if args.namespace_uid else None
-    settings = CacheSettings(args.cache, args.namespace, namespace, args.max_bytes, int(stall_seconds))
+    settings = CacheSettings(
+        args.cache, args.namespace, namespace, args.max_bytes, stall_seconds, peer_seconds, peers_due
+    )
     model = Source(args.path, args.files, args.revision, args.layout, tuple(args.named)) if args.path else None
-    holdings = HeldSources(settings, model, args.compiled, args.resolve_only)
+    holdings = HeldSources(settings, model, args.compiled, args.resolve_only, args.engine_revision)
     holdings.start()  # First, so that on a cache hit the first answer is already Ready.
     try:
-        serve(holdings, args.port, os.environ.get(TOKEN_VARIABLE, ""))
+        serve(holdings, args.port, os.environ.get(TOKEN_VARIABLE, ""), pod_uid)
     except OSError as error:
         sys.exit(f"The weights container cannot listen on port {args.port}: {error}")
     holdings.keep()
+
+
+def _seconds(parser: argparse.ArgumentParser, variable: str, default: str) -> int:
+    text = os.environ.get(variable, default).strip()
+    if not re.fullmatch(r"[1-9][0-9]*", text):
+        parser.error(f"{variable}: must be a whole number of seconds above 0")
+    return int(text)
 
 
 def _folder_name(text: str) -> str:

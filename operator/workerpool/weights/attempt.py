@@ -25,6 +25,8 @@ class CacheSettings(msgspec.Struct, frozen=True):
     namespace: Namespace | None  # None on a claim, which only one namespace can mount
     max_bytes: int | None
     stall_seconds: float
+    peer_seconds: float  # how long a peer that is silent or slow is waited for
+    peers_due: float  # the time of day until which the operator's first list of peers is waited for
 
     @property
     def folder(self) -> str:
@@ -47,6 +49,8 @@ class Report(msgspec.Struct, frozen=True):
     checked_bytes: int = 0
     reason: str = ""
     message: str = ""
+    from_source: bool = False
+    from_peers: int = 0
 
 
 class Released(Exception):

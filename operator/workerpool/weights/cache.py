@@ -11,6 +11,7 @@ The locks are flock's, so the kernel frees them however a process ends.
 import contextlib
 import errno
 import fcntl
+import json
 import os
 import struct
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from typing import BinaryIO
 from workerpool.api.downloads import ADAPTERS, BY_UID, COMPILED, MODELS
 
 STATE = "state"
+PART = ".part"  # The suffix of a file that is being filled, and has holes.
 LOCK_TRIES = 100
 # Linux's form of the ACL u::rwx,g::rwx,o::rwx: a version, then a tag, permissions and an unused id for each class.
 _OPEN_TO_ALL = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", tag, 7, -1) for tag in (0x01, 0x04, 0x20))
@@ -71,6 +73,11 @@ class CacheEntry:
     def reservation(self) -> Path:
         """The size that the entry will have when its download ends."""
         return self.state / "reserved-bytes"
+
+    @property
+    def label(self) -> Path:
+        """The namespace's name and the path, for people."""
+        return self.state / "label.json"
 
     @property
     def partial(self) -> Path:
@@ -133,10 +140,17 @@ def share_like(cache: Path) -> None:
     os.umask(0o022 & ~cache.stat().st_mode)
 
 
-def create_compile_folder(entry: CacheEntry) -> None:
-    entry.folder.mkdir(parents=True, exist_ok=True)
-    if entry.folder.stat().st_uid == os.geteuid():
-        entry.folder.chmod(0o777)
+def write_label(entry: CacheEntry, namespace: str, path: str) -> None:
+    with contextlib.suppress(OSError):  # A full disk is the download's to report.
+        if not entry.label.exists():
+            entry.label.write_text(json.dumps([namespace, path]))
+
+
+def create_open_folder(folder: Path) -> None:
+    """For a compile cache, which an engine writes to as any user."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if folder.stat().st_uid == os.geteuid():
+        folder.chmod(0o777)
         # Without capabilities not even root could evict what an engine writes as another user. NFS has no such ACLs.
         with contextlib.suppress(OSError):
-            os.setxattr(entry.folder, "system.posix_acl_default", _OPEN_TO_ALL)
+            os.setxattr(folder, "system.posix_acl_default", _OPEN_TO_ALL)

@@ -95,21 +95,22 @@ def _excess(folder: Path, others: list[EntryUsage], size: int, room: int, limit:
 
 
 def _survey(folder: Path) -> list[EntryUsage]:
-    found = []
-    for entry in cache.entries(folder):
-        try:
-            with cache.lock(entry.use_lock, fcntl.LOCK_EX | fcntl.LOCK_NB):
-                in_use = False
-        except (BlockingIOError, PermissionError):  # What is another user's cannot be evicted either.
-            in_use = True
-        # In this order, a download that is moved into place meanwhile is not missed.
-        stored = _size(entry.partial) + _size(entry.folder)
-        promised, last_used = 0, 0.0
-        with contextlib.suppress(OSError, ValueError):
-            last_used = entry.use_lock.stat().st_mtime
-            promised = max(int(entry.reservation.read_text()) - stored, 0) if in_use else 0
-        found.append(EntryUsage(entry, last_used, stored, promised, in_use))
-    return found
+    return [usage_of(entry) for entry in cache.entries(folder)]
+
+
+def usage_of(entry: CacheEntry) -> EntryUsage:
+    try:
+        with cache.lock(entry.use_lock, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            in_use = False
+    except (BlockingIOError, PermissionError):  # What is another user's cannot be evicted either.
+        in_use = True
+    # In this order, a download that is moved into place meanwhile is not missed.
+    stored = _size(entry.partial) + _size(entry.folder)
+    promised, last_used = 0, 0.0
+    with contextlib.suppress(OSError, ValueError):
+        last_used = entry.use_lock.stat().st_mtime
+        promised = max(int(entry.reservation.read_text()) - stored, 0) if in_use else 0
+    return EntryUsage(entry, last_used, stored, promised, in_use)
 
 
 def _evict(candidates: list[EntryUsage], wanted: int) -> int:
@@ -118,16 +119,31 @@ def _evict(candidates: list[EntryUsage], wanted: int) -> int:
     for usage in sorted(candidates, key=lambda usage: usage.last_used):
         if usage.in_use or (freed >= wanted and usage.stored):  # What is empty goes too, or its folders would pile up.
             continue
-        entry = usage.entry
-        with contextlib.suppress(BlockingIOError), cache.lock(entry.use_lock, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            entry.record.unlink(missing_ok=True)
-            for folder in (entry.folder, entry.partial):
-                shutil.rmtree(folder, ignore_errors=True)
-            freed += usage.stored - _size(entry.folder)
-            if not entry.folder.exists():
-                _remove_state(entry)
-            if usage.stored:
-                log.info("Evicted %s (%s)", entry.folder, amount(usage.stored))
+        with contextlib.suppress(BlockingIOError):
+            freed += _remove(usage)
+    return freed
+
+
+def remove(usage: EntryUsage) -> bool:
+    """Whether the entry is gone. One that a pod has begun to use stays."""
+    with contextlib.suppress(BlockingIOError), cache.lock(usage.entry.cache / LOCK, fcntl.LOCK_EX):
+        _remove(usage)
+        return not usage.entry.folder.exists()
+    return False
+
+
+def _remove(usage: EntryUsage) -> int:
+    """Returns the bytes that it has freed, or raises BlockingIOError if the entry is in use."""
+    entry = usage.entry
+    with cache.lock(entry.use_lock, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        entry.record.unlink(missing_ok=True)
+        for folder in (entry.folder, entry.partial):
+            shutil.rmtree(folder, ignore_errors=True)
+        freed = usage.stored - _size(entry.folder)
+        if not entry.folder.exists():
+            _remove_state(entry)
+    if usage.stored:
+        log.info("Evicted %s (%s)", entry.folder, amount(usage.stored))
     return freed
 
 
@@ -145,5 +161,6 @@ def _size(folder: Path) -> int:
     for parent, _, names in os.walk(folder):
         for name in names:
             with contextlib.suppress(OSError):  # An engine may remove it meanwhile.
-                total += os.lstat(os.path.join(parent, name)).st_size
+                stat = os.lstat(os.path.join(parent, name))
+                total += min(stat.st_size, stat.st_blocks * 512) if name.endswith(cache.PART) else stat.st_size
     return total

@@ -8,20 +8,23 @@ import random
 import re
 import threading
 import time
+from collections import deque
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 
-from workerpool.api.downloads import Download, Source, locate
+from workerpool.api.downloads import Download, Peer, Source, locate
 from workerpool.weights import attempt, cache, eviction, listing, record, secret
 from workerpool.weights.attempt import POLL_SECONDS, CacheSettings, Released, Report, Task
 from workerpool.weights.cache import CacheEntry
 from workerpool.weights.failure import DOWNLOAD_FAILED, DownloadError, amount, explain
+from workerpool.weights.peers import lists
 
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 1.0, 300.0
 TOUCH_SECONDS = 60
-SECRET_SECONDS = 2  # A change of the Secret ends the wait for the next attempt.
+RATE_SECONDS = 5
+SECRET_SECONDS = 2  # A change of the Secret or of the peers ends the wait for the next attempt.
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _processes = threading.Semaphore(3)  # A pod may ask for 64 adapters at once, and each process takes memory.
 log = logging.getLogger(__name__)
@@ -35,10 +38,26 @@ class Holder:
         self._released = threading.Event()
         self._retry_seconds = FIRST_RETRY_SECONDS
         self._most_bytes: int | None = None
+        self._readings: deque[tuple[float, int]] = deque(maxlen=100)  # of the bytes done, with their times
+        self._peers: frozenset[Peer] = frozenset()
+        self.entry: CacheEntry | None = None  # while it is held
         threading.Thread(target=self._run, daemon=True).start()
 
     def release(self) -> None:
         self._released.set()
+
+    def with_rate(self) -> Download:
+        download, now = self.download, time.monotonic()
+        recent = [reading for reading in tuple(self._readings) if now - reading[0] < RATE_SECONDS]
+        if download.state != "Downloading" or len(recent) < 2:
+            return download
+        (since, first), (_, last) = recent[0], recent[-1]
+        return msgspec.structs.replace(download, bytes_per_second=int(max(last - first, 0) / (now - since)))
+
+    def set_peers(self, peers: tuple[Peer, ...]) -> None:
+        if self.entry and self.download.state != "Ready":
+            lists.write(lists.of_weights(self.entry), peers)
+            self._peers = frozenset(peers)
 
     def _run(self) -> None:
         while not self._released.is_set():
@@ -59,6 +78,10 @@ class Holder:
         self._set(revision=revision)
         entry = self._entry(revision)
         with eviction.hold(entry) as held:
+            self.entry = entry
+            cache.write_label(
+                entry, self._settings.namespace_name, f"{self._source.path.partition('@')[0]}@{revision[:12]}"
+            )
             while (size := self._ready_bytes(entry)) is None:
                 self.looked.set()
                 try:
@@ -126,19 +149,23 @@ class Holder:
         """A failure stays visible until the download gets further than it has ever been."""
         further = self._most_bytes is not None and report.done_bytes > self._most_bytes
         self._most_bytes = max(self._most_bytes or 0, report.done_bytes)
+        self._readings.append((time.monotonic(), report.done_bytes))
         self._set(done_bytes=report.done_bytes, total_bytes=report.total_bytes)
+        self._set(from_source=report.from_source, from_peers=report.from_peers)
         if further:
+            self._set(failures=0)
             self._retry_seconds = FIRST_RETRY_SECONDS
         if further or self.download.state != "Failed":
             self._set(state="Downloading", reason="", message="")
 
     def _fail(self, failure: DownloadError) -> None:
         self._set(state="Failed", reason=failure.reason, message=failure.message)
+        self._set(failures=self.download.failures + 1, from_source=False, from_peers=0)
         self.looked.set()
         path, seconds = self._source.path, self._retry_seconds
         log.error("%s: cannot get %s: %s. Next attempt in about %g s", failure.reason, path, failure.message, seconds)
-        due, tried = time.monotonic() + seconds * random.uniform(0.8, 1.2), secret.variables()
-        while (left := due - time.monotonic()) > 0 and secret.variables() == tried:
+        due, tried = time.monotonic() + seconds * random.uniform(0.8, 1.2), (secret.variables(), self._peers)
+        while (left := due - time.monotonic()) > 0 and (secret.variables(), self._peers) == tried:
             if self._released.wait(min(left, SECRET_SECONDS)):
                 break
         self._retry_seconds = min(self._retry_seconds * 2, LAST_RETRY_SECONDS)

@@ -1,22 +1,26 @@
 """The container's HTTP API. It uses the standard library, since every engine's pod pays for what is imported here."""
 
 import hmac
-import socket
-import socketserver
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
 import msgspec
 
-from workerpool.api.downloads import READY_PATH, STATE_PATH, Source, locate
+from workerpool.api.downloads import PEERS_PATH, READY_PATH, STATE_PATH, Peers, Source, locate, peer_key
 from workerpool.weights.holdings import HeldSources
+from workerpool.weights.listener import Listener
+from workerpool.weights.peers import calls
+from workerpool.weights.peers.answers import PeerAnswers
 
 MAX_BODY_BYTES = 2**20
 
 
-def serve(holdings: HeldSources, port: int, token: str) -> None:
-    """Answers in the background."""
+def serve(holdings: HeldSources, port: int, token: str, pod_uid: str) -> None:
+    """Answers in the background. Without the pod's UID, it answers no peer."""
+    key = peer_key(token, pod_uid) if token and pod_uid else ""
+    to_peers = PeerAnswers(key, holdings.model_entry, lambda: holdings.compile_entry)
 
     class DownloadsHandler(BaseHTTPRequestHandler):
         timeout = 10
@@ -24,23 +28,27 @@ def serve(holdings: HeldSources, port: int, token: str) -> None:
         def do_GET(self) -> None:
             if self.path == READY_PATH:
                 self._answer(200 if holdings.ready() else 503, {})
-            elif self._admit():
+            elif self.path.startswith(calls.PREFIX):
+                to_peers.answer(self, partial(server.keep_open, self.connection))
+            elif self._admit(STATE_PATH):
                 self._answer(200, holdings.downloads())
 
         def do_PUT(self) -> None:
-            if not self._admit():
+            if not self._admit(STATE_PATH, PEERS_PATH):
                 return
             try:
-                sources = self._read_sources()
+                if self.path == PEERS_PATH:
+                    holdings.set_peers(msgspec.json.decode(self._read_body(), type=Peers))
+                else:
+                    holdings.set_adapters(self._read_sources())
             except ValueError as error:
                 self._answer(400, {"error": str(error)})
             else:
-                holdings.set_adapters(sources)
                 self._answer(200, holdings.downloads())
 
-        def _admit(self) -> bool:
+        def _admit(self, *paths: str) -> bool:
             given = self.headers.get("Authorization", "").encode()
-            if self.path != STATE_PATH:
+            if self.path not in paths:
                 self._answer(404, {"error": "no such path"})
             elif not token or not hmac.compare_digest(given, f"Bearer {token}".encode()):
                 self._answer(401, {"error": "the bearer token is missing or wrong"})
@@ -48,11 +56,14 @@ def serve(holdings: HeldSources, port: int, token: str) -> None:
                 return True
             return False
 
-        def _read_sources(self) -> list[Source]:
+        def _read_body(self) -> bytes:
             length = int(self.headers.get("Content-Length", 0))
             if not 0 <= length <= MAX_BODY_BYTES:
                 raise ValueError(f"Content-Length: must be at most {MAX_BODY_BYTES}")
-            sources = msgspec.json.decode(self.rfile.read(length), type=list[Source])
+            return self.rfile.read(length)
+
+        def _read_sources(self) -> list[Source]:
+            sources = msgspec.json.decode(self._read_body(), type=list[Source])
             for index, source in enumerate(sources):
                 try:
                     locate(source.path)
@@ -71,9 +82,5 @@ def serve(holdings: HeldSources, port: int, token: str) -> None:
         def log_message(self, format: str, *args: Any) -> None:
             """Probes would bury the lines that matter."""
 
-    both = socket.has_dualstack_ipv6()
-    listener = socket.create_server(("", port), family=socket.AF_INET6 if both else socket.AF_INET, dualstack_ipv6=both)
-    server = socketserver.ThreadingTCPServer(("", port), DownloadsHandler, bind_and_activate=False)
-    server.socket.close()
-    server.socket, server.daemon_threads = listener, True
+    server = Listener(port, DownloadsHandler)
     threading.Thread(target=server.serve_forever, args=[3600], daemon=True).start()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import aiohttp
 import msgspec
 
-from workerpool.api.downloads import STATE_PATH, Download, Source
+from workerpool.api.downloads import PEERS_PATH, STATE_PATH, Download, Peers, Source
 from workerpool.controller.clients.calls import CallFailed, call
 
 
@@ -22,3 +22,8 @@ async def downloads(
         return msgspec.json.decode(answer, type=tuple[Download, ...])
     except msgspec.DecodeError as error:
         raise CallFailed("unreadable", f"it is not a list of downloads: {error}") from None
+
+
+async def tell_peers(http: aiohttp.ClientSession, url: str, token: str | None, peers: Peers) -> None:
+    """Raises CallFailed."""
+    await call(http, "PUT", url + PEERS_PATH, msgspec.to_builtins(peers), {"Authorization": f"Bearer {token}"})

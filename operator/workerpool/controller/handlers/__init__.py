@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from workerpool.controller.handlers import access, adapters, autoscaling, canary, core, hangs, job, weights
+from workerpool.controller.handlers import access, adapters, autoscaling, canary, core, hangs, job, peers, weights
 from workerpool.controller.handlers.base import Handler
 
 _HANDLERS: tuple[type[Handler[Any]], ...] = (
@@ -22,6 +22,7 @@ _HANDLERS: tuple[type[Handler[Any]], ...] = (
     hangs.ProbeEngineHandler,
     job.FollowJobHandler,
     job.ReadWeightVersionsHandler,
+    peers.TellPeersHandler,
     weights.ReadDownloadsHandler,
     weights.ReadNamespaceHandler,
 )

@@ -20,6 +20,7 @@ class Gauges(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         yield from self._pools()
         yield from self._autoscaling()
+        yield from self._starts()
         yield from self._ports()
 
     def _statuses(self) -> Iterator[tuple[Pool, PoolStatus]]:
@@ -58,6 +59,16 @@ class Gauges(Collector):
                 if entry.cold_start_seconds is not None:
                     cold_start.add_metric(labels, entry.cold_start_seconds)
         yield from (cells, capacity, cold_start)
+
+    def _starts(self) -> Iterator[GaugeMetricFamily]:
+        meaning = "Time that each phase of a group's latest start took"
+        seconds = GaugeMetricFamily("workerpool_start_seconds", meaning, labels=(*OF_POOL, "group", "phase"))
+        for pool, status in self._statuses():
+            for start in status.starts or ():
+                for phase in ("scheduling", "image", "weights", "load"):
+                    labels = pool.namespace, pool.name, start.group, phase
+                    seconds.add_metric(labels, getattr(start, f"{phase}_seconds"))
+        yield seconds
 
     def _ports(self) -> Iterator[GaugeMetricFamily]:
         held = GaugeMetricFamily("workerpool_ports_held", "Ports of the range that workers hold", labels=("node",))

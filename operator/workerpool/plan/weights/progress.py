@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from workerpool.api import names
 from workerpool.api.downloads import Download
 from workerpool.api.status import WeightsStatus
 from workerpool.manifests.weights import download_pod_name
@@ -30,6 +31,18 @@ def read_downloads(uid: str, url: str | None, snapshot: Snapshot) -> ReadDownloa
     return ReadDownloads(uid, url or "", weights.token(snapshot.pool))
 
 
+def reported_download(pod: Worker, snapshot: Snapshot) -> Download | None:
+    """What a pod last said about the model's own download, if some step has asked it."""
+    if names.WEIGHTS not in pod.record.ports:
+        return None
+    return _of_the_model(snapshot.report(read_downloads(pod.uid, pod.url(names.WEIGHTS), snapshot)) or ())
+
+
+def is_starting(worker: Worker) -> bool:
+    """Whether its engine has yet to run for the first time."""
+    return bool(worker.ip) and worker.down and not worker.restarts and not worker.ended
+
+
 def follow_download_pod(found: Downloads, group: GroupSpec, pod: DownloadPod, snapshot: Snapshot) -> Download | None:
     """Unlike a worker, it is of no use while the operator cannot reach it."""
     request = read_downloads(pod.uid, pod.url, snapshot)
@@ -52,20 +65,34 @@ def follow_download(
         cause = f"pod {pod.name} cannot get {download.source.path}: {download.message}"
         found.result.problems.append(Problem(download.reason, cause))
     elif download.state == "Downloading":
-        progress = f"{describe(download)} on node {pod.node}"
+        progress = describe(download, pod.node)
         found.statuses.append(status_entry(group, progress=progress))
         found.result.waiting.append(Waiting(f"downloading {download.source.path}: {progress}"))
     return download
 
 
-def describe(download: Download) -> str:
+def describe(download: Download, node: str | None) -> str:
     share = 0
     if download.total_bytes:
         share = download.done_bytes * 100 // download.total_bytes
-    mebibytes = download.total_bytes / 2**20
-    if mebibytes >= 1024:
-        return f"{share}% of {mebibytes / 1024:.1f} GiB"
-    return f"{share}% of {mebibytes:.0f} MiB"
+    text = f"{share}% of {size_text(download.total_bytes)} on node {node}"
+
+    origins = []
+    if download.from_source:
+        origins.append("the hub" if download.source.path.startswith("hf://") else "the bucket")
+    if download.from_peers:
+        origins.append("another node" if download.from_peers == 1 else f"{download.from_peers} other nodes")
+    if not origins:
+        return text
+    return f"{text}, at {size_text(download.bytes_per_second)}/s from {' and '.join(origins)}"
+
+
+def size_text(size: int) -> str:
+    if size >= 2**30:
+        return f"{size / 2**30:.1f} GiB"
+    if size >= 2**20:
+        return f"{size / 2**20:.0f} MiB"
+    return f"{size / 2**10:.0f} KiB"
 
 
 def status_entry(group: GroupSpec, nodes: Sequence[str] = (), progress: str | None = None) -> WeightsStatus:

@@ -8,3 +8,5 @@ RESOLVING_WEIGHTS: Final = "ResolvingWeights"
 FETCHING_WEIGHTS: Final = "FetchingWeights"
 # The pool is `Stalled`, because a pod exited or ran out of memory before it had resolved its path.
 WEIGHTS_DOWNLOAD_FAILED: Final = "WeightsDownloadFailed"
+# An event: a cell left a node on which its download kept failing.
+MOVED_TO_WEIGHTS: Final = "MovedToWeights"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from workerpool.api import names
 from workerpool.api.status import PoolStatus
 from workerpool.plan.core.observed.cells import Cells, staying
-from workerpool.plan.core.observed.snapshot import Snapshot, Worker
+from workerpool.plan.core.observed.snapshot import Snapshot
 from workerpool.plan.core.result import Pending
 from workerpool.plan.weights import reasons, state
 from workerpool.plan.weights.namespace import awaits_namespace, read_namespace
@@ -13,6 +13,7 @@ from workerpool.plan.weights.progress import (
     find_download_pod,
     follow_download,
     follow_download_pod,
+    is_starting,
     read_downloads,
     status_entry,
     warms_its_node,
@@ -73,16 +74,11 @@ def _follow_workers(
 
     starting = {}  # by node, since the workers of a node share one download
     for worker in reversed(workers):
-        if _is_starting(worker):
+        if is_starting(worker):
             starting[worker.node] = worker
     for worker in starting.values():
         request = read_downloads(worker.uid, worker.url(names.WEIGHTS), snapshot)
         follow_download(found, group, worker, request, snapshot)
-
-
-def _is_starting(worker: Worker) -> bool:
-    """Whether its engine has yet to run for the first time."""
-    return bool(worker.ip) and worker.down and not worker.restarts and not worker.ended
 
 
 def _resolve(found: Downloads, blueprint: Blueprint, group: GroupSpec, snapshot: Snapshot) -> None:

@@ -1,5 +1,6 @@
 """Carries out one Task, and writes Reports to standard output. Its parent holds the entry's locks."""
 
+import contextlib
 import logging
 import os
 import sys
@@ -9,13 +10,17 @@ from pathlib import Path
 import msgspec
 
 from workerpool.api.downloads import Location, locate
-from workerpool.weights import eviction, listing, record
+from workerpool.weights import cache, eviction, listing, record
 from workerpool.weights.attempt import Task
 from workerpool.weights.cache import CacheEntry
 from workerpool.weights.failure import explain
 from workerpool.weights.fetch import completeness, selection, transfer
 from workerpool.weights.fetch.progress import ProgressReporter
 from workerpool.weights.fetch.remote import File, Remote
+from workerpool.weights.fetch.source import SourceReader
+from workerpool.weights.fetch.swarm import Swarm
+from workerpool.weights.peers import offer
+from workerpool.weights.record import Record
 
 
 def main() -> None:
@@ -51,14 +56,32 @@ def _download(task: Task, remote: Remote, progress: ProgressReporter) -> None:
     entry = CacheEntry(Path(task.settings.cache), task.settings.folder, task.kind, task.source.entry)
     good = transfer.recheck(entry, progress)
     if good.keys() != record.read(entry).keys() or not listing.is_served(entry, task.source):
-        offered = remote.list(task.source.revision)
-        wanted = set(_choose(task, remote, offered))
-        of_other_pods = transfer.held_before(entry)
-        files = [file for file in offered if file in wanted or file.name in of_other_pods]
-        good |= transfer.recognise(entry, remote, files, progress)
-        good = transfer.fill(entry, remote, files, good, task.settings.max_bytes, progress)
-        listing.write(entry, offered)
+        good = _fill(task, entry, remote, good, progress)
     transfer.publish(entry, good)
+
+
+def _fill(task: Task, entry: CacheEntry, remote: Remote, good: Record, progress: ProgressReporter) -> Record:
+    def list_files() -> list[File]:
+        listed = remote.list(task.source.revision)
+        _choose(task, remote, listed)
+        return listed
+
+    source, swarm = SourceReader(remote, list_files), Swarm(entry, task.settings)
+    offered = source.listing(swarm)
+    wanted = set(selection.select(offered, task.source))
+    of_other_pods = transfer.held_before(entry)
+    files = [file for file in offered if file in wanted or file.name in of_other_pods]
+    if source.has_answered:
+        good = good | transfer.recognise(entry, remote, files, progress)
+
+    has_sums = all(file.tag for file in offered)
+    if has_sums:
+        with contextlib.suppress(OSError):  # A full disk is reported when room is made.
+            cache.write_atomically(offer.arriving_listing(entry), msgspec.json.encode(offered))
+    good = transfer.fill(entry, source, swarm, files, good, task.settings.max_bytes, progress)
+    if has_sums:
+        listing.write(entry, offered)
+    return good
 
 
 def _choose(task: Task, remote: Remote, offered: list[File]) -> list[File]:

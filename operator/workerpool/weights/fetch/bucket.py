@@ -27,7 +27,7 @@ from workerpool.weights.failure import (
 )
 from workerpool.weights.fetch import bucket_revision
 from workerpool.weights.fetch.progress import ProgressReporter
-from workerpool.weights.fetch.remote import CHUNK_BYTES, SOCKET_SECONDS, File, prefix
+from workerpool.weights.fetch.remote import CHUNK_BYTES, CONNECTIONS, SOCKET_SECONDS, File, prefix
 
 KEYS = f"put an AWS_ACCESS_KEY_ID and an AWS_SECRET_ACCESS_KEY that may list and read it into {SECRET}"
 _CHANGED = "its files have changed since their revision was recorded; change weights.refreshId to take the new ones"
@@ -37,6 +37,8 @@ _BAD_KEYS = {"ExpiredToken", "InvalidToken", "AuthorizationHeaderMalformed", "In
 
 
 class Bucket:
+    takes_ranges = True
+
     def __init__(self, location: Location) -> None:
         self._location, self._prefix = location, prefix(location)
         self._client: Any = None
@@ -51,6 +53,7 @@ class Bucket:
             signature_version=None if self._signed else UNSIGNED,
             connect_timeout=SOCKET_SECONDS,
             read_timeout=SOCKET_SECONDS,
+            max_pool_connections=2 * CONNECTIONS,
             retries={"mode": "standard"},
         )
         self._client = session.create_client("s3", config=config)
@@ -75,20 +78,20 @@ class Bucket:
     def check_access(self, file: File) -> None:
         self._client.head_object(**self._object(file))
 
-    def read(self, file: File, offset: int) -> Iterator[bytes]:
-        with self._client.get_object(**self._object(file), Range=f"bytes={offset}-")["Body"] as body:
+    def read(self, file: File, start: int, end: int) -> Iterator[bytes]:
+        with self._client.get_object(**self._object(file), Range=f"bytes={start}-{end - 1}")["Body"] as body:
             yield from iter(lambda: body.read(CHUNK_BYTES), b"")
 
-    def matches(self, file: File, path: Path, sha256: str, progress: ProgressReporter) -> bool:
-        if self._client.meta.config.response_checksum_validation == "when_required":
-            return True
+    def matches(self, file: File, path: Path, sha256: str, progress: ProgressReporter) -> bool | None:
+        if not self._listing or self._client.meta.config.response_checksum_validation == "when_required":
+            return None
         head = self._client.head_object(**self._object(file), ChecksumMode="ENABLED")
         etag = _MD5_ETAG.fullmatch(file.tag)
         parts = int(etag[2] or 0) if etag else 0
         if (verdict := checksum_matches(head, sha256, progress.read(path))) is not None:
             return verdict
         if not etag or head.get("ServerSideEncryption", "AES256") != "AES256":  # Under KMS an ETag is no checksum.
-            return True
+            return None
         if not parts:
             return _md5(progress.read(path)).hex() == etag[1]
         return self._parts_match(file, path, parts, etag[1], progress)
@@ -120,7 +123,7 @@ class Bucket:
                 self._modified[name] = item["LastModified"]
         self._listing = listing
 
-    def _parts_match(self, file: File, path: Path, parts: int, etag: str, progress: ProgressReporter) -> bool:
+    def _parts_match(self, file: File, path: Path, parts: int, etag: str, progress: ProgressReporter) -> bool | None:
         """The ETag is the MD5 of the parts' MD5s, so it takes their sizes. Most uploads make all but the last equal."""
 
         def size_of(number: int) -> int:
@@ -134,11 +137,11 @@ class Bucket:
 
         first = size_of(1)
         if parts > 1 and first == file.size:  # The server does not tell, so nothing can be checked.
-            return True
+            return None
         if agree([first] * parts):
             return True
         sizes = [size_of(number) for number in range(1, parts + 1)]
-        return sum(sizes) != file.size or agree(sizes)
+        return agree(sizes) if sum(sizes) == file.size else None
 
     def _object(self, file: File) -> dict[str, str]:
         return {"Bucket": self._location.repository, "Key": self._prefix + file.name, "IfMatch": file.tag}

@@ -68,7 +68,7 @@ def _is_read_index(file: File, beside: Sequence[File]) -> bool:
 def _check_index(remote: Remote, index: File, listing: Sequence[File]) -> None:
     if not 0 < index.size <= MAX_INDEX_BYTES:
         raise _incomplete(f"{index.name[:100]} has {index.size} bytes")
-    content = b"".join(remote.read(index, 0))
+    content = b"".join(remote.read(index, 0, index.size))
     try:
         shards = set(msgspec.json.decode(content, type=_Index).weight_map.values())
     except msgspec.DecodeError as error:

@@ -10,15 +10,18 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type:
 from workerpool.api.downloads import Location
 from workerpool.weights.failure import GATED, NOT_FOUND, SECRET, UNAUTHORIZED, DownloadError
 from workerpool.weights.fetch.progress import ProgressReporter
-from workerpool.weights.fetch.remote import SOCKET_SECONDS, File, prefix
+from workerpool.weights.fetch.remote import SOCKET_SECONDS, File, RangesIgnored, prefix
 
 RANGE_BYTES = 10 * 2**30  # The hub does not send more than 50 GB in one answer.
 LFS = "sha256:"
+SENT_AGAIN = ("authorization", "user-agent", "accept-encoding")
 
 
 class Hub:
     def __init__(self, location: Location) -> None:
         self._location, self._prefix, self._commit = location, prefix(location), ""
+        self.takes_ranges = True
+        self._redirects: dict[File, tuple[str, dict[str, str]]] = {}  # where each file is, with the headers to send
 
     def list(self, revision: str) -> list[File]:
         api, repository = HfApi(), self._location.repository
@@ -39,18 +42,34 @@ class Hub:
     def check_access(self, file: File) -> None:
         get_hf_file_metadata(self._url(file), timeout=SOCKET_SECONDS)
 
-    def read(self, file: File, offset: int) -> Iterator[bytes]:
-        headers = build_hf_headers() | {"Accept-Encoding": "identity"}
-        if offset or file.size > RANGE_BYTES:
-            headers["Range"] = f"bytes={offset}-{min(offset + RANGE_BYTES, file.size) - 1}"
-        with get_session().stream("GET", self._url(file), headers=headers, timeout=SOCKET_SECONDS) as response:
+    def read(self, file: File, start: int, end: int) -> Iterator[bytes]:
+        """The hub limits the rate of its own requests, so the place to which it has redirected is used again."""
+        redirect = self._redirects.get(file)
+        url, headers = redirect or (self._url(file), build_hf_headers() | {"Accept-Encoding": "identity"})
+        end = min(end, start + RANGE_BYTES)
+        if (start, end) != (0, file.size):
+            headers = headers | {"Range": f"bytes={start}-{end - 1}"}
+
+        with get_session().stream("GET", url, headers=headers, timeout=SOCKET_SECONDS) as response:
+            if redirect and response.is_error:  # Its signature expires.
+                self._redirects.pop(file, None)
+                raise ConnectionError(f"the server answered {response.status_code}")
             hf_raise_for_status(response)
-            skip = 0 if response.status_code == 206 else offset  # A mirror may ignore the range.
+            if response.history:  # On the way to another host, the client has left out the token.
+                sent = response.request.headers
+                self._redirects[file] = str(response.url), {name: sent[name] for name in SENT_AGAIN if name in sent}
+
+            skip = 0 if response.status_code == 206 else start  # A mirror may ignore the range.
+            if response.status_code != 206 and end < file.size and (self.takes_ranges or end - start < RANGE_BYTES):
+                self.takes_ranges = False
+                raise RangesIgnored
             for chunk in response.iter_bytes():
                 yield chunk[skip:]
                 skip = max(skip - len(chunk), 0)
 
-    def matches(self, file: File, path: Path, sha256: str, progress: ProgressReporter) -> bool:
+    def matches(self, file: File, path: Path, sha256: str, progress: ProgressReporter) -> bool | None:
+        if not file.tag:
+            return None
         if file.tag.startswith(LFS):
             return file.tag == LFS + sha256
         blob = hashlib.new("sha1" if len(file.tag) == 40 else "sha256", b"blob %d\0" % file.size, usedforsecurity=False)

@@ -8,6 +8,7 @@ from workerpool.api.downloads import Location
 from workerpool.weights.failure import DownloadError
 from workerpool.weights.fetch.progress import ProgressReporter
 
+CONNECTIONS = 16  # to the source, and as many again to peers
 CHUNK_BYTES = 256 * 1024
 SOCKET_SECONDS = 30  # A connection that is silent for so long is opened again, before the download counts as stalled.
 
@@ -18,7 +19,13 @@ class File(NamedTuple):
     tag: str  # the server's name for its content
 
 
+class RangesIgnored(Exception):
+    """The server has begun to send a whole file, so from now on each file is read in one go."""
+
+
 class Remote(Protocol):
+    takes_ranges: bool
+
     def list(self, revision: str) -> list[File]:
         """All files under the path's folder, at that revision or, if it is empty, as they are now."""
 
@@ -31,11 +38,11 @@ class Remote(Protocol):
     def check_access(self, file: File) -> None:
         """Both kinds of server may list files that they refuse to send."""
 
-    def read(self, file: File, offset: int) -> Iterator[bytes]:
-        """The file from that offset. It may end early."""
+    def read(self, file: File, start: int, end: int) -> Iterator[bytes]:
+        """That part of the file. It may end early."""
 
-    def matches(self, file: File, path: Path, sha256: str, progress: ProgressReporter) -> bool:
-        """False if a checksum of the server's says that the copy is wrong."""
+    def matches(self, file: File, path: Path, sha256: str, progress: ProgressReporter) -> bool | None:
+        """Whether the copy has the server's checksum. None if there is none to go by."""
 
     def explain(self, error: Exception) -> DownloadError | None:
         """None for an error that may be gone at the next try."""

@@ -6,25 +6,24 @@ is: that takes no room, and removing it would free none while an engine has it o
 
 import hashlib
 import logging
-import os
 import shutil
-import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import BinaryIO
 
 import msgspec
 
-from workerpool.weights import cache, disk, eviction, record
+from workerpool.weights import cache, disk, eviction, record, spans
 from workerpool.weights.cache import CacheEntry
-from workerpool.weights.failure import DOWNLOAD_FAILED, DownloadError
+from workerpool.weights.fetch.arrival import Arrival, boot
+from workerpool.weights.fetch.filling import Filling
 from workerpool.weights.fetch.progress import ProgressReporter
 from workerpool.weights.fetch.remote import File, Remote
-from workerpool.weights.record import Record, Recorded
+from workerpool.weights.fetch.source import SourceReader
+from workerpool.weights.fetch.swarm import Swarm
+from workerpool.weights.peers import offer
+from workerpool.weights.peers.offer import Offer
+from workerpool.weights.record import Record
 
-FILES_AT_ONCE = 8
-TRIES = 3  # in a row that bring no byte
 log = logging.getLogger(__name__)
 
 
@@ -51,7 +50,7 @@ def recognise(entry: CacheEntry, remote: Remote, listing: Sequence[File], progre
         if file.name not in unrecorded or _size(path) != file.size:
             continue
         sha256 = _sha256(path, progress)
-        if remote.matches(file, path, sha256, progress):
+        if remote.matches(file, path, sha256, progress) is not False:
             good[file.name] = record.describe(path, sha256)
     return good
 
@@ -65,7 +64,8 @@ def held_before(entry: CacheEntry) -> set[str]:
 
 def fill(
     entry: CacheEntry,
-    remote: Remote,
+    source: SourceReader,
+    swarm: Swarm,
     files: Sequence[File],
     good: Record,
     limit: int | None,
@@ -76,13 +76,12 @@ def fill(
     names = {file.name for file in missing}
     damaged = names & record.names_in(entry.folder)
     new = names - damaged
-    for name in record.names_in(entry.partial) - new:
-        (entry.partial / name).unlink()
+    arrivals = _resume(entry, missing, damaged)
 
     done = {name: recorded.size for name, recorded in good.items()}
     total = sum(done.values()) + sum(file.size for file in missing)
-    for name in new:
-        done[name] = _size(entry.partial / name)
+    for arrival in arrivals:
+        done[arrival.file.name] = spans.size(arrival.have)
     progress.begin(done, total)
 
     # A repair takes back only the room that the entry had, so it goes ahead on a disk that is already too full.
@@ -91,18 +90,24 @@ def fill(
     stored = sum(done.values()) + sum(_size(entry.folder / name) for name in damaged)
     eviction.reserve(entry, total, max(total - stored, 0), limit, leave_free)
 
-    threads = ThreadPoolExecutor(FILES_AT_ONCE)  # Not waited for after a failure: the process ends.
-    started = {}
-    for file in missing:
-        folder = entry.partial if file.name in new else entry.folder
-        offset = done.get(file.name, 0)
-        future = threads.submit(_fetch, remote, file, folder / file.name, offset, leave_free, progress)
-        started[future] = file.name
+    Filling(entry, arrivals, source, swarm, leave_free, progress).run()
+    return good | {arrival.file.name: arrival.recorded for arrival in arrivals if arrival.recorded}
 
-    filled = dict(good)
-    for future in as_completed(started):
-        filled[started[future]] = future.result()
-    return filled
+
+def _resume(entry: CacheEntry, missing: Sequence[File], damaged: set[str]) -> list[Arrival]:
+    """It removes what else an earlier attempt has left, and takes back that attempt's claim."""
+    journal = offer.read_journal(entry)
+    arrivals = []
+    for file in missing:
+        arrivals.append(
+            Arrival.repaired(entry, file) if file.name in damaged else Arrival.resumed(entry, file, journal)
+        )
+    offered = {arrival.file.name: arrival.offered() for arrival in arrivals if arrival.have}
+    offer.write_journal(entry, Offer(offered, boot=boot()))
+
+    for name in record.names_in(entry.partial) - {arrival.path.name for arrival in arrivals if arrival.have}:
+        (entry.partial / name).unlink()
+    return arrivals
 
 
 def publish(entry: CacheEntry, files: Record) -> None:
@@ -119,55 +124,8 @@ def publish(entry: CacheEntry, files: Record) -> None:
     for folder in {entry.folder.parent, *((entry.folder / name).parent for name in files)}:
         cache.sync_folder(folder)
     cache.write_durably(entry.record, msgspec.json.encode(files))
-
-
-def _fetch(
-    remote: Remote, file: File, path: Path, offset: int, leave_free: int, progress: ProgressReporter
-) -> Recorded:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.touch()
-    with path.open("r+b") as output:
-        output.seek(offset)
-        fruitless = 0
-        while (before := output.tell()) < file.size:
-            try:
-                _copy(remote, file, output, leave_free, progress)
-            except Exception as error:
-                fruitless = 0 if output.tell() > before else fruitless + 1
-                if fruitless == TRIES or _lasts(remote, error):
-                    raise
-                time.sleep(fruitless)
-        output.truncate()
-        os.fsync(output.fileno())
-    sha256 = _sha256(path, progress)
-    if _size(path) != file.size or not remote.matches(file, path, sha256, progress):
-        progress.report()
-        path.unlink()
-        cause = f"{file.name} does not match the server's checksum"
-        raise DownloadError(DOWNLOAD_FAILED, f"{cause}; if that lasts, upload it again, or check the mirror or proxy")
-    return record.describe(path, sha256)
-
-
-def _copy(remote: Remote, file: File, output: BinaryIO, leave_free: int, progress: ProgressReporter) -> None:
-    """Copies what one answer brings."""
-    before = output.tell()
-    for chunk in remote.read(file, before):
-        # Images and logs grow meanwhile. The next attempt evicts what it can.
-        eviction.check_disk(Path(output.name), len(chunk), leave_free)
-        output.write(chunk)
-        output.flush()
-        progress.reach(file.name, output.tell())
-        if output.tell() > file.size:
-            break
-    if output.tell() == before:
-        raise EOFError(f"the server sent {before} of the {file.size} bytes of {file.name}")
-
-
-def _lasts(remote: Remote, error: Exception) -> bool:
-    """Whether asking again at once cannot help."""
-    return isinstance(error, DownloadError) or bool(
-        remote.explain(error) or (isinstance(error, OSError) and error.errno)
-    )
+    offer.journal(entry).unlink(missing_ok=True)
+    offer.arriving_listing(entry).unlink(missing_ok=True)
 
 
 def _sha256(path: Path, progress: ProgressReporter) -> str:

@@ -92,6 +92,8 @@ def worker(body: Json) -> Worker:
         gated=gated,
         restarts=main.get("restartCount", 0),
         placed=_since(scheduled, meta) if node else None,
+        sidecars_started=_sidecars_started(status),
+        initialized=_true_since(conditions.get("Initialized", {}), meta),
         started=started,
         loading=_is_loading(started, ready, meta),
         down=_is_down(main),
@@ -250,6 +252,15 @@ def _guard(meta: Json, spec: Json, status: Json) -> Guard | None:
         labelled=meta.get("labels", {}).get(names.GUARDED) == "true",
         down=_is_down(pod_failures.container(status, names.GUARD)),
     )
+
+
+def _sidecars_started(status: Json) -> tuple[tuple[str, float], ...]:
+    times = ((container["name"], _running_since(container)) for container in status.get("initContainerStatuses", ()))
+    return tuple((name, time) for name, time in times if time)
+
+
+def _true_since(condition: Json, meta: Json) -> float | None:
+    return _since(condition, meta) if condition.get("status") == "True" else None
 
 
 def _is_loading(started: float | None, ready: Json, meta: Json) -> bool:

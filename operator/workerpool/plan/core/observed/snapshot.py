@@ -115,6 +115,8 @@ class Worker:
     gated: bool = False  # waits for a queue, or for victims of preemption to go
     restarts: int = 0
     placed: float | None = None  # when it got its node
+    sidecars_started: tuple[tuple[str, float], ...] = ()  # when each one that runs did
+    initialized: float | None = None  # when its init containers had all ended or, as sidecars, started up
     started: float | None = None  # when the running main container did
     loading: bool = False  # its main container runs, and the pod has not been ready since that started
     down: bool = False  # the kubelet says that its main container is not running
@@ -205,6 +207,7 @@ class Cluster:
     endpoint_image: str | None = None
     pod_options: PodOptions = field(default_factory=PodOptions)
     placements: Callable[[str], Mapping[str, Placement]] = lambda _: {}  # by UID, of every pool but this one
+    pools_in: Callable[[str], Mapping[Pool, Sequence[Worker]]] = lambda _: {}  # a namespace's, with their pods
 
 
 @dataclass(frozen=True)
