@@ -250,10 +250,9 @@ spec:
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     path:
-                      description: 'The weights. `hf://org/name@revision` and `s3://bucket/prefix` are downloaded once for
-                        each node, and cached. Anything else goes to the engine as it is: a path in the container or, for
-                        SGLang and vLLM, a Hugging Face repository. In that, `$(VAR)` is expanded if the engines have that
-                        variable.'
+                      description: 'The weights. `hf://org/name@revision` and `s3://bucket/prefix` are downloaded once, and
+                        cached on each node. Anything else goes to the engine as it is: a path in the container or, for SGLang
+                        and vLLM, a Hugging Face repository. In that, `$(VAR)` is expanded if the engines have that variable.'
                       maxLength: 1024
                       pattern: ^[^-\x00-\x1f][^\x00-\x1f]*$
                       type: string

@@ -54,7 +54,7 @@ class Model(ContainerDefaults):
     name: Name
     """The model's name in this pool. Its Service is `<pool>-<name>`."""
     path: Operand
-    """The weights. `hf://org/name@revision` and `s3://bucket/prefix` are downloaded once for each node, and cached.
+    """The weights. `hf://org/name@revision` and `s3://bucket/prefix` are downloaded once, and cached on each node.
     Anything else goes to the engine as it is: a path in the container or, for SGLang and vLLM, a Hugging Face
     repository. In that, `$(VAR)` is expanded if the engines have that variable."""
     weights: Weights = Weights()

@@ -8,7 +8,7 @@ from workerpool.api import downloads, names
 from workerpool.api.downloads import Namespace
 from workerpool.api.record import Record
 from workerpool.api.schema import Json
-from workerpool.manifests import gang, gpu_nodes
+from workerpool.manifests import gang, gpu_nodes, sidecar
 from workerpool.manifests.metadata import metadata
 from workerpool.specs import template, weights
 from workerpool.specs.blueprint import Blueprint
@@ -28,7 +28,6 @@ INHERITED = (
     *("nodeSelector", "tolerations", "imagePullSecrets", "serviceAccountName", "automountServiceAccountToken"),
     *("securityContext", "hostAliases", "dnsConfig", "priorityClassName"),
 )
-UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}, "readOnlyRootFilesystem": True}
 USUAL, MOST = {"cpu": "100m", "memory": "128Mi"}, {"cpu": "1", "memory": "1Gi"}
 STAND_IN_NAMESPACE = Namespace("NAMESPACE-UID")  # in pods that are only shown or tried
 
@@ -47,7 +46,7 @@ def pod_patch(blueprint: Blueprint, group: GroupSpec, downloader: Downloader, po
     """What a worker's pod gains. The sidecar stays, so that what the worker uses is not evicted."""
     cached = group.weights
     assert cached
-    sidecar = _container(blueprint, group, downloader, port) | {
+    container = _container(blueprint, group, downloader, port) | {
         "restartPolicy": "Always",
         "startupProbe": http_probe(port, downloads.READY_PATH, period=1, failures=7 * 86400),
     }
@@ -73,7 +72,7 @@ def pod_patch(blueprint: Blueprint, group: GroupSpec, downloader: Downloader, po
     ]
     main = {"name": names.MAIN_CONTAINER, "volumeMounts": mounts, "env": env}
     return {
-        "spec": {"initContainers": [sidecar], "containers": [main], "volumes": _volumes(cached, downloader.directory)}
+        "spec": {"initContainers": [container], "containers": [main], "volumes": _volumes(cached, downloader.directory)}
     }
 
 
@@ -109,7 +108,7 @@ def download_pod(blueprint: Blueprint, group: GroupSpec, downloader: Downloader,
         spec |= {"containers": containers, "volumes": _volumes(cached, downloader.directory)}
     else:
         container["command"].append("--resolve-only")
-        container["securityContext"] = _security(group, as_root=False)
+        container["securityContext"] = sidecar.security(group, as_root=False)
         spec |= {"containers": [container], "volumes": _volumes(cached, None)}
     spec = template.merge(spec, _inherited(group))
     spec = gpu_nodes.tolerating(spec, gpu_nodes.extended_resources([group, *blueprint.groups.values()]))
@@ -190,10 +189,10 @@ def _container(
         "image": downloader.image,
         "command": command,
         "env": env,
-        "resources": _resources(group),
+        "resources": sidecar.resources(group, USUAL, MOST),
         "volumeMounts": mounts,
         # The kubelet makes the node's directory, and only root may write to it.
-        "securityContext": _security(group, as_root=not own.claim),
+        "securityContext": sidecar.security(group, as_root=not own.claim),
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
 
@@ -214,25 +213,6 @@ def _namespace(cached: CachedWeights, downloader: Downloader) -> Namespace | Non
     if cached.settings.claim:
         return None
     return downloader.namespace or STAND_IN_NAMESPACE
-
-
-def _security(group: GroupSpec, *, as_root: bool) -> Json:
-    """Unless it is root, it passes whatever level of Pod Security the worker passes."""
-    if as_root:
-        return UNPRIVILEGED | {"runAsUser": 0, "runAsNonRoot": False}
-    of_worker = group.settings.main_container.get("securityContext") or {}
-    return UNPRIVILEGED | {key: of_worker[key] for key in ("runAsNonRoot", "seccompProfile") if key in of_worker}
-
-
-def _resources(group: GroupSpec) -> Json:
-    """A pod keeps its QoS class, and passes a quota, only if every container states what the worker states."""
-    requests, limits = (group.settings.resources.get(side, {}) for side in ("requests", "limits"))
-    guaranteed = all(name in limits and requests.get(name, limits[name]) == limits[name] for name in MOST)
-    resources = {
-        "requests": {name: (MOST if guaranteed else USUAL)[name] for name in MOST if name in requests | limits},
-        "limits": {name: MOST[name] for name in MOST if name in limits},
-    }
-    return {side: amounts for side, amounts in resources.items() if amounts}
 
 
 def _variables(group: GroupSpec) -> list[Json]:
