@@ -16,9 +16,12 @@ from testbed.waiting import wait_for
 from tests.e2e.test_weights import PATIENCE, PATIENT, apply, assert_all_see, engines, run_in, start_operator
 from tests.weights.containers import MIB, size
 from tests.weights.containers import model as made_up
+from workerpool.manifests.weights import DEFAULT_DIRECTORY
 
 FIRST, SECOND = "p-m-engine-0-0", "p-m-engine-1-0"
 KERNEL = "/mnt/workerpool/compiled/triton/a/kernel"
+# A node reads its list of compile peers once, and only a ready engine is on it.
+STAYS_READY = {"spec": {"containers": [{"name": "worker", "readinessProbe": {"failureThreshold": 100}}]}}
 # As a failing disk does it, with the modification time left alone.
 SPOIL = """python -c 'import glob, os
 (path,) = glob.glob("/cache/by_uid/%s/models/*/model.safetensors")
@@ -38,14 +41,16 @@ def test_a_second_node_needs_no_hub_and_a_spoiled_peer_costs_only_a_download(rea
 
     def weights(command):
         flags = (f"--image={images.IMAGE}", f"--namespace={real.namespace}", f"--of-namespace={real.namespace}")
-        return json.loads(Command(real.kubeconfig)("weights", command, *flags, "--output=json"))
+        return json.loads(
+            Command(real.kubeconfig)("weights", command, *flags, f"--directory={DEFAULT_DIRECTORY}", "--output=json")
+        )
 
     files, metrics_port = made_up(size=8 * MIB), free_port()
     with Hub(GATEWAY) as hub:
         real.create(secret("hub", hub.variables()))
         hub.publish("acme/m", files)
         start_operator(real, f"--metrics-port={metrics_port}")
-        pool = apply(real, "hf://acme/m", engine={"gpus": 8}, env=PATIENT)
+        pool = apply(real, "hf://acme/m", engine={"gpus": 8, "podTemplate": STAYS_READY}, env=PATIENT)
         pool.settled(PATIENCE)
         run_in(real, FIRST, f"mkdir -p $(dirname {KERNEL}); echo compiled > {KERNEL}")
 

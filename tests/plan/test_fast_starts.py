@@ -7,6 +7,7 @@ import pytest
 from tests.plan.test_weights import WorldWithHub
 from workerpool.api.pool import Pool
 from workerpool.api.status import timestamp
+from workerpool.plan.core.requests import ListNodes
 from workerpool.plan.weights.requests import TellPeers
 
 FAILING = {"state": "Failed", "reason": "WeightsDiskFull", "message": "free it", "failures": 3}
@@ -20,6 +21,7 @@ class StartingWorld(WorldWithHub):
         self.nodes = [f"n{number}" for number in range(nodes)]
         self.cold, self.other_pools = set(self.nodes), {}
         self.fetches = {"state": "Downloading"}
+        self.taints, self.shows_nodes = {}, True
         self.starts = lambda pod: pod["spec"]["nodeName"] not in self.cold
 
     def run_nodes(self):
@@ -36,6 +38,14 @@ class StartingWorld(WorldWithHub):
         every, self.nodes = self.nodes, [node for node in self.nodes if f"'{node}'" not in required]
         super()._schedule(pod)
         self.nodes = every
+
+    def _answer(self, request):
+        answer = super()._answer(request)
+        if not isinstance(request, ListNodes):
+            return answer
+        if not self.shows_nodes and any(pod.node for pod in self.workers() if pod.uid in request.uids):
+            return ()
+        return tuple(replace(node, taints=self.taints.get(node.name, ())) for node in answer)
 
     def _plan(self, wanted, seen):
         cluster = replace(seen.cluster, pools_in=lambda namespace: self.other_pools.get(namespace, {}))
@@ -88,6 +98,20 @@ def test_another_pool_is_a_peer_for_weights_within_the_namespace_and_never_for_c
     assert [peer.token.name[:2] for peer in world.told[own.uid].weights] == ["q-"] * len(peers)
 
 
+def test_a_node_is_named_by_a_pod_of_the_same_entry_that_is_known_to_listen():
+    world = StartingWorld(1)
+    world.serve(replicas=1)
+    world.run(12)
+    (own,) = world.workers(component="engine")
+    serving = replace(own, uid="serving", node="elsewhere", ip="elsewhere", down=False, ready_since=1)
+    starting = replace(own, uid="starting", node="elsewhere", ip="elsewhere", created=own.created + 1)
+    of_other_file = own.record.model_copy(update={"entry": "other"})
+    other = replace(serving, uid="other", created=own.created - 1, record=of_other_file)
+    world.other_pools = {"ns": {Pool("q", "ns", "q"): [other, serving, starting]}}
+    world.run(8)
+    assert [peer.uid for peer in world.told[own.uid].weights] == ["serving"]
+
+
 def test_the_pods_that_fetch_for_a_rollout_are_each_others_peers():
     world = StartingWorld(2)
     world.cold = set()
@@ -132,8 +156,18 @@ def test_it_stays_if_no_node_has_them_or_it_is_not_known_to_keep_failing(cold, f
     world.run(100, lambda: "MovedToWeights" not in world.events)
 
 
-def test_with_no_room_elsewhere_it_comes_back_and_is_soon_left_alone():
+@pytest.mark.parametrize(("gpus", "taint"), [(8, None), (4, "node.kubernetes.io/unschedulable"), (4, "reserved")])
+def test_it_stays_if_the_node_that_has_them_is_full_cordoned_or_tainted(gpus, taint):
     world = StartingWorld(2)
+    world.cold, world.fetches = {"n1"}, FAILING
+    world.taints = {"n0": [{"key": taint, "effect": "NoSchedule"}]} if taint else {}
+    world.serve(gpus=gpus)
+    world.run(100, lambda: "MovedToWeights" not in world.events)
+
+
+def test_with_no_room_elsewhere_that_it_could_not_foresee_it_comes_back_and_is_soon_left_alone():
+    world = StartingWorld(2)
+    world.shows_nodes = False
     world.cold, world.fetches = {"n1"}, FAILING
     world.serve()
     world.run(400)

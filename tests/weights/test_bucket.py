@@ -7,15 +7,19 @@ import random
 from types import SimpleNamespace
 from unittest import mock
 
+import msgspec
 import pytest
 
 from testbed.artifacts import releases
 from testbed.stores.s3 import KEY, PUBLIC_BUCKET
-from tests.weights.containers import MIB, contents, mistral, model, over, sharded, size, without
+from testbed.waiting import wait_for
+from tests.weights.containers import MIB, PATIENCE, contents, mistral, model, over, sharded, size, without
 from workerpool.api.downloads import locate
+from workerpool.weights import spans
 from workerpool.weights.failure import DownloadError
 from workerpool.weights.fetch import bucket
 from workerpool.weights.fetch.bucket import checksum_matches
+from workerpool.weights.peers.offer import Offer
 
 pytestmark = pytest.mark.xdist_group("s3")
 TRAINERS_OUTPUT = {
@@ -97,6 +101,12 @@ def test_a_public_bucket_needs_no_credentials_and_a_killed_download_resumes(s3, 
     s3.outflow.stop_at = 4 * MIB
     first = start(path, revision, env=s3.variables(None))
     first.until(lambda download: download.done_bytes >= 3 * MIB)
+
+    def journaled():
+        journal = msgspec.json.decode(next(first.root.rglob("arriving.json")).read_bytes(), type=Offer)
+        return sum(spans.size(file.spans) for file in journal.files.values())
+
+    wait_for(lambda: any(first.root.rglob("arriving.json")) and journaled() >= 3 * MIB, "the journal", PATIENCE)
     first.kill()
     with next(first.root.rglob("download.lock")).open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # until the process that it started has ended too

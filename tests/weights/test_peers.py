@@ -130,6 +130,20 @@ def test_a_node_whose_way_to_the_hub_trickles_holds_nobody_up(hub, node):
         assert slow.outflow.sent < size(FILES) / 2
 
 
+@pytest.mark.slow
+def test_a_reader_whose_hub_goes_silent_takes_the_rest_from_the_node_that_finished(hub, node):
+    with type(hub)() as silent:
+        silent.publish("acme/m", FILES)
+        silent.outflow.stop_at = 2 * MIB
+        first = node(env=PATIENT | silent.variables())
+        until_done(first, MIB)
+        second = node(env=HASTY)
+        introduce([first, second])
+        assert (held(second), held(first)) == (FILES, FILES)
+        assert "Next attempt" not in first.log()
+        silent.outflow.stop_at = None
+
+
 @pytest.mark.parametrize("fault", ["dies", "stalls", "trickles", "spoils"])
 @pytest.mark.slow
 def test_a_peer_that_fails_in_the_middle_costs_only_time(node, fault):

@@ -11,10 +11,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.weights.containers import contents
 from workerpool.weights import eviction, spans
 from workerpool.weights.cache import CacheEntry
 from workerpool.weights.fetch.election import next_claim
 from workerpool.weights.peers import archive, machine
+from workerpool.weights.peers.compiled import _add_folders
 from workerpool.weights.peers.offer import Claim
 
 SPANS = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)))
@@ -98,6 +100,17 @@ def test_a_compile_cache_that_is_written_to_meanwhile_is_not_signed(compiled, tm
         archive.send(compiled, "key", write)
     with pytest.raises(ValueError, match="incomplete"):
         receive(sent, tmp_path / "to")
+
+
+def test_nothing_is_added_below_a_folder_that_holds_files_on_either_side(tmp_path):
+    theirs = ["top", "new/file", "v/new/file", "v/a/sub/file", "v/b/file", "v/b/sub/file"]
+    ours = ["kept", "v/a/own", "v/b/other/own"]
+    for side, names in (("theirs", theirs), ("ours", ours)):
+        for name in names:
+            (tmp_path / side / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / side / name).touch()
+    _add_folders(tmp_path / "theirs", str(tmp_path / "ours"), None)
+    assert contents(tmp_path / "ours").keys() == {*ours, "new/file", "v/new/file"}
 
 
 @pytest.mark.parametrize("name", ["../outside", "/outside", "a//b"])

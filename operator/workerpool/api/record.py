@@ -32,6 +32,7 @@ class Record(Reported):
     domain: str | None = None  # the value of `topology_key` that the operator chose
     avoided: tuple[str, ...] = ()  # nodes on which one of its ports is in quarantine, or on which its group failed
     weights: str | None = None  # the revision of its cached weights
+    entry: str | None = None  # their folder in the cache, if it shares them with other nodes
     image: str | None = None  # with cached weights, a digest of its image's name
     selection: str | None = None  # with cached weights, a digest of what its args ask of them, if they ask anything
     adapters: bool = False  # whether it can load them

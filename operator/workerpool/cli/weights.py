@@ -83,22 +83,26 @@ async def run(api: Api, wanted: Wanted) -> None:
 
 async def _installation(api: Api, wanted: Wanted) -> Installation:
     """What the operator's Deployment says, unless the command line does."""
-    if wanted.image:
-        return Installation(wanted.namespace or api.namespace, wanted.image, wanted.directory or DEFAULT_DIRECTORY)
-
-    found = set()
-    deployments = [each for each in await list_all(api, "Deployment", "", OPERATOR) if _runs_the_operator(each)]
-    for deployment in deployments:
-        found.add(_directory_of(deployment))
-    if not deployments:
+    deployments = []
+    if not (wanted.image and wanted.directory and wanted.namespace):
+        deployments = [each for each in await list_all(api, "Deployment", "", OPERATOR) if _runs_the_operator(each)]
+    if deployments:
+        return _as_deployed(deployments, wanted)
+    if not wanted.image:
         fail(["found no operator's Deployment; give --image and, unless it is the default, --directory"])
+    return Installation(wanted.namespace or api.namespace, wanted.image, wanted.directory or DEFAULT_DIRECTORY)
+
+
+def _as_deployed(deployments: Sequence[Json], wanted: Wanted) -> Installation:
+    found = {_directory_of(deployment) for deployment in deployments}
     if len(found) > 1 and not wanted.directory:
         fail([f"the operators use the directories {', '.join(sorted(found))}; choose one with --directory"])
 
     pod = deployments[0]["spec"]["template"]["spec"]
     namespace = wanted.namespace or deployments[0]["metadata"]["namespace"]
     directory = wanted.directory or found.pop()
-    return Installation(namespace, pod["containers"][0]["image"], directory, pod.get("imagePullSecrets", ()))
+    image = wanted.image or pod["containers"][0]["image"]
+    return Installation(namespace, image, directory, pod.get("imagePullSecrets", ()))
 
 
 def _arguments(deployment: Json) -> list[str]:

@@ -14,8 +14,16 @@ def _directory(text: str | None) -> str | None:
     return None if text is None else options.directory(text)
 
 
+def _namespace(text: str | None) -> str | None:
+    if text is not None and not text.strip():
+        raise typer.BadParameter("must not be empty; leave the option out for all namespaces")
+    return text
+
+
 Nodes = Annotated[list[str] | None, typer.Option("--node", help="Only this node. May be repeated.")]
-OfNamespace = Annotated[str | None, typer.Option(metavar="NAME", help="Only this namespace's entries.")]
+OfNamespace = Annotated[
+    str | None, typer.Option(metavar="NAME", callback=_namespace, help="Only this namespace's entries.")
+]
 Namespace = Annotated[
     str | None, typer.Option("--namespace", "-n", help="Where its pods run.", show_default="the operator's")
 ]

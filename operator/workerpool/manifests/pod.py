@@ -168,6 +168,7 @@ def _record(blueprint: Blueprint, group: GroupSpec, attempt: Attempt, index: int
         domain=attempt.domain,
         avoided=nodes,
         weights=group.weights.revision or None if group.weights else None,
+        entry=weights.shared_entry(group.weights),
         image=names.digest(blueprint.image(group)) if group.weights else None,
         selection=group.weights.selection if group.weights else None,
         adapters=bool(group.weights and group.weights.adapters),

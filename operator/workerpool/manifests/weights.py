@@ -116,9 +116,14 @@ def download_pod(blueprint: Blueprint, group: GroupSpec, downloader: Downloader,
     meta = metadata(blueprint.pool, download_pod_name(blueprint, group, downloader, node))
     meta["labels"] |= {names.COMPONENT: names.WEIGHTS}
     shared = cached.revision if node and _has_peers(cached) else None
-    record = Record(ports={names.WEIGHTS: OWN_POD_PORT}, weights=shared)
+    record = Record(ports={names.WEIGHTS: OWN_POD_PORT}, weights=shared, entry=shared_entry(cached) if node else None)
     meta["annotations"] = {names.RECORD: record.model_dump_json(exclude_defaults=True)}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
+
+
+def shared_entry(cached: CachedWeights | None) -> str | None:
+    """Pods with the same one are each other's peers."""
+    return cached.source.entry if cached and _has_peers(cached) else None
 
 
 def queue_labels(group: GroupSpec) -> dict[str, str]:

@@ -27,6 +27,8 @@ class Member(NamedTuple):
     created: float
     peer: PeerPod
     reads_source: bool
+    answers: bool  # the operator
+    runs: bool  # its `weights` container, as the kubelet says
 
 
 def tell_peers(snapshot: Snapshot) -> Result:
@@ -35,12 +37,12 @@ def tell_peers(snapshot: Snapshot) -> Result:
     starting = {}
     for pod in sorted(own, key=lambda pod: (pod.created, pod.name), reverse=True):
         if _waits_for_weights(pod, snapshot):
-            starting[pod.node, pod.record.weights, pod.group, pod.revision] = pod
+            starting[pod.node, pod.record.entry, pod.group, pod.revision] = pod
     if not starting:
         return Result()
 
     pools = {**snapshot.cluster.pools_in(snapshot.pool.namespace), snapshot.pool: own}
-    members = _members(pools.items(), {pod.record.weights for pod in starting.values()}, snapshot)
+    members = _members(pools.items(), {pod.record.entry for pod in starting.values()}, snapshot)
     ready = defaultdict(list)
     for pod in own:
         if pod.ready_since and pod.policy.is_engine:
@@ -48,7 +50,7 @@ def tell_peers(snapshot: Snapshot) -> Result:
 
     result = Result()
     for pod in starting.values():
-        of_weights = _chosen(members[pod.record.weights], pod.node or "")
+        of_weights = _chosen(members[pod.record.entry], pod.node or "")
         compiled = _one_of_each_node(ready[pod.group, pod.revision, pod.index], pod)
         of_compiled = tuple(_peer(snapshot.pool, other, complete=True) for other in compiled)
         url = pod.url(names.WEIGHTS) or ""
@@ -57,7 +59,7 @@ def tell_peers(snapshot: Snapshot) -> Result:
 
 
 def _shares(pod: Worker) -> bool:
-    if not pod.record.weights or names.WEIGHTS not in pod.record.ports or not pod.ip:
+    if not pod.record.entry or names.WEIGHTS not in pod.record.ports or not pod.ip:
         return False
     if pod.stopped or pod.deleted_since:
         return False
@@ -72,27 +74,30 @@ def _waits_for_weights(pod: Worker, snapshot: Snapshot) -> bool:
 
 
 def _members(
-    pools: Iterable[tuple[Pool, Sequence[Worker]]], revisions: set[str | None], snapshot: Snapshot
+    pools: Iterable[tuple[Pool, Sequence[Worker]]], entries: set[str | None], snapshot: Snapshot
 ) -> dict[str | None, list[Member]]:
-    """For each revision of weights, its nodes from the oldest."""
+    """For each entry of the cache, its nodes from the oldest."""
     found: dict[str | None, list[Member]] = defaultdict(list)
     for pool, pods in pools:
         for pod in pods:
-            if pod.record.weights not in revisions or not pod.node or not _shares(pod):
+            if pod.record.entry not in entries or not pod.node or not _shares(pod):
                 continue
             download = reported_download(pod, snapshot)
             complete = not _waits_for_weights(pod, snapshot) or bool(download and download.state == "Ready")
             reads_source = bool(download and download.from_source)
-            found[pod.record.weights].append(Member(pod.node, pod.created, _peer(pool, pod, complete), reads_source))
-    return {revision: _by_node(members) for revision, members in found.items()}
+            runs = names.WEIGHTS in dict(pod.sidecars_started)
+            member = Member(pod.node, pod.created, _peer(pool, pod, complete), reads_source, bool(download), runs)
+            found[pod.record.entry].append(member)
+    return {entry: _by_node(members) for entry, members in found.items()}
 
 
 def _by_node(members: Iterable[Member]) -> list[Member]:
-    """A node's newest pod speaks for it, since one from an earlier release answers no peer."""
+    """Any pod that listens offers all that its node has, so the one that is likeliest to listen speaks for it."""
     by_node: dict[str, Member] = {}
     for member in sorted(members, key=lambda member: (member.created, member.peer.uid)):
         earlier = by_node.get(member.node, member)
-        by_node[member.node] = member._replace(
+        best = max(earlier, member, key=lambda each: (each.peer.complete, each.answers, each.runs))
+        by_node[member.node] = best._replace(
             created=earlier.created, reads_source=member.reads_source or earlier.reads_source
         )
     return list(by_node.values())

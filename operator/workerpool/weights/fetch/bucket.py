@@ -82,6 +82,14 @@ class Bucket:
         with self._client.get_object(**self._object(file), Range=f"bytes={start}-{end - 1}")["Body"] as body:
             yield from iter(lambda: body.read(CHUNK_BYTES), b"")
 
+    def has_sum(self, file: File) -> bool:
+        if self._client.meta.config.response_checksum_validation == "when_required":
+            return False
+        head = self._client.head_object(**self._object(file), ChecksumMode="ENABLED")
+        if checksum_matches(head, hashlib.sha256().hexdigest(), iter(())) is not None:  # Any content gets a verdict.
+            return True
+        return bool(_MD5_ETAG.fullmatch(file.tag)) and head.get("ServerSideEncryption", "AES256") == "AES256"
+
     def matches(self, file: File, path: Path, sha256: str, progress: ProgressReporter) -> bool | None:
         if not self._listing or self._client.meta.config.response_checksum_validation == "when_required":
             return None

@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 
 from workerpool.weights import eviction, spans
@@ -38,6 +39,13 @@ SHORTEST_ROUND, LONGEST_ROUND = 0.005, 0.1
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False)
+class SourceCopy:
+    arrival: Arrival
+    span: Span
+    is_writing: bool = False
+
+
 class Filling:
     def __init__(
         self,
@@ -52,6 +60,7 @@ class Filling:
         self._leave_free, self._progress = leave_free, progress
         self._claim, self._claimed_at = Claim(rank=secrets.token_hex(8)), 0.0
         self._from_source = 0  # copies that are under way
+        self._wanted: set[SourceCopy] = set()  # those of them that still have their spans
         self._from_peers = 0
         self._received_at = 0.0
         self._boot = boot()
@@ -94,6 +103,8 @@ class Filling:
         self._elect([arrival for arrival in unfinished if lacking[arrival]], neighbours)
         if self._claim.role == "reading":
             self._start_source_copies(lacking)
+        else:
+            self._give_up_source_copies()
         if time.monotonic() - self._noted_at >= LONGEST_ROUND:
             self._write_journal()
 
@@ -103,11 +114,20 @@ class Filling:
             return
         rivals = []
         for neighbour in neighbours:
-            if neighbour.works and any(neighbour.has(arrival.file) for arrival in lacking):
+            if self._is_rival(neighbour, lacking):
                 rivals.append(neighbour.offer.claim)
         highest_term = max((neighbour.offer.claim.term for neighbour in neighbours), default=0)
         all_asked = self._swarm.all_asked_since(self._claimed_at)
         self._set_claim(election.next_claim(self._claim, rivals, highest_term, all_asked))
+
+    def _is_rival(self, neighbour: Neighbour, lacking: Sequence[Arrival]) -> bool:
+        """Only a node that read all of a file without a sum can accept it, so its slow reader keeps the turn."""
+        offers = {arrival.file: offered for arrival in lacking if (offered := neighbour.has(arrival.file))}
+        if neighbour.works:
+            return bool(offers)
+        if neighbour.offer.claim.role != "reading" or not neighbour.advances:
+            return False
+        return any(offered.spans and self._source.may_lack_sum(file) for file, offered in offers.items())
 
     def _set_claim(self, claim: Claim) -> None:
         if claim != self._claim:
@@ -140,18 +160,40 @@ class Filling:
                 left -= spans.size([span])
                 arrival.taken.append(span)
                 self._from_source += 1
-                self._start(partial(self._copy_from_source, arrival, span))
+                copy = SourceCopy(arrival, span)
+                self._wanted.add(copy)
+                self._start(partial(self._copy_from_source, copy))
 
-    def _copy_from_source(self, arrival: Arrival, span: Span) -> None:
+    def _copy_from_source(self, copy: SourceCopy) -> None:
         def write(position: int, chunk: bytes) -> bool:
-            self._write(arrival, file.fileno(), position, chunk, None)
+            with self._lock:
+                if copy not in self._wanted:
+                    return False
+                copy.is_writing = True
+            self._write(copy.arrival, file.fileno(), position, chunk, None)
+            copy.is_writing = False
             return self._claim.role == "reading"
 
-        with arrival.path.open("r+b", buffering=0) as file:
-            self._source.copy(arrival.file, span, write)
+        try:
+            with copy.arrival.path.open("r+b", buffering=0) as file:
+                self._source.copy(copy.arrival.file, copy.span, write, lambda: copy in self._wanted)
+        except Exception:
+            if copy in self._wanted:
+                raise
         with self._lock:
-            arrival.taken.remove(span)
+            self._release(copy)
             self._from_source -= 1
+
+    def _give_up_source_copies(self) -> None:
+        """A copy may wait for a silent source for long. Peers get its span meanwhile, and it writes no more."""
+        for copy in [copy for copy in self._wanted if not copy.is_writing]:
+            self._release(copy)
+            self._changed.set()
+
+    def _release(self, copy: SourceCopy) -> None:
+        if copy in self._wanted:
+            self._wanted.remove(copy)
+            copy.arrival.taken.remove(copy.span)
 
     def _start_peer_copies(self, unfinished: Sequence[Arrival], neighbours: Sequence[Neighbour]) -> None:
         useful = [neighbour for neighbour in neighbours if not neighbour.is_paused and neighbour.copies < PER_PEER]

@@ -67,6 +67,9 @@ class Hub:
                 yield chunk[skip:]
                 skip = max(skip - len(chunk), 0)
 
+    def has_sum(self, file: File) -> bool:
+        return bool(file.tag)
+
     def matches(self, file: File, path: Path, sha256: str, progress: ProgressReporter) -> bool | None:
         if not file.tag:
             return None

@@ -41,6 +41,9 @@ class Remote(Protocol):
     def read(self, file: File, start: int, end: int) -> Iterator[bytes]:
         """That part of the file. It may end early."""
 
+    def has_sum(self, file: File) -> bool:
+        """Whether `matches` will have a checksum to go by."""
+
     def matches(self, file: File, path: Path, sha256: str, progress: ProgressReporter) -> bool | None:
         """Whether the copy has the server's checksum. None if there is none to go by."""
 

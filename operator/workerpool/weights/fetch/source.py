@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from workerpool.weights.failure import DOWNLOAD_FAILED, DownloadError, quote
 from workerpool.weights.fetch.arrival import Arrival, Verdict
@@ -19,7 +19,9 @@ log = logging.getLogger(__name__)
 class SourceReader:
     def __init__(self, remote: Remote, list_files: Callable[[], list[File]]) -> None:
         self.remote = remote
-        self._listed = ThreadPoolExecutor(1).submit(list_files)
+        self._asking = ThreadPoolExecutor(1)
+        self._listed = self._asking.submit(list_files)
+        self._has_sum: dict[File, Future[bool]] = {}
         self._chunks = 0
 
     @property
@@ -43,12 +45,21 @@ class SourceReader:
             if failed:
                 return self._listed.result()
 
-    def copy(self, file: File, span: Span, write: Callable[[int, bytes], bool]) -> None:
-        """Goes on until the span is complete, or `write` says that no more is wanted."""
+    def may_lack_sum(self, file: File) -> bool:
+        """It does not wait for the source, and is true until that has said otherwise."""
+        if not self.has_answered:
+            return True
+        if file not in self._has_sum:
+            self._has_sum[file] = self._asking.submit(self.remote.has_sum, file)
+        answer = self._has_sum[file]
+        return not answer.done() or bool(answer.exception()) or not answer.result()
+
+    def copy(self, file: File, span: Span, write: Callable[[int, bytes], bool], wanted: Callable[[], bool]) -> None:
+        """Goes on until the span is complete, or `write` or `wanted` says that no more is wanted."""
         self._require(file)
         position, end = span
         fruitless = 0
-        while position < end:
+        while position < end and wanted():
             chunks_before, began_at = self._chunks, position
             try:
                 for chunk in self.remote.read(file, position, end):

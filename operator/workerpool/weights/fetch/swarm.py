@@ -34,6 +34,7 @@ class Neighbour:
         self._asked_at = -math.inf  # when the call that brought `offer` began
         self._answers_until = time.monotonic() + patience
         self._worked_at, self._work = time.monotonic(), 0
+        self._advanced_at = -math.inf
         self._failing_since = math.inf
         self._paused_until = self._set_aside_until = 0.0
         threading.Thread(target=self._keep_asking, daemon=True).start()
@@ -46,6 +47,11 @@ class Neighbour:
     @property
     def works(self) -> bool:
         return time.monotonic() - self._worked_at < self._patience
+
+    @property
+    def advances(self) -> bool:
+        """However slowly."""
+        return time.monotonic() - self._advanced_at < self._patience
 
     @property
     def is_paused(self) -> bool:
@@ -86,7 +92,9 @@ class Neighbour:
                 body = calls.read_signed(self.peer, calls.OFFER, self._patience, self._entry)
                 self._note(msgspec.json.decode(body, type=Offer), began)
             except calls.FAILURES:
-                self._answers_until = 0
+                may_be_starting = not self.peer.complete and self._asked_at == -math.inf
+                if not may_be_starting:  # Its container may not listen yet, while another on its node downloads.
+                    self._answers_until = 0
             time.sleep(ASK_SECONDS)
 
     def _note(self, offer: Offer, began: float) -> None:
@@ -94,6 +102,8 @@ class Neighbour:
         gained = offer.work - self._work
         if offer.claim != self.offer.claim or gained < 0 or gained >= LEAST_BYTES_PER_SECOND * self._patience:
             self._worked_at, self._work = now, offer.work
+        if offer.work > self.offer.work:
+            self._advanced_at = now
         self.offer = offer
         self._asked_at = began
         self._answers_until = now + self._patience

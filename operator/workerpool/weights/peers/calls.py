@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
+import msgspec
+
 from workerpool.api.downloads import Peer
 
 PREFIX = "/peer/"  # What follows is one of the routes below, and `entry=NAME` in the query.
@@ -16,7 +18,7 @@ OFFER, LISTING, FILE = "offer", "listing", "file"  # of a model
 MACHINE, COMPILED = "machine", "compiled"  # of a compile cache
 SIGNATURE = "X-Signature"
 MAX_ANSWER_BYTES = 32 * 2**20
-FAILURES = (OSError, http.client.HTTPException, ValueError)
+FAILURES = (OSError, http.client.HTTPException, ValueError, msgspec.DecodeError)
 
 
 class Busy(OSError):

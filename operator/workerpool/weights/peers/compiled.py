@@ -6,6 +6,7 @@ import logging
 import os
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from workerpool.api.downloads import Peer
@@ -54,8 +55,13 @@ class CompileCopy:
 
     def _copy_from_any(self, peers: list[Peer]) -> None:
         deadline = time.monotonic() + COPY_SECONDS
-        for peer in peers:
+        # All at once, so that peers which are frozen or cut off cost one wait between them.
+        asking = ThreadPoolExecutor(len(peers) or 1)
+        checks = [asking.submit(self._check_machine, peer) for peer in peers]
+        asking.shutdown(wait=False)
+        for peer, check in zip(peers, checks, strict=True):
             try:
+                check.result()
                 if self._copy(peer, deadline):
                     return
             except (*calls.FAILURES, DownloadError) as error:
@@ -66,12 +72,13 @@ class CompileCopy:
             if time.monotonic() >= deadline:
                 return
 
-    def _copy(self, peer: Peer, deadline: float) -> bool:
-        entry = self._entry
-        # A peer that is frozen, or another kind of machine, is found out long before the deadline.
-        if calls.read_signed(peer, calls.MACHINE, self._settings.peer_seconds, entry.name).decode() != machine.kind():
+    def _check_machine(self, peer: Peer) -> None:
+        kind = calls.read_signed(peer, calls.MACHINE, self._settings.peer_seconds, self._entry.name)
+        if kind.decode() != machine.kind():
             raise ValueError("it has another kind of GPU, driver or processor")
 
+    def _copy(self, peer: Peer, deadline: float) -> bool:
+        entry = self._entry
         shutil.rmtree(entry.partial, ignore_errors=True)
         cache.create_open_folder(entry.partial)
         with calls.call(peer, calls.COMPILED, deadline - time.monotonic(), entry=entry.name) as response:
@@ -100,6 +107,8 @@ def _add_folders(copied: Path, name: str, parent: int | None) -> None:
     """Moves in each whole folder that the node lacks. One compilation's files are never mixed with another's."""
     target = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
     try:
+        if parent is not None and (_holds_files(copied) or _holds_files(target)):
+            return
         for folder in [path for path in copied.iterdir() if path.is_dir()]:
             try:
                 os.rename(folder, folder.name, dst_dir_fd=target)
@@ -108,3 +117,9 @@ def _add_folders(copied: Path, name: str, parent: int | None) -> None:
                     _add_folders(folder, folder.name, target)
     finally:
         os.close(target)
+
+
+def _holds_files(folder: Path | int) -> bool:
+    """Such a folder is one compilation's, with all that is below it."""
+    with os.scandir(folder) as entries:
+        return any(entry.is_file(follow_symlinks=False) for entry in entries)
