@@ -1,6 +1,5 @@
 """The main job, on simulated nodes: a pool becomes pods, stays so, and goes."""
 
-import json
 
 from testbed.cluster.client import condition, is_true
 from testbed.drivers.pools import Pool, collisions, host_ports, workers
@@ -143,4 +142,5 @@ def test_a_group_starts_only_after_those_that_it_depends_on(sim):
 def test_the_crd_applies_client_side_and_is_far_below_the_annotation_limit(sim):
     sim.kubectl("apply", "-f", CHECKOUT / "crds")
     annotations = sim.get("crd", "workerpools.workerpool.dev")["metadata"]["annotations"]
-    assert 0 < len(json.dumps(annotations)) < 128 * 1024
+    size = sum(len(f"{key}{value}".encode()) for key, value in annotations.items())  # as the API server counts
+    assert 0 < size < 128 * 1024
