@@ -108,7 +108,7 @@ def _send(handler: BaseHTTPRequestHandler, reply: Reply) -> None:
 def call(method: str, url: str, body: bytes = b"", timeout: float | None = None) -> tuple[int, bytes, str]:
     """The status, the whole body and its type. Raises OSError if there is no complete answer."""
     parts = urlsplit(url)
-    proxy = os.environ.get("http_proxy")  # noqa: SIM112. Miles calls with httpx, which obeys it.
+    proxy = os.environ.get("http_proxy")  # Miles calls with httpx, which obeys it.
     connection = http.client.HTTPConnection(urlsplit(proxy or url).netloc, timeout=timeout)
     try:
         target = url if proxy else f"{parts.path}?{parts.query}".removesuffix("?")

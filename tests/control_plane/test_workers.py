@@ -1,6 +1,5 @@
 """The main job, on simulated nodes: a pool becomes pods, stays so, and goes."""
 
-
 from testbed.cluster.client import condition, is_true
 from testbed.drivers.pools import Pool, collisions, host_ports, workers
 from testbed.paths import CHECKOUT

@@ -3,9 +3,7 @@
 import pytest
 
 from tests.specs.launches import blueprint
-from workerpool.controller.clients.calls import CallFailed
-from workerpool.controller.clients.engines import Samples
-from workerpool.specs.engine_api import Series
+from workerpool.api.series import Samples, Series
 
 TEXT = """# TYPE waiting gauge
 waiting{engine="0",model_name="a } b"} 2.0
@@ -52,7 +50,7 @@ def test_sglang_requests_are_counted_once(series, running, waiting):
 
 @pytest.mark.parametrize("line", ["bare many", "bare NaN", "bare +Inf", "bare{open 1", "bare "])
 def test_a_value_that_is_no_number_is_unknown_and_not_zero(line):
-    with pytest.raises(CallFailed, match="unreadable"):
+    with pytest.raises(ValueError, match="unreadable"):
         Samples(line, [Series("bare")])
 
 

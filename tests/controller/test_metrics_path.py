@@ -11,6 +11,7 @@ from yarl import URL
 from tests.endpoint.servers import Router as Server
 from tests.plan.world import World
 from workerpool.api.record import Record
+from workerpool.api.series import series
 from workerpool.controller.clients import calls
 from workerpool.controller.handlers.autoscaling import MeasureDemandHandler
 from workerpool.controller.handlers.base import PoolAccess
@@ -20,7 +21,7 @@ from workerpool.plan.autoscaling.load import PolicySettings
 from workerpool.plan.autoscaling.requests import GroupToSize, MeasureDemand
 from workerpool.plan.core.requests import AwaitIdle
 from workerpool.plan.hangs.requests import WatchProgress
-from workerpool.specs.engine_api import EngineApi, Metrics, Probe, series
+from workerpool.specs.engine_api import EngineApi, Metrics, Probe
 from workerpool.specs.group import Managed, PortSpec, Program
 from workerpool.specs.runtimes import RUNTIMES
 from workerpool.specs.runtimes.description import Runtime

@@ -3,7 +3,7 @@ import pytest
 from tests.specs.launches import PAIR, blueprint, cell, refusal
 from workerpool.api import names
 from workerpool.api.record import Record
-from workerpool.controller.clients.engines import Samples
+from workerpool.api.series import Samples
 from workerpool.manifests.service import services
 
 

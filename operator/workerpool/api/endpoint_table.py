@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import Literal
 
 from pydantic import ConfigDict
 
 from workerpool.api.schema import Schema
+from workerpool.api.series import Sum
 
 # The name of the table in the endpoint's ConfigMap, and where a replica takes a newer one.
 FILE_NAME = "table.json"
@@ -54,6 +56,71 @@ class Route(_Lenient):
     """How long the routers let a request take, if they have a limit. One that took so long is not sent again."""
     ignores_adapter_at: tuple[str, ...] = ()
     """The ends of the paths at which the engines would answer a request for an adapter with the base model."""
+    asks_for_usage: bool = False
+    """Whether the engines leave the tokens out of a stream unless `stream_options.include_usage` is set."""
+    salts_cache_at: tuple[str, ...] = ()
+    """The paths at which the engines take a `cache_salt`, which keeps one client's cache from another."""
+    router_drops: dict[str, tuple[str, ...]] = {}
+    """By path, the fields that the engines would obey and that the model's routers leave out without a word."""
+
+
+class Engine(_Lenient):
+    """One cell's leader."""
+
+    name: str
+    url: str
+    incarnation: str = ""
+    """It changes when the engine starts anew, with an empty cache."""
+    state: Literal["Serving", "NotReady", "Draining"] = "Serving"
+    """One that is not ready is used only if the operator has fallen silent and it passes a check. One that drains gets
+    only the requests that name a response which it has stored. One that is kept out of routing is not listed."""
+
+
+class Gauges(_Lenient):
+    """How an engine tells what it runs and what waits in it."""
+
+    path: str
+    running: Sum
+    waiting: Sum
+    waiting_for_prefill: Sum = ()
+
+
+class EngineGroup(_Lenient):
+    """Engines that were made alike."""
+
+    engines: tuple[Engine, ...]
+    role: str = "regular"
+    served_name: str | None = None
+    """The name that they answer to, which is the old one while a change of `servedName` rolls."""
+    health_path: str = "/health"
+    gauges: Gauges | None = None
+    max_running: int | None = None
+    """The most requests that one runs at once, if that is certain."""
+    capacity: int | None = None
+    """What the autoscaler has learned that one runs at once."""
+
+
+class Service(_Lenient):
+    """What is behind the Service of a model, or of its canary."""
+
+    model: str
+    """The `model` label of its pods."""
+    has_router: bool = False
+    """Requests then go to the Service, and the engines only tell how many may."""
+    groups: tuple[EngineGroup, ...] = ()
+
+
+Priority = Literal["High", "Normal", "Low"]
+
+
+class Client(_Lenient):
+    """An entry of the spec's `endpoint.clients`."""
+
+    priority: Priority = "Normal"
+    names: tuple[str, ...] | None = None
+    """What it may send as `model`. Default: everything."""
+    tokens_per_minute: int | None = None
+    max_requests: int | None = None
 
 
 class Wording(_Lenient):
@@ -92,6 +159,15 @@ class Table(_Lenient):
     """A table without it leaves a replica with the wording that it has."""
     media_hosts: tuple[str, ...] = ()
     """The spec's `endpoint.mediaHosts`."""
+    services: dict[str, Service] = {}
+    """By the `url` of a route or of its canary. Requests for any other URL are sent to it as they come."""
+    aliases: dict[str, str] = {}
+    """Further names that clients may send, each with its name in `routes`."""
+    clients: dict[str, Client] = {}
+    cors_origins: tuple[str, ...] = ()
+    log_format: Literal["Text", "JSON"] = "Text"
+    replicas_at: tuple[str, ...] = ()
+    """Where the replicas find each other's admin ports, as `host:port`. A host may have many addresses."""
 
 
 class Receipt(_Lenient):
@@ -103,14 +179,20 @@ class Receipt(_Lenient):
     """How many client keys it has, or nothing if it asks for none."""
     engine_keys: int | None = None
     """How many keys it has for engines, or nothing if it was given no such Secret."""
+    clients_without_keys: tuple[str, ...] = ()
+    """The table's `clients` for which it has no key."""
+    knows_engines: bool = False
+    """Whether it goes by the table's `services`. An older replica sends every request to a Service."""
 
 
 class Demand(_Lenient):
     """One model's requests at one replica, those for its adapters included. The totals count from its start."""
 
     in_flight: int = 0
-    """Held ones included."""
+    """Held and queued ones included."""
     held: int = 0
+    queued: int = 0
+    """Those that wait because every engine is full."""
     arrivals: int = 0
     request_seconds: float = 0
     """The integral of `in_flight` over time."""
@@ -188,3 +270,5 @@ class Traffic(_Lenient):
     """By the model's name in the pool."""
     comparisons: dict[str, Comparison] = {}
     """By release."""
+    reused_tokens: dict[str, float] = {}
+    """By an engine's name, how much of its cache the requests of all replicas have lately used."""

@@ -15,6 +15,9 @@ KEY_HEADER = "X-Workerpool-Key"
 # A request with the first header gets 503 with the second instead.
 IF_DOWN_HEADER = "X-Workerpool-If-Down"
 DOWN_HEADER = "X-Workerpool-Down"
+# The endpoint names the model that it means. An address may have passed to another model's engine, whose guard then
+# answers as if its program were down.
+MODEL_HEADER = "X-Workerpool-Model"
 
 ADMIN_KEY_VARIABLE = "WORKERPOOL_PROGRAM_ADMIN_KEY"
 EVERY_ADDRESS = ("0.0.0.0/0", "::/0")

@@ -3,25 +3,7 @@
 from dataclasses import dataclass
 
 from workerpool.api.record import DEFAULT_METRICS_PATH
-
-
-@dataclass(frozen=True)
-class Series:
-    """The sum of a metric's series, or of those whose labels hold this text."""
-
-    metric: str
-    labels: str = ""
-    parts: tuple[str, ...] | None = None
-    """If its series overlap, the labels that tell separate parts of the engine. Each part's largest value counts."""
-    overcounts_by: int = 0
-    """What to take off a gauge that still counts the request whose end had it written."""
-
-
-Sum = tuple[Series, ...]
-
-
-def series(*metrics: str) -> Sum:
-    return tuple(Series(metric) for metric in metrics)
+from workerpool.api.series import Sum
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from workerpool.specs.engine_api import EngineApi, Metrics, Probe, series
+from workerpool.api.series import series
+from workerpool.specs.engine_api import EngineApi, Metrics, Probe
 from workerpool.specs.group import Admin, Guarding, Launch, Managed, PortSpec, Program, http_probe, pin
 from workerpool.specs.routers import ROUTERS
 from workerpool.specs.routers.description import AdminApi, AdminCalls, Call, ListedEngine, RouterKind

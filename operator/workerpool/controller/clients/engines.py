@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,16 +12,15 @@ import aiohttp
 from yarl import URL
 
 from workerpool.api.guard import key_headers
+from workerpool.api.series import Samples, Series, series
 from workerpool.controller.clients.calls import CallFailed, call
 from workerpool.plan.core.observed.snapshot import Unknown
 from workerpool.plan.core.requests import AwaitIdle
-from workerpool.specs.engine_api import AdapterRoutes, EngineApi, Pausing, Series, series
+from workerpool.specs.engine_api import AdapterRoutes, EngineApi, Pausing
 
 # An engine reads the adapter from disk between two steps. SGLang unloads one only after its last request.
 ADAPTER_SECONDS = 300
 SCHEDULER_SECONDS = 3  # A scheduler with nothing to do answers at once.
-SAMPLE = re.compile(r"([\w:]+)(\{.*\})? +(\S+)(?: +\d+)? *")
-LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
 ERROR_MESSAGE = re.compile(r'"(?:error_)?message": ?"((?:[^"\\]|\\.)+)')  # The body may have been cut short.
 
 
@@ -46,45 +44,11 @@ class SchedulerSilent(CallFailed):
         super().__init__("unreachable", "it passes /health, but its scheduler does not answer")
 
 
-class Samples:
-    """Some metrics of one reading. An engine has a thousand lines there, and only the wanted ones are parsed."""
-
-    def __init__(self, text: str, wanted: Iterable[Series]) -> None:
-        beginnings = tuple({each.metric + following for each in wanted for following in "{ "})
-        self._by_metric: dict[str, list[tuple[str, float]]] = {}
-        for line in text.split("\n"):
-            if line.startswith(beginnings):
-                metric, labels, value = _sample(line)
-                self._by_metric.setdefault(metric, []).append((labels, value))
-
-    def has(self, wanted: Iterable[Series]) -> bool:
-        return any(each.metric in self._by_metric for each in wanted)
-
-    def total(self, wanted: Iterable[Series]) -> float:
-        total = 0.0
-        for each in wanted:
-            total += max(self._value(each) - each.overcounts_by, 0)
-        return total
-
-    def _value(self, wanted: Series) -> float:
-        found = [sample for sample in self._by_metric.get(wanted.metric, ()) if wanted.labels in sample[0]]
-        if wanted.parts is None:
-            return sum(value for _, value in found)
-
-        largest: dict[tuple[str | None, ...], float] = {}
-        for labels, value in found:
-            part = tuple(map(dict(LABEL.findall(labels)).get, wanted.parts))
-            largest[part] = max(value, largest.get(part, value))
-        return sum(largest.values())
-
-
-def _sample(line: str) -> tuple[str, str, float]:
+def _samples(text: str, wanted: Iterable[Series]) -> Samples:
     try:
-        if (match := SAMPLE.fullmatch(line)) and math.isfinite(value := float(match[3])):
-            return match[1], match[2] or "", value
-    except ValueError:
-        pass
-    raise CallFailed("unreadable", f"its metrics are not in Prometheus' format: {line[:100]!r}")
+        return Samples(text, wanted)
+    except ValueError as error:
+        raise CallFailed("unreadable", str(error)) from None
 
 
 class EngineClient:
@@ -114,7 +78,7 @@ class EngineClient:
             raise SchedulerSilent from failure
         requests = (*metrics.running, *metrics.waiting, *metrics.waiting_for_prefill, *metrics.unfinished)
         tokens = (*metrics.progress, *metrics.prompt_tokens, *metrics.generated_tokens)
-        samples = Samples(text, (*requests, *metrics.accepted, *tokens))
+        samples = _samples(text, (*requests, *metrics.accepted, *tokens))
         if not samples.has(metrics.unfinished):
             raise CallFailed("unreadable", f"{metrics.path} has no gauge of unfinished requests")
         pending = max(samples.total(metrics.unfinished), samples.total(metrics.accepted))
@@ -136,7 +100,7 @@ class EngineClient:
         if not (pausing := self._api.pausing):
             return False
         metrics = await self._call(self._api.metrics.path)
-        samples = Samples(metrics, (*pausing.stopped, *pausing.pauses, *pausing.sleeps))
+        samples = _samples(metrics, (*pausing.stopped, *pausing.pauses, *pausing.sleeps))
         if samples.total(pausing.stopped):
             return True
         try:
@@ -241,7 +205,7 @@ async def is_idle(http: aiohttp.ClientSession, request: AwaitIdle, key: str | No
     gauges = series(*request.gauges)
     try:
         for pause in (0.5, 0):
-            samples = Samples(await call(http, "GET", request.url, None, _authorization(key)), gauges)
+            samples = _samples(await call(http, "GET", request.url, None, _authorization(key)), gauges)
             if not samples.has(gauges):
                 return Unknown(f"has no gauge of its unfinished requests at {URL(request.url).path}")
             if samples.total(gauges):

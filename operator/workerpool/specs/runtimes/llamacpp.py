@@ -6,8 +6,9 @@ from dataclasses import replace
 from workerpool.api.endpoint_table import Wording
 from workerpool.api.model import Engine, Model
 from workerpool.api.schema import Json, SpecError
+from workerpool.api.series import series
 from workerpool.specs import flags, model_path
-from workerpool.specs.engine_api import EngineApi, Metrics, Probe, series
+from workerpool.specs.engine_api import EngineApi, Metrics, Probe
 from workerpool.specs.group import (
     Context,
     Guarding,

@@ -4,18 +4,9 @@ from collections.abc import Sequence
 
 from workerpool.api.endpoint_table import Wording
 from workerpool.api.model import Engine, Model
+from workerpool.api.series import Series, Sum, series
 from workerpool.specs import flags
-from workerpool.specs.engine_api import (
-    AdapterRoutes,
-    EngineApi,
-    Metrics,
-    Pausing,
-    Probe,
-    Series,
-    Sum,
-    WeightVersion,
-    series,
-)
+from workerpool.specs.engine_api import AdapterRoutes, EngineApi, Metrics, Pausing, Probe, WeightVersion
 from workerpool.specs.runtimes import parallelism
 from workerpool.specs.settings import Settings
 

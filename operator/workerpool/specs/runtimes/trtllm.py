@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from workerpool.api.model import NO_ROUTER, Engine, Model
 from workerpool.api.schema import refuse
+from workerpool.api.series import Series, series
 from workerpool.specs import flags, model_path
-from workerpool.specs.engine_api import EngineApi, Metrics, Probe, Series, series
+from workerpool.specs.engine_api import EngineApi, Metrics, Probe
 from workerpool.specs.group import (
     Context,
     Guarding,

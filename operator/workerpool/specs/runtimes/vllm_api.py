@@ -4,7 +4,8 @@ import re
 
 from workerpool.api.endpoint_table import Wording
 from workerpool.api.model import Engine, Model
-from workerpool.specs.engine_api import AdapterRoutes, EngineApi, Metrics, Pausing, Probe, Series, WeightVersion, series
+from workerpool.api.series import Series, series
+from workerpool.specs.engine_api import AdapterRoutes, EngineApi, Metrics, Pausing, Probe, WeightVersion
 
 RUNNING, WAITING = LOAD = ("vllm:num_requests_running", "vllm:num_requests_waiting")
 PROMPT, GENERATED = "vllm:prompt_tokens_total", "vllm:generation_tokens_total"
