@@ -10,7 +10,7 @@ from workerpool.controller.clients.calls import CallFailed
 from workerpool.controller.clients.engines import Load
 from workerpool.controller.handlers.autoscaling import MeasureDemandHandler
 from workerpool.plan.autoscaling import policy
-from workerpool.plan.autoscaling.load import PolicySettings
+from workerpool.plan.autoscaling.load import CellLoad, LoadSample, PolicySettings, with_queued
 from workerpool.plan.autoscaling.requests import GroupToSize, MeasureDemand
 
 
@@ -21,9 +21,14 @@ class Pods:
         self.endpoint, self.awaited = self, []
         self.meter = MeasureDemandHandler(self)
 
-    def sample(self, replicas, engines=(), role="regular", complete=True, capacity=None, revision="a"):
-        self._answer = {str(i): Traffic(demand={"m": d}) for i, d in enumerate(replicas)}, complete
-        leaders = tuple(SimpleNamespace(cell=i, incarnation=str(i), running=n) for i, n in enumerate(engines))
+    def sample(self, replicas, engines=(), role="regular", complete=True, capacity=None, revision="a", reused=()):
+        self._answer = (
+            {str(i): Traffic(demand={"m": d}, reused_tokens=dict(reused)) for i, d in enumerate(replicas)},
+            complete,
+        )
+        leaders = tuple(
+            SimpleNamespace(name=f"e{i}", cell=i, incarnation=str(i), running=n) for i, n in enumerate(engines)
+        )
         settings = PolicySettings(0, 8, role, 256, 60, 4)
         group = GroupToSize("e", settings, len(leaders), capacity, leaders, 0, revision)
         return asyncio.run(self.meter.run(MeasureDemand("m", (group,), tuple((each, None) for each in leaders))))["e"]
@@ -62,6 +67,30 @@ def samples(monkeypatch):
 def test_a_request_counts_once_and_a_silent_source_is_unknown(samples, replicas, engines, role, outside, complete):
     assert Pods().sample(replicas, engines, role).known == complete
     assert (samples[0].outside, samples[0].complete) == (outside, complete)
+
+
+@pytest.mark.parametrize(
+    ("engines", "role", "waiting", "outside"),
+    [([2, 2], "regular", [3, 3], 1), ([], "regular", [], 11), ([256], "decode", [6], 0), ([2], "decode", [0], 0)],
+)
+def test_the_endpoints_queue_counts_once_and_as_that_of_the_cells_it_waits_for(
+    samples, engines, role, waiting, outside
+):
+    Pods().sample([Demand(in_flight=7, queued=4), Demand(in_flight=4, queued=2)], engines, role)
+    assert ([cell.waiting for cell in samples[0].cells], samples[0].outside) == (waiting, outside)
+
+
+def test_a_capacity_is_learned_from_a_queue_that_is_only_at_the_endpoint():
+    state = policy.State(1)
+    for second in range(10):
+        sample = LoadSample(second, with_queued([CellLoad(12, 0, 100)], 20), 0, 0, 1)
+        state = policy.step(state, sample, PolicySettings(1, 8, "regular", 256, 60))
+    assert state.capacity == 12 and state.cells > 1
+
+
+def test_the_cell_whose_cache_is_used_least_goes_first_and_then_the_least_busy(monkeypatch):
+    monkeypatch.setattr(policy, "step", lambda *_: policy.State(1))
+    assert Pods().sample([Demand()], [0, 5, 3, 9], reused={"e0": 900, "e3": 10}).least_busy == (2, 1, 3, 0)
 
 
 def test_arrivals_count_from_each_replicas_last_answer(samples):

@@ -10,7 +10,8 @@ from workerpool.controller.clients.calls import CallFailed
 from workerpool.controller.clients.engines import Load
 from workerpool.controller.handlers.base import Handler, PoolAccess
 from workerpool.plan.autoscaling import policy
-from workerpool.plan.autoscaling.load import CellLoad, LoadSample
+from workerpool.plan.autoscaling.indexes import least_to_lose_first
+from workerpool.plan.autoscaling.load import CellLoad, LoadSample, part_of_queue, with_queued
 from workerpool.plan.autoscaling.requests import GroupToSize, MeasureDemand, Recommendation
 from workerpool.plan.core.observed.snapshot import Worker
 from workerpool.specs.engine_api import EngineApi
@@ -25,8 +26,10 @@ class AtEndpoint(NamedTuple):
 
     in_flight: int
     held: int
+    queued: int
     arrivals: int  # since the last sample
     complete: bool
+    reused_tokens: Mapping[str, float]  # by an engine's name
 
 
 class MeasureDemandHandler(Handler[MeasureDemand]):
@@ -62,12 +65,16 @@ class MeasureDemandHandler(Handler[MeasureDemand]):
     async def _ask_endpoint(self, model: str) -> AtEndpoint:
         """While the model sleeps, the answer is held back until a request arrives."""
         traffic, complete = await self.access.endpoint.traffic(awaiting=model if self._asleep else None)
-        in_flight = held = arrivals = 0
+        in_flight = held = queued = arrivals = 0
+        reused: dict[str, float] = {}
         counts = {}
         for replica, answer in traffic.items():
             demand = answer.demand.get(model, Demand())
             in_flight += demand.in_flight
             held += demand.held
+            queued += demand.queued
+            for engine, tokens in answer.reused_tokens.items():  # Each replica speaks for all.
+                reused[engine] = max(tokens, reused.get(engine, 0))
             # A replica that is new here began at 0 or, after the operator's restart, at some unknown count.
             arrivals += max(0, demand.arrivals - self._arrivals.get(replica, demand.arrivals))
             counts[replica] = demand.arrivals
@@ -75,7 +82,7 @@ class MeasureDemandHandler(Handler[MeasureDemand]):
         if complete:  # Only then is a replica that did not answer known to be gone.
             self._arrivals.clear()
         self._arrivals.update(counts)
-        return AtEndpoint(in_flight, held, arrivals, complete)
+        return AtEndpoint(in_flight, held, queued, arrivals, complete, reused)
 
     async def _ask_engines(self, request: MeasureDemand) -> dict[str, Load]:
         """The load of each incarnation that answers."""
@@ -104,15 +111,19 @@ class MeasureDemandHandler(Handler[MeasureDemand]):
         # A request that no engine is known to have is demand too, unless it may be between prefill and decode.
         if group.settings.role == "regular" or not group.serving:
             at_engines = sum(load.pending for load in loads.values())
-            outside = max(outside, endpoint.in_flight - at_engines)
+            queued_at_cells = endpoint.queued if cells else 0
+            outside = max(outside, endpoint.in_flight - at_engines - queued_at_cells)
 
-        sample = LoadSample(time.time(), tuple(cells.values()), group.starting, outside, endpoint.arrivals, known)
+        own = tuple(cells.values())
+        queued = endpoint.queued * part_of_queue(own, len(loads), group.settings)
+        sample = LoadSample(time.time(), with_queued(own, queued), group.starting, outside, endpoint.arrivals, known)
         state = policy.step(self._last_state(group), sample, group.settings)
         self._states[group.name] = state
 
         least_busy = []
         if state.cells < group.cells:
-            least_busy = sorted(cells, key=lambda index: (cells[index].running + cells[index].waiting, -index))
+            reused = {leader.cell: endpoint.reused_tokens.get(leader.name, 0) for leader in group.serving}
+            least_busy = least_to_lose_first(cells, reused)
         return Recommendation(state.cells, state.reason, state.capacity, known, tuple(least_busy), group.revision)
 
     def _last_state(self, group: GroupToSize) -> policy.State:

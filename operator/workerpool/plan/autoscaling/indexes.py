@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from workerpool.plan.autoscaling.load import CellLoad
 from workerpool.plan.core.observed.cells import Cell
 from workerpool.specs.group import GroupSpec
 
@@ -22,6 +23,15 @@ def grown(group: GroupSpec, present: Sequence[int], size: int, cells: Mapping[in
     free = running + unused + leaving
     added = free[: size - len(present)]
     return sorted([*present, *added])
+
+
+def least_to_lose_first(loads: Mapping[int, CellLoad], reused_tokens: Mapping[int, float]) -> list[int]:
+    """The serving cells, by how much of their cache requests have lately used, and then by how busy they are."""
+
+    def loss(index: int) -> tuple[float, float, int]:
+        return reused_tokens.get(index, 0), loads[index].running + loads[index].waiting, -index
+
+    return sorted(loads, key=loss)
 
 
 def shrunk(

@@ -25,7 +25,7 @@ class Recommendation:
     reason: str
     capacity: float | None
     known: bool  # whether every source of the last sample answered
-    least_busy: tuple[int, ...] = ()  # the serving cells in that order, if some are to go
+    least_busy: tuple[int, ...] = ()  # the serving cells in the order in which to give them up, if some are to go
     revision: str | None = None  # that `capacity` was learned on
 
 
