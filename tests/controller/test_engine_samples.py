@@ -50,7 +50,7 @@ def test_sglang_requests_are_counted_once(series, running, waiting):
 
 @pytest.mark.parametrize("line", ["bare many", "bare NaN", "bare +Inf", "bare{open 1", "bare "])
 def test_a_value_that_is_no_number_is_unknown_and_not_zero(line):
-    with pytest.raises(ValueError, match="unreadable"):
+    with pytest.raises(ValueError, match="not in Prometheus' format"):
         Samples(line, [Series("bare")])
 
 
