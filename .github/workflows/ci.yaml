@@ -4,6 +4,7 @@ on:
   push:
     branches: [main]
   pull_request:
+  workflow_call: # A release runs it on its tag.
 
 permissions:
   contents: read

@@ -24,7 +24,8 @@ def test_the_base_is_the_chart():
 def test_an_overlay_changes_the_image_of_the_operator_the_preflight_and_endpoints():
     objects = {body["kind"]: body for body in build(GITOPS / "kustomize" / "overlay")}
     [container] = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
-    assert container["image"] == "registry.example.com/workerpool:0.1.0"
+    chart = yaml.safe_load((helm.CHART / "Chart.yaml").read_text())
+    assert container["image"] == f"registry.example.com/workerpool:{chart['appVersion']}"
     assert container["env"] == [{"name": "PREFLIGHT_IMAGE", "value": container["image"]}]
     assert [flag for flag in container["args"] if "image=" in flag] == ["--image=$(PREFLIGHT_IMAGE)"]
 

@@ -12,4 +12,4 @@ patches:
         value: --image=$(PREFLIGHT_IMAGE)
       - op: add
         path: /spec/template/spec/containers/0/env
-        value: [{name: PREFLIGHT_IMAGE, value: "workerpool:0.1.0"}]
+        value: [{name: PREFLIGHT_IMAGE, value: "workerpool:0.2.0"}]

@@ -9,7 +9,7 @@ metadata:
   labels:
     app.kubernetes.io/name: workerpool
     app.kubernetes.io/instance: "workerpool"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -28,7 +28,7 @@ metadata:
   labels:
     app.kubernetes.io/name: workerpool
     app.kubernetes.io/instance: "workerpool"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # Source: workerpool/templates/operator-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -37,7 +37,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: workerpool
     app.kubernetes.io/name: workerpool
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: workerpool-workerpool-system-pool
 rules:
   - apiGroups: [workerpool.dev]
@@ -85,7 +85,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: workerpool
     app.kubernetes.io/name: workerpool
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: workerpool-workerpool-system-cluster
 rules:
   - apiGroups: [""]
@@ -103,7 +103,7 @@ metadata:
   labels:
     app.kubernetes.io/name: workerpool
     app.kubernetes.io/instance: "workerpool"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [workerpool.dev]
@@ -118,7 +118,7 @@ metadata:
   labels:
     app.kubernetes.io/name: workerpool
     app.kubernetes.io/instance: "workerpool"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [workerpool.dev]
@@ -136,7 +136,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: workerpool
     app.kubernetes.io/name: workerpool
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: workerpool-workerpool-system-pool
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -154,7 +154,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: workerpool
     app.kubernetes.io/name: workerpool
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: workerpool-workerpool-system-cluster
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -173,7 +173,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: workerpool
     app.kubernetes.io/name: workerpool
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: workerpool-workerpool-system-election
   namespace: workerpool-system
 rules:
@@ -192,7 +192,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: workerpool
     app.kubernetes.io/name: workerpool
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: workerpool-workerpool-system-election
   namespace: workerpool-system
 roleRef:
@@ -213,7 +213,7 @@ metadata:
   labels:
     app.kubernetes.io/name: workerpool
     app.kubernetes.io/instance: "workerpool"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   clusterIP: None
   selector:
@@ -235,7 +235,7 @@ metadata:
   labels:
     app.kubernetes.io/name: workerpool
     app.kubernetes.io/instance: "workerpool"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 2
   selector:
@@ -247,7 +247,7 @@ spec:
       labels:
         app.kubernetes.io/instance: workerpool
         app.kubernetes.io/name: workerpool
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: workerpool
       enableServiceLinks: false
@@ -257,7 +257,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: operator
-          image: "workerpool:0.1.0"
+          image: "workerpool:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - run
@@ -316,7 +316,7 @@ metadata:
   labels:
     app.kubernetes.io/name: workerpool
     app.kubernetes.io/instance: "workerpool"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   # The defaults are written out, or a GitOps tool would find a difference.
@@ -363,7 +363,7 @@ metadata:
   labels:
     app.kubernetes.io/name: workerpool
     app.kubernetes.io/instance: "workerpool"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: workerpool-workerpool-system-routes
   validationActions: [Deny]

@@ -4,4 +4,4 @@ resources: [../base]
 images:
   - name: workerpool
     newName: registry.example.com/workerpool
-    newTag: 0.1.0
+    newTag: 0.2.0
