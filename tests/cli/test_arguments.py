@@ -19,6 +19,12 @@ from workerpool.cli.app import app
         ("run --weights-cache-size lots", "must be a size"),
         ("run --weights-cache-directory cache", "must be an absolute path"),
         ("undo p --to-revision 0", "--to-revision"),
+        ("keys add p team/a", "must be a name of letters"),
+        ("keys add p ..data", "must be a name of letters"),
+        ("keys list p --secret ../pods", "must be a Secret's name"),
+        ("keys revoke p a --id sk-123", "must be a key's id"),
+        ("keys revoke p a --id 0123abcd --keep-newest", "cannot be used with --id"),
+        ("top p --interval 0", "must be more than 0"),
     ],
 )
 def test_a_mistake_in_the_command_line_is_named_before_any_cluster_is_asked(line, message):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from enum import StrEnum
 from importlib.metadata import version
 from typing import Annotated
@@ -9,7 +10,7 @@ from typing import Annotated
 import typer
 
 from workerpool.api.quantity import amount
-from workerpool.cli import documents, options, reference, weights_app
+from workerpool.cli import documents, keys_app, options, reference, weights_app
 from workerpool.cli.options import (
     AsOutput,
     CacheDirectory,
@@ -36,6 +37,7 @@ Goal = StrEnum("Goal", ["rollout", "job"])
 Shell = StrEnum("Shell", ["bash", "zsh", "fish", "powershell"])
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.add_typer(keys_app.app, name="keys")
 app.add_typer(weights_app.app, name="weights")
 
 
@@ -118,6 +120,25 @@ def status(
     from workerpool.cli import cluster, status
 
     cluster.with_api(context, lambda api: status.show(api, namespace or api.namespace, pool, output == "json", watch))
+
+
+@app.command()
+def top(
+    pool: PoolName,
+    once: Annotated[bool, typer.Option("--once", help="Show it once, as it does in a pipe.")] = False,
+    interval: Annotated[float | None, options.duration("The time between two readings. Default: 2s.")] = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: AsOutput = Format.text,
+) -> None:
+    """Show the endpoint's load, queue, cache hits and latency by model, engine and client."""
+    if interval == 0:
+        raise typer.BadParameter("must be more than 0", param_hint="--interval")
+    from workerpool.cli import cluster, top
+
+    as_json = output == "json"
+    wanted = top.Wanted(interval or top.INTERVAL_SECONDS, once or as_json or not sys.stdout.isatty(), as_json)
+    cluster.with_pool(context, namespace, pool, lambda api, live: top.show(api, live, wanted))
 
 
 @app.command()
@@ -267,6 +288,14 @@ def diff(file: File, namespace: Namespace = None, context: Context = None, outpu
         return documents.for_each_pool(file, namespace or default_namespace, lambda blueprint: blueprint)
 
     cluster.with_api(context, lambda api: diff.show(api, edited(api.namespace), output == "json"))
+
+
+@app.command()
+def check(namespace: Namespace = None, context: Context = None, output: AsOutput = Format.text) -> None:
+    """Say what the cluster lacks for pools in a namespace. Exits with 1 for a problem, and with 3 for an unknown."""
+    from workerpool.cli import check, cluster
+
+    cluster.with_api(context, lambda api: check.show(api, namespace or api.namespace, output == "json"))
 
 
 @app.command()

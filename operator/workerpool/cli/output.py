@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 import typer
@@ -29,6 +29,17 @@ def say(text: str) -> None:
 
 def warn(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
+
+
+def columns(rows: Sequence[Sequence[str]], names: int) -> str:
+    """A table that no terminal's width cuts short. The first `names` columns are aligned left, and the rest right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        left = map(str.ljust, row[:names], widths[:names])
+        right = map(str.rjust, row[names:], widths[names:])
+        lines.append("  ".join([*left, *right]).rstrip())
+    return "\n".join(lines)
 
 
 def fail(problems: Iterable[str], code: int = 1) -> NoReturn:

@@ -12,6 +12,7 @@ from rich.text import Text
 from workerpool.api.downloads import Cached
 from workerpool.api.schema import Json
 from workerpool.api.status import timestamp
+from workerpool.cli import operators
 from workerpool.cli.cluster import POLL_SECONDS, list_all, persistently
 from workerpool.cli.output import fail, print_json, printable, say
 from workerpool.kube.client import Api, ApiError
@@ -20,7 +21,6 @@ from workerpool.manifests.weights import DEFAULT_DIRECTORY
 from workerpool.plan.core.observed import parse
 from workerpool.plan.weights.progress import size_text
 
-OPERATOR = "app.kubernetes.io/name=workerpool"
 NODES_AT_ONCE = 20
 
 
@@ -85,7 +85,7 @@ async def _installation(api: Api, wanted: Wanted) -> Installation:
     """What the operator's Deployment says, unless the command line does."""
     deployments = []
     if not (wanted.image and wanted.directory and wanted.namespace):
-        deployments = [each for each in await list_all(api, "Deployment", "", OPERATOR) if _runs_the_operator(each)]
+        deployments = await operators.deployments(api)
     if deployments:
         return _as_deployed(deployments, wanted)
     if not wanted.image:
@@ -105,17 +105,8 @@ def _as_deployed(deployments: Sequence[Json], wanted: Wanted) -> Installation:
     return Installation(namespace, image, directory, pod.get("imagePullSecrets", ()))
 
 
-def _arguments(deployment: Json) -> list[str]:
-    return list(deployment["spec"]["template"]["spec"]["containers"][0].get("args", ()))
-
-
-def _runs_the_operator(deployment: Json) -> bool:
-    return _arguments(deployment)[:1] == ["run"]
-
-
 def _directory_of(deployment: Json) -> str:
-    flags = dict(argument.partition("=")[::2] for argument in _arguments(deployment))
-    return flags.get("--weights-cache-directory") or DEFAULT_DIRECTORY
+    return operators.last(deployment, "--weights-cache-directory") or DEFAULT_DIRECTORY
 
 
 async def _nodes(api: Api, named: Sequence[str]) -> list[Json]:

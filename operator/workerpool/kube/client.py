@@ -127,7 +127,7 @@ class Api:
             answer = await self._rest.request("GET", url, await self._headers(), _request_timeout=WATCH_SECONDS + 15)
             async with answer.response as response:
                 if response.status != 200:
-                    raise _failure(response.status, await response.read(), response.headers.get("Retry-After", ""))
+                    raise failure(response.status, await response.read(), response.headers.get("Retry-After", ""))
                 async for line in response.content:
                     event = _decode(line, "object")
                     if event.get("type") == "ERROR":
@@ -144,9 +144,18 @@ class Api:
             answer = await self._rest.request("GET", url, sent, _request_timeout=STREAM_TIMEOUT)
             async with answer.response as response:
                 if response.status != 200:
-                    raise _failure(response.status, await response.read(), response.headers.get("Retry-After", ""))
+                    raise failure(response.status, await response.read(), response.headers.get("Retry-After", ""))
                 async for chunk in response.content.iter_any():
                     yield chunk
+
+    async def fetch(self, path: str, seconds: float, headers: Mapping[str, str] | None = None) -> tuple[int, bytes]:
+        """The status and the body of a GET of any path, such as one that the API server passes on to a pod."""
+        url = self.configuration.host.rstrip("/") + path
+        sent = await self._headers("*/*") | dict(headers or {})
+        async with self._other_calls.admit():
+            with self._connection_errors():
+                response = await self._rest.request("GET", url, sent, _request_timeout=seconds)
+                return response.status, await response.read()
 
     async def messages(self, kind: str, namespace: str, path: str, headers: Mapping[str, str]) -> AsyncIterator[str]:
         """Yields the text that a WebSocket sends, until it is closed. Some other call must have been made before."""
@@ -195,7 +204,7 @@ class Api:
                 API_REQUESTS.labels(method, KINDS[kind].plural, code).inc()
 
         if code >= 300:
-            raise _failure(code, data, response.headers.get("Retry-After", ""))
+            raise failure(code, data, response.headers.get("Retry-After", ""))
         return _decode(data, "metadata")
 
     def _url(self, kind: str, namespace: str | None, name: str, query: dict[str, str]) -> str:
@@ -262,7 +271,7 @@ def _decode(data: bytes, expected: str) -> Json:
     return answer
 
 
-def _failure(code: int, data: bytes, retry_after: str) -> ApiError:
+def failure(code: int, data: bytes, retry_after: str = "") -> ApiError:
     status = _as_object(data)
     message = str(status.get("message") or _excerpt(data))
     seconds = 0
