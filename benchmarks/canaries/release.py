@@ -16,11 +16,13 @@ from benchmarks.canaries.engines import Fault, Revision, Served
 from workerpool.api.endpoint_table import CanaryRoute, Comparison, Route, Table
 from workerpool.api.serving import Canary, fraction
 from workerpool.endpoint import probes
-from workerpool.endpoint.attempts import Answer, Attempts, Inference
+from workerpool.endpoint.attempts import Answer, Attempts
+from workerpool.endpoint.engines.dispatch import Destination
+from workerpool.endpoint.inference import Inference
 from workerpool.endpoint.metrics import Meter
 from workerpool.endpoint.releases import Release, Releases
 from workerpool.endpoint.results import Sample
-from workerpool.endpoint.routers import Reply
+from workerpool.endpoint.sending import Reply
 from workerpool.endpoint.usage import Reading
 from workerpool.plan.canary import comparison
 
@@ -64,7 +66,7 @@ class Outcome:
 
 
 class Simulation:
-    """It is also the configuration and the routers that `Attempts` is given."""
+    """It is also the configuration and the dispatch that `Attempts` is given."""
 
     def __init__(self, seed: str, workload: Workload, rate: float, fault: Fault) -> None:
         random.seed(seed)  # The endpoint splits by chance what belongs to no conversation.
@@ -208,15 +210,12 @@ class Simulation:
     def route(self, _name: str) -> Route:
         return self._route
 
-    def headers_for(self, _model: str) -> dict[str, str]:
-        return {}
-
-    async def send(self, url: str, *_: object) -> Reply:
-        revision = self._canary if url.startswith("canary") else self._stable
+    async def send(self, _inference: Inference, destination: Destination, _meter: Meter) -> tuple[Reply, None]:
+        revision = self._canary if destination.url == "canary" else self._stable
         served = revision.serve(self._now, self._request, self._chance_of_error())
         reply = Reply(cast(Any, SimpleNamespace(status=served.status, close=lambda: None)), b"")
         self._served[id(reply)] = served
-        return reply
+        return reply, None
 
 
 @cache

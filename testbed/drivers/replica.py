@@ -4,6 +4,7 @@ import sys
 import urllib.request
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -21,7 +22,7 @@ def table(
     version: int = 1,
     hold_seconds: int = 60,
     uid: str = "uid",
-    media_hosts: tuple[str, ...] = (),
+    **fields: Any,
 ) -> Table:
     routes = {name: Route(model=name, url=to) if isinstance(to, str) else to for name, to in urls.items()}
     return Table(
@@ -32,7 +33,7 @@ def table(
         hold_seconds=hold_seconds,
         routes=routes,
         wording=known_wording(),
-        media_hosts=media_hosts,
+        **fields,
     )
 
 

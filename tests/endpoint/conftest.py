@@ -3,6 +3,8 @@ import itertools
 import pytest
 
 from testbed.drivers.replica import Replica, table
+from testbed.waiting import wait_for
+from tests.endpoint import engines
 from tests.endpoint.servers import KEY, Router
 
 versions = itertools.count(2)
@@ -57,3 +59,21 @@ def canary(replica, route):
         started.default = lambda exchange: exchange.answer(200, b"canary")
         yield started
         route({})
+
+
+@pytest.fixture(scope="session")
+def choosing_replica(tmp_path_factory):
+    replica = engines.start(tmp_path_factory.mktemp("choosing"))
+    yield replica
+    replica.kill()
+
+
+@pytest.fixture
+def scene(choosing_replica):
+    """A replica with the default limits and three clients, for engines of the test's own."""
+    logged = len(choosing_replica.log())
+    with engines.Scene(choosing_replica) as made:
+        yield made
+    wait_for(lambda: not choosing_replica.metric("requests_in_flight"), "every request to end", 60)
+    assert choosing_replica.metric("engine_requests") == choosing_replica.metric("requests_queued") == 0
+    assert "Traceback" not in choosing_replica.log()[logged:]

@@ -90,7 +90,7 @@ def test_a_name_is_put_back_wherever_the_chunks_are_cut(send_as, name):
         data = "\n".join(json.dumps(event, **style) for event in events).encode()
         cuts = [0, *sorted(chance.sample(range(len(data)), chance.randrange(40))), len(data)]
         renamer = Renamer(send_as, name)
-        out = b"".join(renamer.rename(data[a:b]) for a, b in itertools.pairwise(cuts)) + renamer.rest
+        out = b"".join(renamer.filter(data[a:b]) for a, b in itertools.pairwise(cuts)) + renamer.rest
         assert [json.loads(line) for line in out.splitlines()] == expected
 
 

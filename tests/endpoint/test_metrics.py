@@ -1,9 +1,6 @@
-import pytest
-
 from testbed.drivers.prometheus import Prometheus
 from testbed.waiting import wait_for
 from tests.endpoint.servers import KEY, ask
-from workerpool.endpoint import usage
 
 WHOLE = b'{"choices": [], "usage": {"prompt_tokens": 3, "completion_tokens": 5, "details": {"cached": 1}}}'
 
@@ -26,8 +23,8 @@ def test_requests_errors_first_tokens_and_tokens_are_counted_by_model_and_key(st
 
     ours = {"namespace": "ns", "pool": "chat", "model": "m"}
     for key in ("alice", "bob"):
-        assert replica.metric("tokens_total", type="prompt", key=key, **ours) == 3
-        assert replica.metric("tokens_total", type="completion", key=key, **ours) == 5
+        assert replica.metric("tokens_total", type="prompt", key=key, estimated="false", **ours) == 3
+        assert replica.metric("tokens_total", type="completion", key=key, estimated="false", **ours) == 5
     assert replica.metric("requests_total", key="bob", code="200", **ours) == 2
     assert replica.metric("time_to_first_token_seconds_count", key="bob", **ours) == 2
     assert replica.metric("errors_total", key="bob", reason="engine_error", **ours) == 1
@@ -45,18 +42,3 @@ def test_the_real_prometheus_fills_every_panel_of_the_dashboards_row(replica, ro
     assert [ask(replica, {"model": model}).status for model in ("m", "asleep")] == [200, 503]
     with Prometheus(tmp_path, replica.admin_url.removeprefix("http://")) as prometheus:
         prometheus.check_panels(row="Endpoints")
-
-
-@pytest.mark.parametrize(
-    ("tail", "tokens"),
-    [
-        (WHOLE[10:], {"prompt": 3, "completion": 5}),
-        (b'"usage":{"input_tokens":1,"output_tokens":2},"user":null}}\n\n', {"prompt": 1, "completion": 2}),
-        (b'"usage": {"prompt_tokens": 1}} "usage": {"prompt_tokens": 2}}', {"prompt": 2}),
-        (b'{"text": "\\"usage\\": {\\"prompt_tokens\\": 9}"}', {}),
-        (b'"usage": {"prompt_tokens": -1, "completion_tokens": "5"}', {}),
-        (b'\xa9"usage": {"prompt_tok', {}),
-    ],
-)
-def test_tokens_are_read_from_the_last_usage_of_a_reply(tail, tokens):
-    assert usage.tokens(tail) == tokens

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from workerpool.api.guard import EVERY_ADDRESS, AccessPolicy
+from workerpool.endpoint import forms
 from workerpool.endpoint.public import INFERENCE_PATHS
 from workerpool.guard import routes
 from workerpool.guard.access import MountedAccess
@@ -98,7 +99,7 @@ def test_a_routers_call_gets_the_key_only_on_its_way_to_a_pod_or_a_service(tmp_p
 
 
 def test_whatever_the_endpoint_serves_counts_as_inference():
-    assert [path for path in INFERENCE_PATHS if not INFERENCE.include(b"POST", path.encode())] == []
+    assert [path for path in INFERENCE_PATHS | forms.PATHS if not INFERENCE.include(b"POST", path.encode())] == []
 
 
 PIECES = [b"/", b"/", b"..", b".", b"%2e", b"%2f", b"%", b";", b"\\", b"\n", b"#", b"update_weights", b"cancel", b"x"]

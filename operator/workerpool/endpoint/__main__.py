@@ -12,6 +12,7 @@ import uvloop
 
 from workerpool.endpoint.config import Config, Mounts
 from workerpool.endpoint.limits import Limits
+from workerpool.endpoint.request_log import Formatter
 from workerpool.endpoint.server import serve
 
 
@@ -29,7 +30,9 @@ def main() -> None:
     args = parser.parse_args()
     limits = Limits(**{limit.name: getattr(args, limit.name) for limit in dataclasses.fields(Limits)})
 
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    formatter, handler = Formatter(), logging.StreamHandler()
+    handler.setFormatter(formatter)
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("workerpool").setLevel(logging.INFO)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # Each request holds two sockets.
@@ -37,6 +40,7 @@ def main() -> None:
         config = Config(Mounts(args.table, args.push_token, args.client_keys, args.engine_keys, args.pool_key))
     except (OSError, ValueError) as error:
         sys.exit(f"The endpoint cannot start from {args.table}: {error}")
+    config.on_table(formatter.follow)
     gc.freeze()  # A full collection pauses every stream, so it should not also walk the imported modules.
     uvloop.run(serve(config, limits, args.port, args.admin_port))
 

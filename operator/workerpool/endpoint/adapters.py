@@ -1,4 +1,4 @@
-"""Keeps an adapter's internal name between the endpoint and the engines."""
+"""Keeps an adapter's internal name between the endpoint and the engines. An alias is put back in the same way."""
 
 import json
 import re
@@ -38,7 +38,7 @@ class Renamer:
         self.rest = b""
         """What has been kept back, since it may be the start of such a field. It goes out at the reply's end."""
 
-    def rename(self, chunk: bytes) -> bytes:
+    def filter(self, chunk: bytes) -> bytes:
         data = self._field.sub(self._replacement, self.rest + chunk)
         # No field spans lines, so a stream's whole events are never kept back.
         cut = max(data.rfind(b"\n") + 1, len(data) - self._longest)

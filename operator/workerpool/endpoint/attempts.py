@@ -5,19 +5,19 @@ a fault of the revision from a bad request, which fails at both.
 """
 
 import asyncio
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from workerpool.api.endpoint_table import Route
 from workerpool.endpoint import usage
 from workerpool.endpoint.adapters import Renamer
-from workerpool.endpoint.body import with_model
 from workerpool.endpoint.config import Config
+from workerpool.endpoint.engines.dispatch import Destination, Dispatch
 from workerpool.endpoint.failures import AttemptFailure
+from workerpool.endpoint.inference import Inference
 from workerpool.endpoint.metrics import Meter
 from workerpool.endpoint.releases import Assignment, Releases
 from workerpool.endpoint.results import Sample
-from workerpool.endpoint.routers import Reply, Routers
+from workerpool.endpoint.sending import Reply
 
 # After this many failures at the canary, a request waits for the stable revision alone.
 MAX_CANARY_FAILURES = 3
@@ -26,19 +26,9 @@ NOT_ABOUT_THE_REQUEST = (401, 408, 429)
 
 
 @dataclass(frozen=True)
-class Inference:
-    """A client's request, as it is passed on."""
-
-    path: str
-    name: str  # what the client sent as `model`
-    headers: Mapping[str, str]
-    body: bytearray
-
-
-@dataclass(frozen=True)
 class Answer:
     reply: Reply
-    renamer: Renamer | None  # for an adapter
+    renamer: Renamer | None  # for an adapter or an alias
     sample: Sample | None = None  # during a release, if the request's own revision began to answer it
 
 
@@ -46,10 +36,11 @@ Outcome = Answer | AttemptFailure
 
 
 class Attempts:
-    def __init__(self, config: Config, routers: Routers, releases: Releases, inference: Inference, meter: Meter):
-        self._config, self._routers, self._releases = config, routers, releases
+    def __init__(self, config: Config, dispatch: Dispatch, releases: Releases, inference: Inference, meter: Meter):
+        self._config, self._dispatch, self._releases = config, dispatch, releases
         self._inference, self._meter = inference, meter
         self._canary_failures = 0
+        self._is_first = True
 
     def urls(self) -> list[str]:
         """The Services that the request could go to now."""
@@ -62,7 +53,8 @@ class Attempts:
         """A failure is the stable revision's, since the canary's own fails a request only by using up its time."""
         inference = self._inference
         route = self._config.route(inference.name)
-        if route.canary and route.loaded and not self._meter.attempts:
+        is_first, self._is_first = self._is_first, False
+        if route.canary and route.loaded and is_first:
             release = self._releases[route.canary.release]
             return await self._compare(
                 release.assign(inference.name, inference.path, inference.body, route.canary.share)
@@ -99,7 +91,7 @@ class Attempts:
 
         try:
             other = await to_other()
-        except asyncio.CancelledError:
+        except BaseException:
             _discard(own)
             raise
         if _is_answered(other) and (assignment.has_begun or own is not AttemptFailure.UNAVAILABLE):
@@ -126,16 +118,10 @@ class Attempts:
         return outcome
 
     async def _send(self, route: Route, url: str, send_as: str | None) -> Outcome:
-        inference, meter = self._inference, self._meter
-        headers = {**inference.headers, **self._config.headers_for(route.model)}
-        body = with_model(inference.body, send_as)
-        meter.sending(url)
-        outcome = await self._routers.send(
-            url + inference.path, headers, body, meter.attempts > 1, send_as, route.router_timeout_seconds
-        )
+        outcome = await self._dispatch.send(self._inference, Destination(route, url, send_as), self._meter)
         if isinstance(outcome, AttemptFailure):
             return outcome
-        return Answer(outcome, Renamer(send_as, inference.name) if send_as else None)
+        return Answer(*outcome)
 
 
 def _needs_other_revision(own: Outcome, assignment: Assignment) -> bool:

@@ -1,8 +1,8 @@
-"""Reads a request's body within the limits, and finds or replaces its `model`."""
+"""Reads a request's body within the limits, and finds or replaces its fields."""
 
 import asyncio
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 import msgspec
 from aiohttp import web
@@ -10,12 +10,10 @@ from aiohttp import web
 from workerpool.endpoint.errors import Refusal
 from workerpool.endpoint.limits import Limits
 from workerpool.endpoint.room import Claim
+from workerpool.endpoint.upstream import Pieces
 
 MAX_FIELDS = 1000
 MAX_FIELD_NAME_LENGTH = 256
-
-Pieces = Sequence[bytes | memoryview]
-"""A body to be sent. Its large pieces are views of the client's, so it takes no memory that the limits do not count."""
 
 
 async def read_body(request: web.BaseRequest, limits: Limits, claim: Claim) -> bytearray:
@@ -128,9 +126,9 @@ def as_object(values: Mapping[str, Pieces]) -> Pieces:
     return [*pieces, b"}"]
 
 
-def with_model(body: bytearray, name: str | None) -> Pieces:
-    """The body with `name`, if there is one, as its `model`."""
-    if name is None:
+def with_fields(body: bytearray, changes: Mapping[str, bytes]) -> Pieces:
+    """The body with these fields set. Their values are JSON."""
+    if not changes:
         return [memoryview(body)]
     values: dict[str, Pieces] = {key: [memoryview(value)] for key, value in fields_of(body).items()}
-    return as_object(values | {"model": [msgspec.json.encode(name)]})
+    return as_object(values | {key: [value] for key, value in changes.items()})

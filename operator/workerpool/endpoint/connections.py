@@ -1,8 +1,10 @@
 """Limits what a connection can cost before a request on it has shown a key. aiohttp limits only one header's size."""
 
 import asyncio
+import contextlib
 import json
 from collections import OrderedDict
+from collections.abc import Iterator
 from http import HTTPStatus
 
 from aiohttp import StreamReader, web
@@ -11,6 +13,7 @@ from aiohttp.streams import EMPTY_PAYLOAD
 from workerpool.endpoint import request_log, sockets
 from workerpool.endpoint.errors import Refusal
 from workerpool.endpoint.limits import Limits
+from workerpool.endpoint.upstream import Response
 
 # Longer than load balancers keep an idle connection, so that they are the ones to close it.
 KEEP_ALIVE_SECONDS = 620
@@ -60,10 +63,30 @@ class Connection(web.RequestHandler):
         self._newest_body: StreamReader = EMPTY_PAYLOAD
         self._head_bytes = 0
         self._head_timer: asyncio.TimerHandle | None = None
+        self._source: Response | None = None
 
     @property
     def has_request(self) -> bool:
         return self._request_in_progress or bool(self._messages)
+
+    @contextlib.contextmanager
+    def pacing(self, source: Response) -> Iterator[None]:
+        """Has this reply read only while the client takes what is written."""
+        self._source = source
+        try:
+            yield
+        finally:
+            self._source = None
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        if self._source:
+            self._source.pause()
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._source:
+            self._source.resume()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)

@@ -5,23 +5,19 @@ import contextlib
 import time
 from collections.abc import Sequence
 
-from aiohttp import web
-
-from workerpool.endpoint import request_log
-from workerpool.endpoint.attempts import Answer, Attempts, Inference
+from workerpool.endpoint.attempts import Answer, Attempts
 from workerpool.endpoint.config import Config
 from workerpool.endpoint.demand import Demands
+from workerpool.endpoint.engines.dispatch import Dispatch
 from workerpool.endpoint.errors import Refusal
 from workerpool.endpoint.failures import AttemptFailure
 from workerpool.endpoint.holding import Holding
+from workerpool.endpoint.inference import Inference
 from workerpool.endpoint.limits import Limits
 from workerpool.endpoint.metrics import Meter
 from workerpool.endpoint.releases import Releases
-from workerpool.endpoint.routers import Routers
+from workerpool.endpoint.sending import Reply
 
-# Tracing, and what the routers use to keep a session on one engine. No other header is passed on, so no key is.
-SESSION_HEADERS = ("X-Session-Id", "X-Tenant-Id", "X-User-Id")
-PASSED_HEADERS = ("Accept", "Anthropic-Version", "Traceparent", "Tracestate", *SESSION_HEADERS)
 # The pause before each further attempt that an engine may have begun. The routers make no attempts of their own.
 RETRY_PAUSES = (0, 2)
 # The same while the router chooses a dead engine. Together they outlast the health checks that find one.
@@ -30,29 +26,42 @@ MAX_HOLD_PAUSE_SECONDS = 4
 
 
 class Delivery:
-    def __init__(self, config: Config, limits: Limits, routers: Routers, releases: Releases, demands: Demands) -> None:
-        self._config, self._routers, self._releases, self._demands = config, routers, releases, demands
-        self._holding = Holding(limits)
+    def __init__(
+        self, config: Config, limits: Limits, dispatch: Dispatch, releases: Releases, demands: Demands
+    ) -> None:
+        self._config, self._dispatch, self._releases, self._demands = config, dispatch, releases, demands
+        self._holding = Holding(limits, dispatch.is_ready)
 
-    async def deliver(self, request: web.BaseRequest, model: str, body: bytearray, meter: Meter) -> Answer:
-        inference = Inference(request.path, model, self._headers(request, model, meter), body)
+    async def deliver(self, inference: Inference, meter: Meter) -> Answer:
         answer = await self._until_answered(inference, meter)
-        if answer.reply.response.status == 401:  # Passed on, it would tell the client that its own key is wrong.
+        refusal = self._in_our_words(answer.reply, inference, meter)
+        if refusal:
             answer.reply.response.close()
-            message = f"The engines of `{model}` refused the endpoint. Check the pool's spec.endpoint.engineKeysSecret."
-            raise Refusal(502, "engine_key_refused", message)
+            meter.is_at_engine = False
+            raise refusal
         return answer
 
-    def _headers(self, request: web.BaseRequest, model: str, meter: Meter) -> dict[str, str]:
-        passed = PASSED_HEADERS + self._config.wording.routing_headers
-        headers = {name: value for name in passed if (value := request.headers.get(name)) and value.isascii()}
-        # Such a router goes by a session's header first, by the request's id next, and only then by the body.
-        if not self._config.route(model).hashes_request_id or headers.keys() & SESSION_HEADERS:
-            headers[request_log.HEADER] = meter.request_id
-        return headers
+    def _in_our_words(self, reply: Reply, inference: Inference, meter: Meter) -> Refusal | None:
+        """For a reply that would mislead the client."""
+        model, status = inference.asked_as, reply.response.status
+        if status == 401:  # It would tell the client that its own key is wrong.
+            message = f"The engines of `{model}` refused the endpoint. Check the pool's spec.endpoint.engineKeysSecret."
+            return Refusal(502, "engine_key_refused", message)
+
+        service = self._config.table.services.get(meter.url)
+        if not service or not service.has_router:
+            return None
+        advice = "A model that has no router takes whatever its engines do."
+        if status in (404, 405) and not reply.first_chunk:
+            message = f"The router of `{model}` does not serve {inference.path}. {advice}"
+            return Refusal(404, "refused_by_router", message)
+        if status in (400, 415, 422) and reply.response.content_type == "text/plain":  # Engines write JSON.
+            said = reply.first_chunk[:1024].decode(errors="replace")
+            return Refusal(status, "refused_by_router", f"The router of `{model}` refused this: {said}. {advice}")
+        return None
 
     async def _until_answered(self, inference: Inference, meter: Meter) -> Answer:
-        attempts = Attempts(self._config, self._routers, self._releases, inference, meter)
+        attempts = Attempts(self._config, self._dispatch, self._releases, inference, meter)
         outcome = await attempts.next()
         # An engine may die long after a request arrived, so its time to be held counts from its first failure.
         deadline = time.monotonic() + self._config.table.hold_seconds
@@ -66,6 +75,7 @@ class Delivery:
             elif (pause := pauses.after(outcome)) is not None:
                 if isinstance(outcome, Answer):
                     outcome.reply.response.close()
+                    meter.is_at_engine = False
                 await asyncio.sleep(pause)
             elif isinstance(outcome, Answer):
                 return outcome

@@ -10,6 +10,7 @@ from workerpool.api.guard import DOWN_HEADER
 
 # How the Envoy of a service mesh begins a 503 of its own.
 MESH_HAS_NO_POD = ("no healthy upstream", "upstream connect error")
+FROM_A_GUARD = b'"type": "guard"'
 # A router's HTTP client names the engine, but does not say whether it refused the connection or died over the request.
 ENGINE_URL = re.compile(rb"error sending request for url \((https?://[^/)]+)")
 # A router's health checks take less than this to find a dead engine.
@@ -42,6 +43,25 @@ def of_reply(status: int, headers: Mapping[str, str], beginning: bytes, wording:
         return AttemptFailure.BROKEN
     # A router that gives no code writes its own 500 in plain text, and engines write JSON.
     if status == 500 and (code or not text.startswith("{") or _has_any(text, wording.broken)):
+        return AttemptFailure.BROKEN
+    return None
+
+
+def of_engines_reply(
+    status: int, headers: Mapping[str, str], beginning: bytes, wording: Wording
+) -> AttemptFailure | None:
+    """The same with no router in between."""
+    # The address has passed to another pool's engine, or this pool's key is being replaced.
+    if status == 401 and FROM_A_GUARD in beginning:
+        return AttemptFailure.UNAVAILABLE
+    if status < 500:
+        return None
+    text = beginning.decode(errors="replace")
+    if DOWN_HEADER in headers:
+        return AttemptFailure.UNAVAILABLE
+    if status == 503 and (text.startswith(MESH_HAS_NO_POD) or _has_any(text, wording.unavailable)):
+        return AttemptFailure.UNAVAILABLE
+    if status == 500 and _has_any(text, wording.broken):
         return AttemptFailure.BROKEN
     return None
 

@@ -3,14 +3,11 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from workerpool.endpoint import routers
 from workerpool.endpoint.errors import Refusal
 from workerpool.endpoint.limits import Limits
-
-CHECK_SECONDS = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,13 +19,14 @@ class _Held:
 
 
 class Holding:
-    """It asks the model's Service and not the operator, so held requests are released while the operator is down.
+    """Held requests are released while the operator is down too, since the engines or their Service are asked.
 
     Any model or key may fill the room. Once it is full, whoever has most of it gives way to those who have less.
     """
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, is_ready: Callable[[str], Awaitable[bool]]) -> None:
         self._limits = limits
+        self._is_ready = is_ready
         self._held: list[_Held] = []  # oldest first
         self._checks: dict[str, asyncio.Task[bool]] = {}
 
@@ -81,8 +79,7 @@ class Holding:
 
     async def _check(self, url: str) -> bool:
         try:
-            await asyncio.sleep(CHECK_SECONDS)
-            return await routers.accepts_connections(url)
+            return await self._is_ready(url)
         finally:
             del self._checks[url]
 

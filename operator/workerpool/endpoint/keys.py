@@ -21,16 +21,20 @@ def read_secret(folder: Path) -> dict[str, str]:
 
 class Keys:
     def __init__(self, entries: Mapping[str, str]) -> None:
-        self._digests = {name: _digest(key) for name, key in entries.items()}
+        """An entry has one key on each line."""
+        self.names = frozenset(entries)
+        self._digests = []
+        for name, lines in entries.items():
+            self._digests += [(name, _digest(line.strip())) for line in lines.split("\n") if line.strip()]
 
     def __len__(self) -> int:
-        return len(self._digests)
+        return len(self.names)
 
     def name_of(self, request: web.BaseRequest) -> str | None:
         """The name of the request's key. It takes the same time whichever key matches, and however nearly."""
         scheme, _, key = request.headers.get("Authorization", "").partition(" ")
         digest = _digest(key.strip() if scheme.lower() == "bearer" else request.headers.get("X-Api-Key", ""))
-        matches = [name for name, known in self._digests.items() if hmac.compare_digest(digest, known)]
+        matches = [name for name, known in self._digests if hmac.compare_digest(digest, known)]
         return matches[0] if matches else None
 
 

@@ -15,12 +15,13 @@ from msgspec import Raw
 from yarl import URL
 
 from workerpool.endpoint import media_fields
-from workerpool.endpoint.body import Pieces, as_object
+from workerpool.endpoint.body import as_object
 from workerpool.endpoint.config import Config
 from workerpool.endpoint.errors import Refusal
 from workerpool.endpoint.limits import Limits
 from workerpool.endpoint.media_fields import Reference
 from workerpool.endpoint.room import Claim
+from workerpool.endpoint.upstream import Pieces
 
 MAX_URLS = 64  # in one request
 MAX_REDIRECTS = 5

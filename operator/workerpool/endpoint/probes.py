@@ -1,14 +1,13 @@
 """Small requests of the replica's own, sent alike to both revisions of a release whose clients send too few."""
 
 import asyncio
+import contextlib
 import json
 import logging
 import secrets
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-
-import aiohttp
 
 from workerpool.api.endpoint_table import Table
 from workerpool.api.schema import Json
@@ -18,7 +17,8 @@ from workerpool.endpoint.failures import AttemptFailure
 from workerpool.endpoint.limits import Limits
 from workerpool.endpoint.releases import Release, Releases
 from workerpool.endpoint.results import Sample, Tally
-from workerpool.endpoint.routers import Routers
+from workerpool.endpoint.sending import Outgoing, Sender
+from workerpool.endpoint.upstream import Response
 
 INTERVAL_SECONDS = 0.5
 # No promotion needs more probes than this. A release that still waits for its clients is only watched.
@@ -49,8 +49,8 @@ class Target:
 
 
 class Probes:
-    def __init__(self, config: Config, limits: Limits, routers: Routers, releases: Releases) -> None:
-        self._config, self._limits, self._routers, self._releases = config, limits, routers, releases
+    def __init__(self, config: Config, limits: Limits, sender: Sender, releases: Releases) -> None:
+        self._config, self._limits, self._sender, self._releases = config, limits, sender, releases
         self._tasks: dict[tuple[str, Target, Target], asyncio.Task[None]] = {}
         self._stopped = False
 
@@ -101,18 +101,19 @@ class Probes:
         """Whether it was answered. A 4xx counts as an error, since the request is known to be a good one."""
         body = json.dumps({"model": target.send_as, **BODIES[path](text)}).encode()
         headers = {**self._config.headers_for(target.model), request_log.HEADER: f"probe-{request_log.new_id()}"}
+        headers["Content-Type"] = "application/json"
         sample.sending()
         try:
             async with asyncio.timeout(self._limits.probe_timeout_seconds):
-                reply = await self._routers.send(target.url + path, headers, body, fresh=False)
+                reply = await self._sender.send(Outgoing(target.url, path, headers, [body]))
                 if reply is AttemptFailure.UNAVAILABLE and may_lack_engine:
                     return False
                 if not isinstance(reply, AttemptFailure):
-                    async with reply.response as source:
+                    with contextlib.closing(reply.response) as source:
                         if source.status == 200:
                             sample.began(reply.streamed)
-                            return await _read(source, reply.first_chunk, sample)
-        except (TimeoutError, aiohttp.ClientError):
+                            return await _read(source, sample)
+        except OSError:
             pass
         finally:
             sample.close()
@@ -126,12 +127,14 @@ def interval_seconds(release: Release) -> float:
     return WATCHING_INTERVAL_SECONDS
 
 
-async def _read(source: aiohttp.ClientResponse, chunk: bytes, sample: Sample) -> bool:
+async def _read(source: Response, sample: Sample) -> bool:
     reading = usage.Reading()
-    while chunk:
+
+    def add(chunk: bytes) -> None:
         sample.saw(chunk)
         reading.add(chunk)
-        chunk = await source.content.readany()
+
+    await source.pass_to(add)
     reading.end()
     sample.ended(reading)
     return not reading.failed

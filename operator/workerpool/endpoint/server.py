@@ -10,19 +10,14 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from workerpool.endpoint import admin, sockets
+from workerpool.endpoint import sockets
 from workerpool.endpoint.config import Config
 from workerpool.endpoint.connections import Connection, Connections
-from workerpool.endpoint.delivery import Delivery
-from workerpool.endpoint.demand import Demands
 from workerpool.endpoint.limits import Limits
-from workerpool.endpoint.media import Media
-from workerpool.endpoint.probes import Probes
+from workerpool.endpoint.parts import assemble
 from workerpool.endpoint.public import PublicApi
-from workerpool.endpoint.releases import Releases
-from workerpool.endpoint.routers import Routers
 
-# Only the operator, the kubelet and Prometheus connect to the admin port.
+# Only the operator, the kubelet, Prometheus and the other replicas connect to the admin port.
 MAX_ADMIN_CONNECTIONS = 256
 
 log = logging.getLogger(__name__)
@@ -38,29 +33,25 @@ async def serve(config: Config, limits: Limits, port: int, admin_port: int) -> N
             response.force_close()
             response.headers["Connection"] = "close"
 
-    routers, releases, demands = Routers(config), Releases(), Demands()
-    probes = Probes(config, limits, routers, releases)
-    config.on_table(releases.follow)
-    config.on_table(probes.follow)
-    media = Media(config, limits)
-    api = PublicApi(config, limits, Delivery(config, limits, routers, releases, demands), demands, media)
+    parts = assemble(config, limits, admin_port)
     public = web.Application()
-    public.router.add_route("*", r"/{path:[\s\S]*}", api.handle)
-    public.on_response_prepare.extend([api.add_request_id, close_when_stopping])
+    public.router.add_route("*", r"/{path:[\s\S]*}", parts.api.handle)
+    public.on_response_prepare.extend([parts.api.add_headers, close_when_stopping])
     logging.getLogger("aiohttp.server").addFilter(_is_not_about_a_malformed_request)
-    private = admin.application(config, demands, releases)
     async with (
-        contextlib.aclosing(routers),
-        contextlib.aclosing(media),
-        _listening(private, admin_port, MAX_ADMIN_CONNECTIONS, limits),
+        contextlib.aclosing(parts.media),
+        _listening(parts.admin, admin_port, MAX_ADMIN_CONNECTIONS, limits),
+        contextlib.aclosing(parts.links),
         _listening(public, port, limits.max_connections, limits),
+        asyncio.TaskGroup() as tasks,
     ):
-        following = asyncio.create_task(config.follow_files())
+        lasting = [tasks.create_task(each) for each in (config.follow_files(), parts.watch.run(), parts.links.search())]
         log.info("serving version %d of the table on port %d", config.table.version, port)
         await stopping.wait()
-        probes.stop()
-        await _until_quiet(api, limits.quiet_seconds)
-        following.cancel()
+        parts.probes.stop()
+        await _until_quiet(parts.api, limits.quiet_seconds)
+        for task in lasting:
+            task.cancel()
 
 
 async def _until_quiet(api: PublicApi, seconds: int) -> None:

@@ -2,13 +2,11 @@
 
 import socket
 
-from aiohttp import AddrInfoType
-
 # Small buffers pass a slow client's back-pressure on to the engine before much of its reply has piled up here.
 BUFFER_BYTES = 32 * 1024
 BACKLOG = 4096
 PROBE_SECONDS = 10
-DEAD_ROUTER_SECONDS = 30
+DEAD_UPSTREAM_SECONDS = 30
 TCP_NOTSENT_LOWAT = 25  # From linux/tcp.h. A Python built against old headers, such as conda-forge's, lacks the name.
 
 
@@ -23,11 +21,9 @@ def listener(port: int, stall_seconds: int) -> socket.socket:
     return sock
 
 
-def to_router(address: AddrInfoType) -> socket.socket:
-    sock = socket.socket(*address[:3])
+def set_upstream_options(sock: socket.socket) -> None:
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, BUFFER_BYTES)
-    _give_up_after(sock, DEAD_ROUTER_SECONDS)
-    return sock
+    _give_up_after(sock, DEAD_UPSTREAM_SECONDS)
 
 
 def _give_up_after(sock: socket.socket, seconds: int) -> None:
