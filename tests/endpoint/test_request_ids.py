@@ -22,7 +22,7 @@ def test_a_clients_id_goes_on_with_each_attempt_comes_back_and_finds_its_one_lin
     assert response.headers.get_all("X-Request-Id") == ["req_1-a.B"]
     assert [request.headers["X-Request-Id"] for request in router.requests] == ["req_1-a.B"] * 3
     fields = f"method=POST path=/v1/chat/completions model=m key=alice status=200 to={router.url} attempts=3"
-    assert re.fullmatch(rf"{fields} held=\S+s first_byte=\S+s total=\S+s", line_of(replica, response))
+    assert re.fullmatch(rf"{fields} held=\S+s first_byte=\S+s total=\S+s prompt_tokens=.*", line_of(replica, response))
     assert "private" not in replica.log()
     assert KEY not in replica.log()
 
