@@ -43,7 +43,7 @@ test test-all: setup
 
 test-unit: setup ## Run only the quick tests, which need no cluster and no download
 	$(BIN)/pytest tests/api tests/specs tests/ports tests/manifests tests/plan tests/controller tests/cli tests/trainer \
-	  tests/golden --ignore=tests/cli/test_install.py --numprocesses=2
+	  tests/golden tests/choosing --ignore=tests/cli/test_install.py --numprocesses=2
 
 test-faults: setup ## Try every crash of the operator and every edit to its objects, not a sample
 	WORKERPOOL_ALL_FAULTS=1 $(BIN)/pytest tests/control_plane/test_faults.py tests/control_plane/test_every_edit.py

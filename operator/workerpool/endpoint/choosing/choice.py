@@ -1,8 +1,12 @@
 """Which engine takes a request, and which of a client's waiting requests takes an engine's room.
 
-An engine costs `(unread + new + DECODING_TOKENS) * (requests + 1)`: the work that it has to do before and for this
-request, times the requests that this work holds up. `unread` are the prompt tokens that it has yet to compute for
-others, and `new` those of this prompt that it has not cached. Without the constant, this is LMetric (arXiv 2603.15202).
+An engine costs `work * batch + new * working set`.
+
+- The work is the prompt's `new` tokens, which the engine has not cached, the answer, and a part of what the engine has
+  yet to read for others. It holds up every request of the batch. So far this is close to LMetric (arXiv 2603.15202).
+- New tokens also push others out of the cache, which does the more harm the more of the cache is in use.
+
+The constants were chosen in the simulator; see docs/routing-benchmark.md.
 """
 
 from collections.abc import Sequence
@@ -10,8 +14,16 @@ from typing import NamedTuple
 
 # Writing the answer, as so many prompt tokens. Without it, all the chats with one system prompt pile onto one engine.
 DECODING_TOKENS = 500
-# So many of a client's requests are looked at, and none is passed over more often.
+# Waiting for others' prompts delays one request, but reading a prompt again takes that time from the whole pool.
+UNREAD_WEIGHT = 0.1
+# So many tokens of context, or of the working set, weigh as much as one request.
+TOKENS_AS_A_REQUEST = 10_000
+
+# So many of a client's requests are looked at. One that has been passed over so often goes as soon as it is willing.
 LOOK_AHEAD = 16
+# A request gives up so much of its cache rather than wait for a full engine, and more with each second of waiting.
+SMALL_LOSS_TOKENS = 2000
+LOSS_TOKENS_PER_SECOND = 4000
 
 
 class Candidate(NamedTuple):
@@ -20,6 +32,7 @@ class Candidate(NamedTuple):
     requests: int
     unread_tokens: int
     context_tokens: int  # the whole prompts of its requests
+    working_set_tokens: float
     cached_tokens: int  # of this request
     cache_tokens: int  # all that its cache is believed to hold
 
@@ -27,29 +40,37 @@ class Candidate(NamedTuple):
 class Waiting(NamedTuple):
     """A request, while only some engines have room."""
 
-    tokens: int
-    cached_with_room: int  # the most that an engine with room has of it
-    cached_anywhere: int
+    lost_tokens: int  # how many more a full engine has cached of it than any with room
+    seconds: float
     times_passed_over: int
+
+    @property
+    def is_willing(self) -> bool:
+        return self.lost_tokens <= SMALL_LOSS_TOKENS + LOSS_TOKENS_PER_SECOND * self.seconds
 
 
 def choose_engine(tokens: int, candidates: Sequence[Candidate]) -> int:
     """Returns an index. Among equals, the emptiest cache takes the prompt."""
 
-    def cost(index: int) -> tuple[int, int]:
+    def cost(index: int) -> tuple[float, int]:
         engine = candidates[index]
-        work = engine.unread_tokens + tokens - engine.cached_tokens + DECODING_TOKENS
-        return work * (engine.requests + 1), engine.cache_tokens
+        new = tokens - engine.cached_tokens
+        work = new + DECODING_TOKENS + UNREAD_WEIGHT * engine.unread_tokens
+        batch = 1 + engine.requests + engine.context_tokens / TOKENS_AS_A_REQUEST
+        return work * batch + new * engine.working_set_tokens / TOKENS_AS_A_REQUEST, engine.cache_tokens
 
     return min(range(len(candidates)), key=cost)
 
 
-def choose_request(waiting: Sequence[Waiting]) -> int:
-    """Returns an index into `waiting`, which has the oldest first.
+def choose_request(waiting: Sequence[Waiting]) -> int | None:
+    """Returns an index into `waiting`, which has the oldest first, or None if all wait for the engines that have them.
 
     While all engines are full, room comes at one engine at a time. Taken in order, requests would find their cache only
     by chance, so the one that loses least by going now is taken.
     """
-    if waiting[0].times_passed_over >= LOOK_AHEAD:
-        return 0
-    return min(range(len(waiting)), key=lambda index: waiting[index].cached_anywhere - waiting[index].cached_with_room)
+    willing = [index for index, request in enumerate(waiting) if request.is_willing]
+    if not willing:
+        return None
+    if waiting[willing[0]].times_passed_over >= LOOK_AHEAD:
+        return willing[0]
+    return min(willing, key=lambda index: waiting[index].lost_tokens)

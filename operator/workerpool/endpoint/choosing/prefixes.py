@@ -24,6 +24,7 @@ def _block_ends() -> Iterator[int]:
 BLOCK_ENDS = tuple(_block_ends())
 _BLOCKS = tuple(itertools.pairwise((0, *BLOCK_ENDS)))
 _TOKENS_OF_BLOCK = tuple((end - start) // BYTES_PER_TOKEN for start, end in _BLOCKS)
+_TOKENS_UP_TO = tuple(end // BYTES_PER_TOKEN for end in (0, *BLOCK_ENDS))  # by the count of blocks
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +44,14 @@ def prompt_of(text: bytes, seed: bytes = b"") -> Prompt:
     return Prompt(len(text) // BYTES_PER_TOKEN + 1, blocks)
 
 
+def tokens_of(blocks: Sequence[int]) -> int:
+    return _TOKENS_UP_TO[len(blocks)]
+
+
+def first_blocks(blocks: Sequence[int], tokens: int) -> Sequence[int]:
+    return blocks[: bisect.bisect_right(_TOKENS_UP_TO, tokens) - 1]
+
+
 class PrefixCache:
     """It forgets the end of a prompt before its beginning, so with any block it has all those before it."""
 
@@ -57,7 +66,7 @@ class PrefixCache:
         if not prompt.blocks or prompt.blocks[0] not in known:
             return 0
         count = bisect.bisect_left(prompt.blocks, True, key=lambda block: block not in known)
-        return BLOCK_ENDS[count - 1] // BYTES_PER_TOKEN
+        return _TOKENS_UP_TO[count]
 
     def add(self, blocks: Sequence[int]) -> None:
         self.restore(blocks[::-1], _TOKENS_OF_BLOCK[: len(blocks)][::-1])

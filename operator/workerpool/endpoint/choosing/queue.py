@@ -1,13 +1,16 @@
 """One replica's queue for one model. A request leaves it as soon as some engine has room and it is its client's turn.
 
+Only a long prompt that a full engine has cached lets room elsewhere pass, for about as long as reading it would take.
+
 Each replica has a queue of its own, and is told what the others hold and place. If it is told late or not at all, an
 engine gets a few requests too many, or a prompt misses its cache. No request is lost by that.
 """
 
 import bisect
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -15,6 +18,7 @@ from workerpool.endpoint.choosing import choice
 from workerpool.endpoint.choosing.fading import Fading
 from workerpool.endpoint.choosing.prefixes import PrefixCache, Prompt
 from workerpool.endpoint.choosing.shares import Shares
+from workerpool.endpoint.choosing.working_set import WorkingSet
 
 REUSE_HALF_LIFE_SECONDS = 120
 RATE_HALF_LIFE_SECONDS = 2
@@ -69,11 +73,19 @@ class Target:
     total: Load = field(default_factory=Load)  # of all replicas
     cache: PrefixCache = field(default_factory=PrefixCache)
     reused_tokens: Fading = field(default_factory=lambda: Fading(REUSE_HALF_LIFE_SECONDS))
+    working_set: WorkingSet = field(default_factory=WorkingSet)
     arrivals: Fading = field(default_factory=lambda: Fading(RATE_HALF_LIFE_SECONDS))
 
     @property
     def room(self) -> int:
         return max(0, self.limit - self.total.requests) if self.usable else 0
+
+
+class Home(NamedTuple):
+    """The engine that had most of a waiting request's prompt when it was first looked for."""
+
+    url: str
+    since: float
 
 
 @dataclass(eq=False)
@@ -87,7 +99,7 @@ class Ticket:
     only: str | None = None  # the URL of the one engine that can answer it
     tried: set[str] = field(default_factory=set)  # the URLs that have failed it
     times_passed_over: int = 0
-    cached_anywhere: int | None = None
+    home: Home | None = None
 
 
 @dataclass(eq=False)
@@ -140,12 +152,15 @@ class Queue:
         if not with_room:
             return None
 
-        client, ahead = self._next_client()
-        if gives_way and ahead >= sum(target.room for target in with_room):
-            return None
-        ticket = self._next_of(self._lines[client], with_room)
-        self.remove(ticket)
-        return self._place(ticket, self._targets_for(ticket, with_room))
+        room = sum(target.room for target in with_room)
+        for client, ahead in self._clients_in_turn():
+            if gives_way and ahead >= room:
+                return None
+            ticket = self._next_of(self._lines[client], with_room)
+            if ticket:
+                self.remove(ticket)
+                return self._place(ticket, self._targets_for(ticket, with_room))
+        return None
 
     def holdings(self) -> Holdings:
         loads = {url: target.own for url, target in self.targets.items() if target.own.requests}
@@ -177,6 +192,7 @@ class Queue:
         if target:
             target.cache.add(placed.blocks)
             target.reused_tokens.add(placed.cached_tokens, now)
+            target.working_set.add(placed.blocks, placed.cached_tokens, now)
             target.arrivals.add(1, now)
 
     def _add_to_totals(self, loads: Mapping[str, Load], times: int) -> None:
@@ -190,8 +206,8 @@ class Queue:
     def _others_lines(self) -> list[Line]:
         return [line for holdings in self._others.values() for line in holdings.lines]
 
-    def _next_client(self) -> tuple[str, int]:
-        """Whose turn it is here, and how many requests at other replicas come before it."""
+    def _clients_in_turn(self) -> Iterator[tuple[str, int]]:
+        """Those that wait here, each with how many requests at other replicas come before it."""
         own, others = self._own_lines(), self._others_lines()
         clients = {line.client for line in (*own, *others)}
         now = self._clock()
@@ -200,25 +216,32 @@ class Queue:
         def order(line: Line) -> tuple[tuple[int, float], float]:
             return ranks[line.client], line.oldest
 
-        first = min(own, key=order)
-        return first.client, sum(line.length for line in others if order(line) < order(first))
+        for line in sorted(own, key=order):
+            yield line.client, sum(other.length for other in others if order(other) < order(line))
 
-    def _next_of(self, line: Sequence[Ticket], with_room: Sequence[Target]) -> Ticket:
-        if len(line) == 1 or len(with_room) == len(self.targets):
+    def _next_of(self, line: Sequence[Ticket], with_room: Sequence[Target]) -> Ticket | None:
+        if len(with_room) == sum(target.usable for target in self.targets.values()):
             return line[0]
 
-        waiting = [self._waiting(ticket, with_room) for ticket in line[: choice.LOOK_AHEAD]]
-        index = choice.choose_request(waiting)
+        index = choice.choose_request([self._waiting(ticket, with_room) for ticket in line[: choice.LOOK_AHEAD]])
+        if index is None:
+            return None
         for ticket in line[:index]:
             ticket.times_passed_over += 1
         return line[index]
 
     def _waiting(self, ticket: Ticket, with_room: Sequence[Target]) -> choice.Waiting:
-        prompt = ticket.prompt
-        if ticket.cached_anywhere is None:  # It is slow with many engines, and changes little.
-            ticket.cached_anywhere = max(target.cache.cached_tokens(prompt) for target in self.targets.values())
-        cached = max(target.cache.cached_tokens(prompt) for target in with_room)
-        return choice.Waiting(prompt.tokens, cached, max(cached, ticket.cached_anywhere), ticket.times_passed_over)
+        prompt, now = ticket.prompt, self._clock()
+        if ticket.home is None:  # It is slow with many engines, and changes little.
+            usable = (target for target in self.targets.values() if target.usable)
+            ticket.home = Home(max(usable, key=lambda target: target.cache.cached_tokens(prompt)).url, now)
+
+        home = self.targets.get(ticket.home.url)
+        lost = 0
+        if home and home.usable and not home.room and not ticket.tried and not ticket.only:
+            elsewhere = max(target.cache.cached_tokens(prompt) for target in with_room)
+            lost = max(0, home.cache.cached_tokens(prompt) - elsewhere)
+        return choice.Waiting(lost, now - ticket.home.since, ticket.times_passed_over)
 
     def _targets_for(self, ticket: Ticket, with_room: Sequence[Target]) -> Sequence[Target]:
         """A request that cannot use the room goes to a full engine. That costs nobody else a turn."""
@@ -232,7 +255,8 @@ class Queue:
 
     def _place(self, ticket: Ticket, targets: Sequence[Target]) -> Placement:
         prompt = ticket.prompt
-        candidates = [_candidate(target, prompt) for target in targets]
+        now = self._clock()
+        candidates = [_candidate(target, prompt, now) for target in targets]
         index = choice.choose_engine(prompt.tokens, candidates)
         target, cached = targets[index], candidates[index].cached_tokens
 
@@ -244,8 +268,13 @@ class Queue:
         return Placement(ticket, target, load, event)
 
 
-def _candidate(target: Target, prompt: Prompt) -> choice.Candidate:
+def _candidate(target: Target, prompt: Prompt, now: float) -> choice.Candidate:
     load, cache = target.total, target.cache
     return choice.Candidate(
-        load.requests, load.unread_tokens, load.context_tokens, cache.cached_tokens(prompt), cache.tokens
+        load.requests,
+        load.unread_tokens,
+        load.context_tokens,
+        target.working_set.tokens(now),
+        cache.cached_tokens(prompt),
+        cache.tokens,
     )
