@@ -52,6 +52,8 @@ metrics:
   # Scrapes the pods of every pool's endpoint.
   podMonitor:
     enabled: false
+    # Also scrape the engines' own metrics.
+    engines: true
     interval: 30s
     labels: {}
   alerts:

@@ -23,6 +23,16 @@ HELD, FREE, QUARANTINES = (
     f'workerpool_{name}{{node="n"}}' for name in ("ports_held", "ports_free", "quarantines_total")
 )
 STANDBY = 'workerpool_leader{instance="b"}'
+CLIENT = f'{POOL},model="m",key="ide"'
+ANSWERED, LIMITED, FAILED = (f'workerpool_endpoint_requests_total{{{CLIENT},code="{c}"}}' for c in (200, 429, 503))
+CUT = f'workerpool_endpoint_errors_total{{{CLIENT},reason="reply_cut"}}'
+HELD_REQUESTS, QUEUED = (f"workerpool_endpoint_requests_{state}{{{CLIENT}}}" for state in ("held", "queued"))
+WITHIN_10, WITHIN_30, BEGUN = (
+    f'workerpool_endpoint_engine_time_to_first_token_seconds_bucket{{{POOL},model="m",engine="e",le="{bound}"}}'
+    for bound in ("10.0", "30.0", "+Inf")
+)
+FOUND, HEARD = (f"workerpool_endpoint_replicas_{name}{{{POOL}}}" for name in ("found", "heard"))
+STEADY = "0+100x120"
 
 # The series, and the one alert that fires after 90 minutes, if any.
 CASES = {
@@ -53,6 +63,21 @@ CASES = {
     "a node's first quarantine": ({QUARANTINES: "_x80 1x40"}, "PortsQuarantined"),
     "another quarantine": ({QUARANTINES: "1x80 2x40"}, "PortsQuarantined"),
     "an old quarantine": ({QUARANTINES: "1x120"}, None),
+    "a tenth of requests failing": ({ANSWERED: STEADY, FAILED: "0+10x120"}, "RequestsFailing"),
+    "failures beside a flood of 429": ({ANSWERED: STEADY, FAILED: "0+10x120", LIMITED: "0+900x120"}, "RequestsFailing"),
+    "a tenth of streams cut": ({ANSWERED: STEADY, CUT: "0+10x120"}, "RequestsFailing"),
+    "a few failures, and a client at its limit": ({ANSWERED: STEADY, FAILED: "0+1x120", LIMITED: STEADY}, None),
+    "a lone request that failed": ({FAILED: "0x86 1x34"}, None),
+    "requests held for long": ({HELD_REQUESTS: "0x75 3x5 0 3x40"}, "RequestsHeld"),
+    "requests held for a wake": ({HELD_REQUESTS: "0x84 3x36"}, None),
+    "a long wait for room": ({QUEUED: "20x120", ANSWERED: STEADY}, "RequestsQueued"),
+    "a queue that nobody leaves": ({QUEUED: "1x120"}, "RequestsQueued"),
+    "a queue that moves fast": ({QUEUED: "2x120", ANSWERED: STEADY}, None),
+    "a burst that queues": ({QUEUED: "0x82 500x3 0x35", ANSWERED: STEADY}, None),
+    "slow first tokens": ({WITHIN_10: "0+80x120", WITHIN_30: STEADY, BEGUN: STEADY}, "FirstTokenSlow"),
+    "a few long prompts": ({WITHIN_10: "0+98x120", WITHIN_30: STEADY, BEGUN: STEADY}, None),
+    "a replica that is not heard": ({FOUND: "2x120", HEARD: "2x60 1x60"}, "ReplicasApart"),
+    "a replica that has just started": ({FOUND: "1x87 2x33", HEARD: "1x120"}, None),
 }
 
 

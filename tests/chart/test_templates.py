@@ -1,3 +1,4 @@
+import re
 import tomllib
 
 import pytest
@@ -6,6 +7,8 @@ import yaml
 from testbed import paths
 from testbed.artifacts import operator_image
 from testbed.drivers import helm
+from tests.cli.live_pools import Settled, model
+from workerpool.api import names
 from workerpool.api.endpoint import EndpointSpec
 from workerpool.api.pool import Pool, PoolSpec
 from workerpool.manifests import endpoint
@@ -129,12 +132,31 @@ def test_the_pod_monitor_finds_endpoints_in_the_namespaces_that_are_served():
     pool, spec = Pool("p", "a"), EndpointSpec()
     made = endpoint.objects(pool, spec, endpoint.table(Blueprint(pool, PoolSpec(), {}), spec, 1), "image", 2)
     pod = made["Deployment"]["spec"]["template"]
-    [some], [every] = of_kind("PodMonitor", *EVERYTHING), of_kind("PodMonitor", "--set=metrics.podMonitor.enabled=true")
+    some, _ = of_kind("PodMonitor", *EVERYTHING)
+    [every] = of_kind("PodMonitor", "--set=metrics.podMonitor.enabled=true,metrics.podMonitor.engines=false")
     assert some["spec"]["namespaceSelector"] == {"matchNames": ["a", "b"]}
     assert every["spec"]["namespaceSelector"] == {"any": True}
     assert some["spec"]["selector"]["matchExpressions"][0]["key"] in pod["metadata"]["labels"]
     ports = {port["name"]: port["containerPort"] for port in pod["spec"]["containers"][0]["ports"]}
     assert ports[some["spec"]["podMetricsEndpoints"][0]["port"]] == endpoint.ADMIN_PORT
+
+
+def test_the_engines_are_scraped_at_their_leaders_on_a_path_that_their_guards_leave_open():
+    endpoints, monitor = of_kind("PodMonitor", *EVERYTHING)
+    assert monitor["metadata"]["name"] != endpoints["metadata"]["name"]
+    [scrape] = monitor["spec"]["podMetricsEndpoints"]
+    [rule] = (rule for rule in scrape["relabelings"] if rule.get("targetLabel") == "__metrics_path__")
+    models = [model({"name": "e", "nodes": 2, "gpus": 1}, runtime="vllm"), model(name="t", runtime="trtllm")]
+
+    paths = {}
+    for name, pod in Settled({"models": models}).pods.items():
+        if monitor["spec"]["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items():
+            written = re.fullmatch(rule["regex"], pod["metadata"]["annotations"][names.RECORD])
+            paths[name] = written[1] if written else "/metrics"
+            ports = {port.get("name"): port["containerPort"] for port in pod["spec"]["containers"][0]["ports"]}
+            guard = pod["spec"]["initContainers"][-1]["command"]
+            assert {f"--port={ports[scrape['port']]}", f"--health={paths[name]}"} <= set(guard)
+    assert paths == {"p-m-e-0-0": "/metrics", "p-t-e-0-0": "/prometheus/metrics"}
 
 
 def test_the_rules_and_the_dashboard_pass_through_helm_unchanged():

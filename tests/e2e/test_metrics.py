@@ -1,5 +1,6 @@
 """The real Prometheus scrapes the operator, and runs the chart's alert rules and dashboard queries on what it gets."""
 
+import re
 import sys
 import urllib.request
 
@@ -84,7 +85,7 @@ def test_the_metrics_tell_what_happened_and_the_rules_and_the_dashboard_can_read
     expect('ALERTS{alertname="WorkerPoolPortsQuarantined",node="node1",alertstate="firing"}', 1)
     assert {rule["health"] for group in prometheus.ask("rules")["groups"] for rule in group["rules"]} == {"ok"}
 
-    prometheus.check_names(" ".join(query for query in ALERT_QUERIES if "autoscaling" not in query))
+    prometheus.check_names(" ".join(query for query in ALERT_QUERIES if not re.search("autoscaling|endpoint", query)))
     prometheus.check_panels(row=None)
 
     real.delete("workerpool", "good")

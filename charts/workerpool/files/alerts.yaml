@@ -78,3 +78,58 @@ groups:
         annotations:
           summary: "A process outside Kubernetes listens in the port range on {{ $labels.node }}"
           description: Workers have moved to other blocks. The pool's events name the port.
+  - name: workerpool-endpoints
+    rules:
+      - alert: WorkerPoolRequestsFailing
+        # A stream that fails after its first byte has the status 200. A client's own mistakes and limits do not count.
+        expr: |
+          sum by (namespace, pool, model) (rate(workerpool_endpoint_requests_total{code=~"5.."}[5m]))
+            / sum by (namespace, pool, model) (rate(workerpool_endpoint_requests_total{code!~"4.."}[5m])) > 0.05
+          or
+          sum by (namespace, pool, model) (rate(workerpool_endpoint_errors_total{reason=~"engine_error|reply_cut"}[5m]))
+            / sum by (namespace, pool, model) (rate(workerpool_endpoint_requests_total{code!~"4.."}[5m])) > 0.05
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "Over 5% of the requests for {{ $labels.model }} in {{ $labels.namespace }}/{{ $labels.pool }} fail"
+          description: "For each request's error: kubectl workerpool logs -n {{ $labels.namespace }} {{ $labels.pool }} endpoint"
+      - alert: WorkerPoolRequestsHeld
+        # The wait is longer than a usual wake from sleep.
+        expr: sum by (namespace, pool, model) (max_over_time(workerpool_endpoint_requests_held[2m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "Requests for {{ $labels.model }} in {{ $labels.namespace }}/{{ $labels.pool }} find no ready engine"
+          description: "For the cause: kubectl workerpool status -n {{ $labels.namespace }} {{ $labels.pool }}"
+      - alert: WorkerPoolRequestsQueued
+        # The mean wait is the queue's length over the rate of requests. Unlike the histogram of waits, that counts
+        # those which did not wait, and shows a queue that none leaves.
+        expr: |
+          sum by (namespace, pool, model, key) (avg_over_time(workerpool_endpoint_requests_queued[5m])) > 0
+          unless
+          sum by (namespace, pool, model, key) (avg_over_time(workerpool_endpoint_requests_queued[5m]))
+            <= 5 * sum by (namespace, pool, model, key) (rate(workerpool_endpoint_requests_total{code!="429"}[5m]))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests for {{ $labels.model }} in {{ $labels.namespace }}/{{ $labels.pool }} wait over 5 s for room"
+          description: "Add engines, or limit a client. For the load: kubectl workerpool top -n {{ $labels.namespace }} {{ $labels.pool }}"
+      - alert: WorkerPoolFirstTokenSlow
+        # The engines' own time, without the waits that the two alerts above report.
+        expr: |
+          histogram_quantile(
+            0.95,
+            sum by (namespace, pool, model, le) (rate(workerpool_endpoint_engine_time_to_first_token_seconds_bucket[5m]))
+          ) > 10
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The engines of {{ $labels.model }} in {{ $labels.namespace }}/{{ $labels.pool }} are slow to begin"
+          description: "For each engine's time: kubectl workerpool top -n {{ $labels.namespace }} {{ $labels.pool }}"
+      - alert: WorkerPoolReplicasApart
+        expr: max by (namespace, pool) (workerpool_endpoint_replicas_found - workerpool_endpoint_replicas_heard) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The endpoint's replicas in {{ $labels.namespace }}/{{ $labels.pool }} do not hear each other"
+          description: Clients' limits and the choice of engines are less exact. Let the replicas reach each other on port 8001.

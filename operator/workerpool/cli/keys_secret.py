@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -87,5 +88,6 @@ async def _write(api: Api, secret: KeysSecret, client: str, keys: list[str]) -> 
 
 
 def _keys(value: str) -> list[str]:
-    lines = base64.b64decode(value or "").decode("utf-8-sig", "surrogateescape").splitlines()
-    return [line.strip() for line in lines if line.strip()]
+    """As the endpoint reads them."""
+    text = base64.b64decode(value or "").decode("utf-8-sig", "surrogateescape")
+    return [line.strip() for line in re.split(r"[\r\n]", text) if line.strip()]
