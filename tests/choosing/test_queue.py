@@ -76,12 +76,12 @@ def test_another_attempt_avoids_the_engines_that_failed_it_while_there_is_anothe
 @pytest.mark.parametrize("system_tokens", [0, 20, 2000])
 @pytest.mark.parametrize("seconds", [0, 1, 100])
 def test_the_next_turn_of_a_short_chat_returns_to_its_idle_engine(system_tokens, seconds):
-    clock = Clock()
+    clock, chance = Clock(), random.Random(seconds)
     queue = queue_of(64, 64, 64, 64, clock=clock)
     chats = {number: text("system", system_tokens) for number in range(12)}
     engines = {}
     for turn, number in itertools.product(range(5), chats):
-        chats[number] += text(f"{number} {turn}", 40 + system_tokens // 8)
+        chats[number] += text(f"{number} {turn}", chance.randint(20, 200) + system_tokens // 16)
         placement = send(queue, chats[number])
         placement.end()
         clock.now += seconds

@@ -1,6 +1,6 @@
 """Which engine takes a request, and which of a client's waiting requests takes an engine's room.
 
-An engine costs `work * batch + new * working set`.
+An engine costs `work * batch + new * crowding`.
 
 - The work is the prompt's `new` tokens, which the engine has not cached, the answer, and a part of what the engine has
   yet to read for others. It holds up every request of the batch. So far this is close to LMetric (arXiv 2603.15202).
@@ -16,8 +16,11 @@ from typing import NamedTuple
 DECODING_TOKENS = 500
 # Waiting for others' prompts delays one request, but reading a prompt again takes that time from the whole pool.
 UNREAD_WEIGHT = 0.1
-# So many tokens of context, or of the working set, weigh as much as one request.
-TOKENS_AS_A_REQUEST = 10_000
+# So many tokens of context, and so many of the working set, weigh as much as one request.
+CONTEXT_TOKENS = 10_000
+CROWDING_TOKENS = 2500
+# Any cache has room for a working set of this size.
+UNCROWDED_TOKENS = 20_000
 
 # So many of a client's requests are looked at. One that has been passed over so often goes as soon as it is willing.
 LOOK_AHEAD = 16
@@ -56,8 +59,9 @@ def choose_engine(tokens: int, candidates: Sequence[Candidate]) -> int:
         engine = candidates[index]
         new = tokens - engine.cached_tokens
         work = new + DECODING_TOKENS + UNREAD_WEIGHT * engine.unread_tokens
-        batch = 1 + engine.requests + engine.context_tokens / TOKENS_AS_A_REQUEST
-        return work * batch + new * engine.working_set_tokens / TOKENS_AS_A_REQUEST, engine.cache_tokens
+        batch = 1 + engine.requests + engine.context_tokens / CONTEXT_TOKENS
+        crowding = max(0, engine.working_set_tokens - UNCROWDED_TOKENS) / CROWDING_TOKENS
+        return work * batch + new * crowding, engine.cache_tokens
 
     return min(range(len(candidates)), key=cost)
 
