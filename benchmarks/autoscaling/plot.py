@@ -36,15 +36,15 @@ class Panel:
         return round(self.left + across * self.width, 1), round(self.top + (1 - y / self.y_max) * self.height, 1)
 
     def axes(self, title: str, x_ticks: Mapping[float, str]) -> Iterator[str]:
-        yield _text((self.left, self.top - 10), title, 'font-weight="bold"')
+        yield text((self.left, self.top - 10), title, 'font-weight="bold"')
         power = 10 ** floor(log10(self.y_max / 2.5))
         gap = next(power * n for n in (1, 2, 5, 10) if self.y_max / (power * n) <= 8)
         for y in (gap * n for n in range(int(self.y_max / gap) + 1)):
             yield self.line([(0, y), (self.x_max, y)], "#e4e4e4", 1)
-            yield _text((self.left - 6, self.at(0, y)[1] + 4), f"{y:,g}", 'text-anchor="end"')
+            yield text((self.left - 6, self.at(0, y)[1] + 4), f"{y:,g}", 'text-anchor="end"')
         for x, label in x_ticks.items():
             yield self.line([(x, 0), (x, self.y_max)], "#e4e4e4", 1)
-            yield _text((self.at(x, 0)[0], self.top + self.height + 16), label, 'text-anchor="middle"')
+            yield text((self.at(x, 0)[0], self.top + self.height + 16), label, 'text-anchor="middle"')
 
     def line(self, points: Iterable[Point], colour: str, width: float) -> str:
         path = " ".join("{},{}".format(*self.at(*point)) for point in points)
@@ -54,20 +54,20 @@ class Panel:
         return '<circle cx="{}" cy="{}" r="{}" fill="{}"/>'.format(*self.at(*point), radius, colour)
 
 
-def _text(at: Point, text: str, style: str = "") -> str:
-    return f'<text x="{at[0]}" y="{at[1]}" {style}>{text}</text>'
+def text(at: Point, words: str, style: str = "") -> str:
+    return f'<text x="{at[0]}" y="{at[1]}" {style}>{words}</text>'
 
 
-def _svg(width: float, height: float, title: str, legend: Mapping[str, str], body: Iterable[str]) -> str:
+def svg(width: float, height: float, title: str, legend: Mapping[str, str], body: Iterable[str]) -> str:
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="sans-serif" '
         'font-size="12">',
         f'<rect width="{width}" height="{height}" fill="white"/>',
-        _text((12, 22), title, 'font-size="15" font-weight="bold"'),
+        text((12, 22), title, 'font-size="15" font-weight="bold"'),
     ]
     left = 18
     for name, colour in legend.items():
-        lines += [f'<circle cx="{left}" cy="42" r="5" fill="{colour}"/>', _text((left + 9, 46), name)]
+        lines += [f'<circle cx="{left}" cy="42" r="5" fill="{colour}"/>', text((left + 9, 46), name)]
         left += 36 + 7 * len(name)
     return "\n".join([*lines, *body, "</svg>", ""])
 
@@ -98,7 +98,7 @@ def costs(comparisons: Sequence[Comparison]) -> str:
         left, top = 55 + 315 * columns.index(each.cold_start), 90 + 260 * rows.index(each.workload)
         body += _frontiers(each, left, top, 1.03 * y_max)
     title = "GPU-hours against the share of requests within the latency target, by trace and cold start"
-    return _svg(max(960, 15 + 315 * len(columns)), 65 + 260 * len(rows), title, COLOURS, body)
+    return svg(max(960, 15 + 315 * len(columns)), 65 + 260 * len(rows), title, COLOURS, body)
 
 
 def replicas(real: Outcome, simulated: Outcome, seconds: int) -> str:
@@ -109,4 +109,4 @@ def replicas(real: Outcome, simulated: Outcome, seconds: int) -> str:
         ends = [time for time, _ in outcome.changes[1:]] + [seconds]
         steps = (((time, cells), (end, cells)) for (time, cells), end in zip(outcome.changes, ends, strict=True))
         body.append(panel.line((point for step in steps for point in step), colour, width))
-    return _svg(770, 315, "The same requests on the real cluster and in the simulator", legend, body)
+    return svg(770, 315, "The same requests on the real cluster and in the simulator", legend, body)
