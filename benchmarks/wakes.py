@@ -1,6 +1,6 @@
 """Usage: python -m benchmarks.wakes [--wakes 100]
 
-Wakes a sleeping model again and again, on real nodes with the real sglang-router and a stand-in engine that loads at
+Wakes a sleeping model again and again, on real nodes with the real endpoint and a stand-in engine that loads at
 once. It exits with 1 if a request fails, or if a pod is created more than a second after its request.
 """
 

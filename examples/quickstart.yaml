@@ -10,6 +10,7 @@ spec:
       runtime: llamacpp
       image: localhost/workerpool-testbed:1
       args: [--ctx-size, "1024", --threads, "1"]
+      router: {}   # Without this line, the endpoint chooses the engine itself.
       engines:
         - {name: engine, replicas: 3}
   ray:

@@ -11,6 +11,7 @@ from testbed.drivers.foreign_kinds import foreign_crd
 from testbed.drivers.pools import Pool
 from testbed.waiting import wait_for
 from tests.control_plane.test_object_drift import assert_at_rest
+from workerpool.api.endpoint_table import Table
 
 IMAGE = "--endpoint-image=example/workerpool:1"
 KINDS = ("deployments", "configmaps", "pdb", "ingresses")
@@ -29,17 +30,18 @@ def its_kinds(sim):
     return [kind for kind in KINDS if sim.find(kind, "pool-endpoint")]
 
 
-def test_it_is_added_repaired_suspended_and_removed_without_touching_a_worker(sim):
+def test_it_is_added_repaired_suspended_and_removed_without_touching_an_engine(sim):
     sim.add_nodes(2)
     sim.operator(IMAGE)
     pool = Pool(sim, models=[model("a")])
     assert [entry["name"] for entry in pool.settled()["endpoints"]] == ["a"]
     assert (its_kinds(sim), sim.find("service", "pool"), sim.find("secret", "pool-endpoint-token")) == ([], None, None)
-    before = pool.uids()
+    before = pool.uids(component="engine")
 
     pool.apply(endpoint={"podTemplate": {"spec": {"hostIPC": False}}})  # The API server does not store this false.
     url = f"http://pool.{sim.namespace}.svc:8000"
     assert pool.settled()["endpoints"][0] == {"name": "endpoint", "url": url, "ready": "2/2"}
+    assert pool.uids() == before  # The router has gone.
     first = replicas(sim)
     restricted = {"name": "copy", "namespace": sim.create_namespace(labels=helm.RESTRICTED)}
     template = sim.get("deployment", "pool-endpoint")["spec"]["template"]
@@ -47,9 +49,18 @@ def test_it_is_added_repaired_suspended_and_removed_without_touching_a_worker(si
 
     pool.apply(models=[model("a"), model("b") | {"servedName": "org/B"}])
     pool.settled()
-    stored = json.loads(sim.get("configmap", "pool-endpoint")["data"]["table.json"])
-    assert stored["routes"]["org/B"].items() >= {"model": "b", "url": f"http://pool-b.{sim.namespace}.svc:8000"}.items()
-    assert [sim.pod_server(name).table() for name in first] == [stored, stored]
+
+    def table_everywhere():
+        stored = Table.model_validate_json(sim.get("configmap", "pool-endpoint")["data"]["table.json"])
+        assert [Table.model_validate(sim.pod_server(name).table()) for name in first] == [stored, stored]
+        return stored
+
+    table = wait_for(table_everywhere, "the ConfigMap and the replicas to agree", 60)
+    assert table.routes["org/B"].url == f"http://pool-b.{sim.namespace}.svc:8000"
+    [group] = table.services[table.routes["org/B"].url].groups
+    assert [(engine.name, engine.state) for engine in group.engines] == [("pool-b-e-0-0", "Serving")]
+    assert table.replicas_at == (f"pool-endpoint-pods.{sim.namespace}.svc:8001",)
+    assert sim.get("service", "pool-endpoint-pods")["spec"]["clusterIP"] == "None"
     assert_at_rest(sim)
 
     sim.patch("deployment", "pool-endpoint", {"spec": {"replicas": 3}})

@@ -102,6 +102,29 @@ def new_endpoint(sim, pool):
     return sim.pod_server(wait_for(rolled, f"the endpoint of {pool.name} to roll", PATIENCE))
 
 
+def loses_its_routers(pool):
+    """Earlier releases gave every model routers. These pools have nothing else that keeps them."""
+    return "endpoint" in pool.spec and not any("router" in each for each in pool.spec["models"])
+
+
+def lasting(pods, pools):
+    """The pods without the routers that the new operator removes."""
+    direct = {pool.name for pool in pools if loses_its_routers(pool)}
+    kept = []
+    for pod in pods:
+        labels = pod["metadata"]["labels"]
+        if labels["workerpool.dev/component"] != "router" or labels["workerpool.dev/pool"] not in direct:
+            kept.append(pod)
+    return kept
+
+
+def await_changeover(sim, pool):
+    wait_for(lambda: not pool.pods(component="router"), f"the routers of {pool.name} to go", PATIENCE)
+    for each in pool.spec["models"]:
+        selector = sim.get("services", f"{pool.name}-{each['name']}")["spec"]["selector"]
+        assert selector["workerpool.dev/component"] == "engine"
+
+
 def what_must_hold(sim, pool):
     status = pool.until(lambda body: pool.describes_pods(body["status"]), "described by its status", PATIENCE)
     selector = f"workerpool.dev/pool={pool.name}"
@@ -109,15 +132,18 @@ def what_must_hold(sim, pool):
     canaries = [entry for entry in status.get("canaries", ()) if entry["state"] != "Stable"]
     secrets = {body["metadata"]["name"]: body["data"] for body in sim.list("secrets", selector)}
     secrets.pop(f"{pool.name}-access-key", None)  # No earlier release has it, and an endpoint's new replicas need it.
+    services = {body["metadata"]["name"]: body["metadata"]["uid"] for body in sim.list("services", selector)}
+    services.pop(f"{pool.name}-endpoint-pods", None)  # The same holds for this.
+    pods = {pod["metadata"]["name"]: pod["metadata"]["uid"] for pod in lasting(pool.pods().values(), [pool])}
     return {
-        "pods": pool.uids(),
-        "ports": {entry["worker"]: entry["ports"] for entry in status["allocations"]},
+        "pods": pods,
+        "ports": {entry["worker"]: entry["ports"] for entry in status["allocations"] if entry["worker"] in pods},
         "job": {key: status.get("job", {}).get(key) for key in ("runId", "state", "attempt", "submissionId")},
         "weights": {entry["path"]: entry["revision"] for entry in status.get("weights", ())},
         "canaries": {entry["model"]: (entry["state"], entry["startTime"]) for entry in canaries},
-        "services": {body["metadata"]["name"]: body["metadata"]["uid"] for body in sim.list("services", selector)},
+        "services": services,
         "secrets": secrets,
-        "routed": {name: sim.pod_server(name).engines() for name in pool.pods(component="router")},
+        "routed": {name: sim.pod_server(name).engines() for name in pool.pods(component="router") if name in pods},
     }
 
 
@@ -162,9 +188,9 @@ class AtRest:
         [replacement] = wait_for(pods.created, "the lost engine to come back", PATIENCE)
         assert host_ports(replacement) == host_ports(self.lost)
         self.by_name["rl"].settled(PATIENCE)
-        assert uids(pods.deleted()) == uids([self.lost])
+        assert uids(lasting(pods.deleted(), self.pools)) == uids([self.lost])
         assert len(pods.created()) == 1
-        assert all(is_serving(change.object) for change in pods.events)
+        assert all(map(is_serving, lasting([change.object for change in pods.events], self.pools)))
 
         head = self.sim.pod_server("grpo-ray-head-0-0")
         assert head.jobs() == [self.submission]
@@ -230,11 +256,11 @@ class RollingOut:
 class Comparing:
     """A canary gets its share of the requests, and none has been counted yet. `errors` of 1,000 will fail."""
 
-    def __init__(self, sim, release, name, errors):
+    def __init__(self, sim, release, name, errors, **fields):
         self.sim = sim
         self.errors = errors
         engines = {"name": "e", "replicas": 2, "rollout": ROLLOUT}
-        spec = model(release, engines, canary={"durationSeconds": 10})
+        spec = model(release, engines, canary={"durationSeconds": 10}, **fields)
         self.pool = Pool(sim, name, endpoint={"replicas": 1}, models=[spec])
         self.pools = [self.pool]
 
@@ -245,8 +271,9 @@ class Comparing:
     def wait_for_the_middle(self):
         self.pool.until(lambda body: body["status"]["canaries"][0]["state"] == "Comparing", "comparing", PATIENCE)
         wait_for(lambda: len(self.pool.pods(model="m", component="engine")) == 1, "a cell to make room", PATIENCE)
-        [router] = self.pool.pods(model="m-canary", component="router")
-        wait_for(self.sim.pod_server(router).engines, "the canary's router to have its engine", PATIENCE)
+        if not loses_its_routers(self.pool):
+            [router] = self.pool.pods(model="m-canary", component="router")
+            wait_for(self.sim.pod_server(router).engines, "the canary's router to have its engine", PATIENCE)
 
     def go_on(self):
         self.stable = self.pool.pods(model="m")
@@ -294,16 +321,15 @@ class Asleep:
         self.pool.settled(PATIENCE)
 
     def go_on(self):
-        endpoint = new_endpoint(self.sim, self.pool)
+        self.endpoint = new_endpoint(self.sim, self.pool)
         assert not self.pool.pods(component="engine")
-        endpoint.set(traffic={"demand": {"m": Demand(in_flight=1, held=1, arrivals=1).model_dump()}})
+        self.endpoint.set(traffic={"demand": {"m": Demand(in_flight=1, held=1, arrivals=1).model_dump()}})
 
     def check_the_end(self, pods):
         [engine] = wait_for(pods.created, "the request to wake the model", PATIENCE)
         assert loads_the_resolved_weights(engine)
-        [router] = self.pool.pods(component="router")
-        wait_for(self.sim.pod_server(router).engines, "the router to have the engine", PATIENCE)
-        assert pods.deleted() == []
+        wait_for(lambda: "Serving" in str(self.endpoint.table()), "the endpoint to have the engine", PATIENCE)
+        assert lasting(pods.deleted(), self.pools) == []
 
 
 def start_pools(sim, release):
@@ -314,7 +340,7 @@ def start_pools(sim, release):
     ]
     if release != FIRST_RELEASE:
         situations.append(Comparing(sim, release, "good", errors=0))
-        situations.append(Comparing(sim, release, "bad", errors=200))
+        situations.append(Comparing(sim, release, "bad", errors=200, router={}))
         situations.append(Asleep(sim, release))
     return situations
 
@@ -363,9 +389,11 @@ def test_an_upgrade_keeps_pods_ports_keys_and_weights_and_what_was_under_way_fin
 
     watches = [watch_pods(sim, situation) for situation in situations]
     new = take_over(sim, old, pools)
+    for pool in filter(loses_its_routers, pools):
+        await_changeover(sim, pool)
     for situation, pods in zip(situations, watches, strict=True):
         situation.wait_for_the_middle()
-        assert (pods.created(), pods.deleted()) == ([], [])
+        assert (pods.created(), lasting(pods.deleted(), pools)) == ([], [])
 
     for situation in situations:
         situation.go_on()

@@ -11,6 +11,7 @@ from workerpool.controller.clients.engines import Load
 from workerpool.controller.handlers.autoscaling import MeasureDemandHandler
 from workerpool.plan.autoscaling import policy
 from workerpool.plan.autoscaling.load import CellLoad, LoadSample, PolicySettings, with_queued
+from workerpool.plan.autoscaling.overload import Overload, next_overload
 from workerpool.plan.autoscaling.requests import GroupToSize, MeasureDemand
 
 
@@ -91,6 +92,19 @@ def test_a_capacity_is_learned_from_a_queue_that_is_only_at_the_endpoint():
 def test_the_cell_whose_cache_is_used_least_goes_first_and_then_the_least_busy(monkeypatch):
     monkeypatch.setattr(policy, "step", lambda *_: policy.State(1))
     assert Pods().sample([Demand()], [0, 5, 3, 9], reused={"e0": 900, "e3": 10}).least_busy == (2, 1, 3, 0)
+
+
+def test_a_group_is_overloaded_only_while_requests_keep_waiting_at_its_maximum():
+    def answers(cells, queues):
+        overload, found = Overload(), ""
+        for second, waiting in enumerate(queues):
+            sample = LoadSample(second, (CellLoad(4, int(waiting), 0),) * cells, 0, 0, 0)
+            overload = next_overload(overload, sample, PolicySettings(1, 2, "regular", 4, 60))
+            found += str(int(overload.holds))
+        return found
+
+    assert answers(2, "0110111111011000000") == "0000000001111111110"
+    assert answers(1, "1" * 10) == "0" * 10
 
 
 def test_arrivals_count_from_each_replicas_last_answer(samples):

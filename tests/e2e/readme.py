@@ -26,11 +26,9 @@ def follow(real, folder, weights, timeout, engine_variables=None, engine_folders
     """Returns the model's answer. The nodes reach no registry or hub, so they get images under the default names."""
     manifest = folder / "chat.yaml"
     manifest.write_text(re.sub(r"hf://\S+", f"hf://{MODEL_REPOSITORY}", POOL))
-    engine, router = default_images(manifest, "engine", "router")
+    [engine] = default_images(manifest, "engine")
     archive = folder / "image.tar"
     images.write_thin_image(archive, NO_USAGE_REPORTS | (engine_variables or {}), engine, folders=engine_folders)
-    real.import_image(archive)
-    images.write_thin_image(archive, NO_USAGE_REPORTS, router)
     real.import_image(archive)
 
     with Hub(GATEWAY) as hub:

@@ -180,14 +180,25 @@ def test_an_upgrade_a_restart_and_a_guards_own_restart_fail_no_request(real, tmp
     assert call(f"{service}/v1/chat/completions", chat("m"))
 
     with Load(endpoint, "m", clients=4, seconds=[1, 10], prompt="pace=0.1", key=KEY) as load:
-        old.stop()
-        real.operator()
-        pool.until(lambda body: condition(body, "Guarded")["reason"] == "RestartNeeded", "upgraded", PATIENCE)
-        assert pool.uids() == before
+        with Load(service, "m", clients=2, seconds=[1, 10], prompt="pace=0.1") as bypassing:
+            old.stop()
+            real.operator()
+            pool.until(lambda body: condition(body, "Guarded")["reason"] == "RestartNeeded", "upgraded", PATIENCE)
+            wait_for(lambda: not pool.pods(component="router"), "the router to go", PATIENCE)
+            pool.settled(PATIENCE)
+            bypassing.await_answers(pool.pods())
+        assert bypassing.flaws() == []
+        assert pool.uids() == {name: uid for name, uid in before.items() if "router" not in name}
         Command(real.kubeconfig)("restart", "pool")
         pool.until(lambda body: is_true(body, "Guarded"), "guarded", PATIENCE)
         pool.settled(PATIENCE)
         load.await_answers(pool.pods(component="engine"))
+
+        engines = pool.uids()
+        pool.apply(models=[models[0] | {"router": {}}])
+        pool.settled(PATIENCE)
+        load.await_answers(engines)
+        assert pool.uids(component="engine") == engines
     assert load.flaws() == []
     assert not set(pool.uids().values()) & set(before.values())
     wait_for(lambda: _status(f"{service}/v1/chat/completions") == 401, "the Service to refuse a stranger")

@@ -1,4 +1,4 @@
-"""Adapters from a local hub, on stand-in engines behind the real routers and the endpoint."""
+"""Adapters from a local hub, on stand-in engines behind the endpoint, with and without the real routers."""
 
 import contextlib
 import itertools
@@ -104,7 +104,9 @@ def runs(pool):
 
 
 def test_adapters_are_added_changed_refused_and_removed_with_no_restart_and_no_failed_request(real, hub):
-    pool = Pool(real, "chat", env=IDENTITY, endpoint=ENDPOINT, models=[*map(with_lora, RUNTIMES)])
+    pool = Pool(
+        real, "chat", env=IDENTITY, endpoint=ENDPOINT, models=[with_lora("vllm"), with_lora("sglang", router={})]
+    )
     pool.settled(PATIENCE)
     base, before = service_url(real, "chat"), runs(pool)
     wait_for(lambda: listed(base) == {*RUNTIMES}, "the endpoint")
@@ -141,6 +143,7 @@ def test_no_request_for_an_adapter_fails_through_kills_a_scale_up_a_change_and_a
     slow = [{"name": "STANDIN_ADAPTER_SECONDS", "value": "3"}]  # so that an engine is ready well before it has it
     adapters = [{"name": (name := f"{runtime}-help"), "path": "hf://acme/v1"}]
     served = with_lora(runtime, {"name": "engine", "replicas": 1}, env=slow, adapters=adapters)
+    served |= {"router": {}} if runtime == "vllm" else {}  # The test above has it the other way round.
     pool = Pool(real, "chat", env=IDENTITY, endpoint=ENDPOINT | {"replicas": 2}, models=[served])
     pool.settled(PATIENCE)
     base, group = service_url(real, "chat"), pool.spec["models"][0]["engines"][0]

@@ -1,4 +1,4 @@
-"""Autoscaling on real nodes, with both real routers and stand-in engines that queue.
+"""Autoscaling on real nodes, with stand-in engines that queue. Prefill and decode have the real routers.
 
 The overrides only make it quick. One slow test has no target and no cold start.
 """
@@ -220,6 +220,7 @@ def test_when_gpus_run_out_one_more_cell_waits_and_the_rest_serve(real):
         with Load(base, "m", 12, [2, 4]) as load:
             await_serving(pool, load, "m-e", 2)
             short = pool.until(lambda body: condition(body, "Scaling")["reason"] == "NoRoom", "out of room", PATIENCE)
+            pool.until(lambda body: condition(body, "Reconciling")["reason"] == "NoRoom", "so in `kubectl get`")
             assert "Insufficient nvidia.com/gpu" in condition({"status": short}, "Scaling")["message"]
             wait_for(lambda: len(pool.pods(component="engine")) == 3, "all but one waiting cell to be given up")
             with real.watch(labels=f"{names.COMPONENT}=engine") as pods:

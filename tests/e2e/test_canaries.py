@@ -1,4 +1,4 @@
-"""Releases under load, with the real endpoint and routers and with stand-in engines.
+"""Releases under load, with the real endpoint and stand-in engines, and in some tests the real routers.
 
 A release is an edit of the model's `env`, which holds the stand-ins' faults, and of its `path`, which they report.
 """
@@ -59,7 +59,7 @@ class Releases:
         message = self.pool.stalled("RolledBack", PATIENCE)
 
         def whole(body):
-            groups = [group for group in body["status"]["groups"] if group["name"] != "m-router"]  # It may be empty.
+            groups = body["status"]["groups"]
             return is_true(body) and all(g["replicas"] == g["readyReplicas"] == g["desiredReplicas"] for g in groups)
 
         self.pool.until(whole, "whole again", PATIENCE)
@@ -153,7 +153,7 @@ def test_a_release_three_times_slower_is_rolled_back_and_remembered_while_the_ol
 @pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["sglang", "vllm"])
 def test_a_release_that_answers_a_fifth_of_its_requests_with_500_is_rolled_back_and_fails_no_client(real, runtime):
-    releases = Releases(real, runtime=runtime, canary=DEFAULTS)
+    releases = Releases(real, runtime=runtime, canary=DEFAULTS, router={})  # Its retries must hide nothing.
     with releases.load() as load:
         releases.release("bad", FAIL_SHARE=0.2)
         print(cause := releases.rolled_back())

@@ -1,4 +1,4 @@
-"""One pool with an endpoint, both real routers and stand-in engines, called with the openai client.
+"""One pool with an endpoint and stand-in engines, called with the openai client. One model has a real router.
 
 The tests share the pool, and each begins by waiting for the state that it needs.
 """
@@ -42,7 +42,7 @@ def shared_pool(real_cluster):
         real_cluster.operator(f"--endpoint-image={IMAGE}")
         models = [
             model("alpha", "sglang", servedName=ALPHA),
-            model(BETA, "vllm", {"name": "engine", "rollout": {"maxSurge": 1}}),
+            model(BETA, "vllm", {"name": "engine", "rollout": {"maxSurge": 1}}, router={}),
         ]
         endpoint = {"keysSecret": "keys", "podTemplate": TEMPLATE}
         yield Pool(real_cluster, "chat", replicas=0, env=IDENTITY, endpoint=endpoint, models=models)
@@ -118,7 +118,7 @@ def test_two_models_answer_at_one_address_and_nothing_else_does(real_cluster, po
     assert status["endpoints"] == [
         {"name": "endpoint", "url": f"http://chat.{pool.namespace}.svc:8000", "ready": "2/2"}
     ]
-    assert status["workers"] == "4/4"
+    assert status["workers"] == "3/3"
 
 
 def test_a_key_is_rotated_without_a_restart(real_cluster, pool):
@@ -228,7 +228,7 @@ def test_no_response_fails_or_is_cut_while_everything_rolls_and_the_operator_is_
         try:
             wait_for(lambda: len(answered) > 20, "the load to begin", 60)
             pool.spec["endpoint"]["podTemplate"]["metadata"] = {"annotations": {"example.com/restarted": "1"}}
-            roll("alpha", "router", policy="random")
+            roll("alpha", "router", policy="random")  # It has had none.
             roll(BETA, "engine", env=[{"name": "EDITED", "value": "1"}])
             pool.apply()
             pool.until(lambda body: is_true(body, "Reconciling"), "rolling")
@@ -244,9 +244,11 @@ def test_no_response_fails_or_is_cut_while_everything_rolls_and_the_operator_is_
             # This model's only engine goes before its successor comes, so its requests are held meanwhile.
             roll("alpha", "engine", env=[{"name": "EDITED", "value": "1"}])
             roll(BETA, "router", policy="random")
+            del pool.spec["models"][0]["router"]
             pool.apply()
             pool.settled(PATIENCE)
             assert not old & everything()
+            assert not pool.pods(group="alpha-router")
         finally:
             stop.set()
             for ended in clients:

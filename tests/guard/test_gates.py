@@ -9,7 +9,7 @@ from workerpool.endpoint import forms
 from workerpool.endpoint.public import INFERENCE_PATHS
 from workerpool.guard import routes
 from workerpool.guard.access import MountedAccess
-from workerpool.guard.gates import KEY, ApiGate, OutboundGate, Passed, PeerGate
+from workerpool.guard.gates import KEY, MODEL, ApiGate, OutboundGate, Passed, PeerGate
 from workerpool.guard.requests import Head
 
 KEYED, KEYLESS = AccessPolicy(trusted=("10.0.0.5", "10.8.0.0/24")), AccessPolicy(anonymous_inference=True)
@@ -60,6 +60,14 @@ def passing(gate, caller, *headers):
 def test_a_caller_may_use_what_its_key_or_address_allows(tmp_path, policy, caller, key, allowed):
     headers = [(KEY, key)] if key else []
     assert passing(api_gate(mounted(tmp_path, policy)), caller, *headers) == allowed
+
+
+def test_a_request_that_is_meant_for_another_model_is_sent_away_and_the_program_never_sees_the_header(tmp_path):
+    gate = ApiGate(mounted(tmp_path, KEYLESS), 1, routes.Routes([HEALTH]), INFERENCE, model=b"m")
+    for line in (HEALTH, CHAT):
+        refusal = gate.judge(request(line, (KEY, b"key"), (MODEL, b"m-canary")), "10.0.0.6")
+        assert (refusal.status, refusal.as_if_down) == (503, True)
+        assert gate.judge(request(line, (KEY, b"key"), (MODEL, b"m")), "10.0.0.6").head.headers == ()
 
 
 def test_an_empty_or_missing_key_is_nobodys(tmp_path):

@@ -2,7 +2,7 @@ import pytest
 
 from tests.specs.launches import blueprint
 from workerpool.api.endpoint import EndpointSpec
-from workerpool.api.endpoint_table import Table
+from workerpool.api.endpoint_table import Client, Table
 from workerpool.api.pool import parse_spec
 from workerpool.api.schema import SpecError
 from workerpool.manifests.endpoint import table
@@ -36,3 +36,30 @@ def test_a_stored_table_equals_the_one_that_was_written_or_its_version_would_nev
     written = table(blueprint("vllm"), EndpointSpec(), 1)
     assert "X-SMG-Error-Code" in written.wording.error_headers
     assert Table.model_validate_json(written.model_dump_json()) == written
+
+
+@pytest.mark.parametrize(
+    ("models", "names"),
+    [
+        (None, None),
+        (["m"], ("org/M", "default")),
+        (["org/M"], ("org/M", "default")),
+        (["default"], ("default",)),
+        (["help"], ("help",)),
+    ],
+)
+def test_a_model_grants_its_aliases_and_an_alias_or_an_adapter_only_itself(models, names):
+    planned = blueprint("vllm", servedName="org/M", aliases=["default"], adapters=[{"name": "help", "path": "/a"}])
+    client = {"name": "batch", "priority": "Low", "models": models, "tokensPerMinute": 9, "maxRequests": 2}
+    made = table(planned, EndpointSpec(keysSecret="keys", clients=[client]), 1)
+    assert made.clients == {"batch": Client(priority="Low", names=names, tokens_per_minute=9, max_requests=2)}
+    assert made.aliases == {"default": "org/M"}
+
+
+@pytest.mark.parametrize(
+    ("router", "drops"), [({}, True), ({"image": "mine:1"}, False), ({"command": ["mine"]}, False), (None, False)]
+)
+def test_only_the_pinned_router_is_known_to_drop_fields(router, drops):
+    planned = blueprint("llamacpp", image=None, router=router, aliases=["default"])
+    route = table(planned, EndpointSpec(), 1).routes["m"]
+    assert ("grammar" in route.router_drops.get("/v1/chat/completions", ())) == drops

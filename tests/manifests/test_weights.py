@@ -4,6 +4,7 @@ import pytest
 
 from workerpool.api.pool import Pool, parse_spec
 from workerpool.manifests import weights
+from workerpool.manifests.sidecar import UNPRIVILEGED
 from workerpool.plan.checks import worker_specs
 
 DOWNLOADER = weights.Downloader("operator:1", max_bytes=5)
@@ -52,7 +53,7 @@ def test_it_is_root_only_where_it_writes_to_the_nodes_directory():
     resolver = weights.download_pod(*planned(podTemplate=template), DOWNLOADER, None)["spec"]
     assert "hostPath" not in str(resolver)
     for container in (sidecar(podTemplate=template, weights={"claim": "c"}), resolver["containers"][0]):
-        assert container["securityContext"] == weights.UNPRIVILEGED | restricted
+        assert container["securityContext"] == UNPRIVILEGED | restricted
 
 
 def test_a_new_limit_replaces_the_pod_that_found_the_model_too_large():

@@ -52,16 +52,17 @@ class Guarded(World):
 
 
 def test_an_edit_of_keys_or_access_reaches_running_guards_and_restarts_nothing():
-    world = Guarded().started()
+    models = [MODEL | {"router": {}}]
+    world = Guarded().started(models=models)
     assert (world.policy(), world.guarded().reason) == (AccessPolicy(anonymous_inference=True), "Closed")
     assert [each.name for each in world.status().endpoints] == ["m"]
     created = list(world.log)
 
-    world.started(endpoint=KEYED, access={"from": ["10.8.0.0/24"]})
+    world.started(models=models, endpoint=KEYED, access={"from": ["10.8.0.0/24"]})
     assert world.policy() == world.policy("p-m-router-0-0") == AccessPolicy(trusted=("10.8.0.0/24",))
     assert [each.name for each in world.status().endpoints] == ["endpoint"]
 
-    world.started(endpoint=KEYED, access={"open": True})
+    world.started(models=models, endpoint=KEYED, access={"open": True})
     assert (world.policy().trusted, world.guarded().status) == (EVERY_ADDRESS, "False")
     assert world.log == created
 

@@ -10,7 +10,7 @@ from workerpool.plan.core.requests import EndpointState, SyncEndpoint
 
 
 class Adapters(World):
-    """Every second it checks that each engine in the router has what the endpoint sends requests to."""
+    """Every second it checks that each engine in the table has what the endpoint sends requests to."""
 
     def __init__(self):
         super().__init__()
@@ -32,8 +32,7 @@ class Adapters(World):
         self.apply(models=[model | {"engines": [{"name": "e", "replicas": replicas, **engine}]}])
 
     def routed(self):
-        urls = {engine.url for router in self.workers(component="router") for engine in self.held.get(router.uid, ())}
-        return [worker for worker in self.workers(component="engine") if worker.url() in urls]
+        return [worker for worker in self.workers(component="engine") if worker.name in self.in_table()]
 
     def served_path(self):
         route = self.table and self.table.routes.get("a")
@@ -55,7 +54,7 @@ class Adapters(World):
             case SyncEndpoint():
                 self.table = request.table if self.takes_tables else self.table
                 failure = None if self.takes_tables else Unknown("does not answer", 1)
-                return EndpointState(request.table.version, request.deployment_status, failure=failure)
+                return EndpointState(request.table, request.deployment_status, failure=failure)
             case SyncAdapters():
                 return self._sync(request) if request.ready and not self.silent else AdapterState(None)
         return super()._answer(request)
@@ -154,3 +153,14 @@ def test_the_endpoint_routes_the_adapters_that_args_load(runtime, args, send_as)
     world.run(10)
     routes = {name: route.send_as for name, route in world.table.routes.items() if route.loaded}
     assert routes == {"m": None, "a": send_as.format("a"), "b": send_as.format("b")}
+
+
+def test_an_engine_that_restarted_between_two_passes_is_not_listed_before_it_has_said_what_it_has():
+    world = Adapters()
+    pod = world.pods["p-m-e-1-0"]
+    pod["status"]["containerStatuses"] = [{"name": "worker", "restartCount": 1}]
+    world.changed(pod)
+    world.step()
+    assert world.in_table() == ["p-m-e-0-0"]
+    world.run(5)
+    assert world.in_table() == ["p-m-e-0-0", "p-m-e-1-0"]

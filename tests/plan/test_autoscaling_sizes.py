@@ -18,6 +18,10 @@ class AdvisedWorld(World):
         self.apply(models=[self.model])
         self.run(12)
 
+    def restart(self):
+        super().restart()
+        self.shared.cluster = replace(self.shared.cluster, endpoint_image="operator:1")
+
     def advise(self, seconds=12, least_busy=(), **cells):
         self.advice = {f"m-{name}": Recommendation(n, "why", None, True, least_busy) for name, n in cells.items()}
         self.run(seconds)
@@ -69,6 +73,17 @@ def test_a_capacity_outlives_sleep_and_not_a_release():
     world.apply(models=[world.model | {"image": "e:2"}])
     assert learn(2, 4) is None
     assert learn(2, 50) == 50
+
+
+def test_the_table_has_what_was_learned_and_the_short_status_says_when_requests_wait_at_the_maximum():
+    world = AdvisedWorld({"name": "e", "autoscale": {"min": 1, "max": 2}})
+    revision = world.status().autoscaling[0].revision
+    world.advice = {"m-e": Recommendation(2, "why", 11.5, True, revision=revision, overloaded=True)}
+    world.run(20)
+    [service] = world.table.services.values()
+    assert [group.capacity for group in service.groups] == [12]
+    states = {each.type: (each.status, each.reason) for each in world.status().conditions}
+    assert (states["Ready"], states["Reconciling"]) == (("True", "Serving"), ("False", "AtMaximum"))
 
 
 def test_advice_is_kept_within_the_bounds():

@@ -122,6 +122,39 @@ def test_only_the_canarys_router_is_kept_from_hiding_errors_by_trying_again(runt
     assert told == [False, router == RETRYING]
 
 
+@pytest.mark.parametrize(("before", "after"), [(None, None), (None, {}), ({}, None)])
+def test_each_track_has_routers_as_its_own_spec_says(before, after):
+    world = CanaryWorld(router=before)
+    world.edit(path="/new", router=after)
+    world.until("Comparing")
+    world.run(2)
+    expected = {"m": before is not None, "m-canary": after is not None}
+    assert {service.model: service.has_router for service in world.table.services.values()} == expected
+    assert {model: bool(world.workers(model=model, component="router")) for model in expected} == expected
+
+
+def test_a_router_that_a_placeholder_names_does_not_wait_for_the_release():
+    world = CanaryWorld()
+    caller = {"name": "w", "image": "w:1", "args": ["$(groups.m-router.host)"]}
+    world.generation += 1
+    world.apply(models=[world.model | {"path": "/new"}], workers=[caller])
+    world.until("Comparing")
+    assert world.workers(group="w") and world.workers(group="m-router")
+
+
+def test_aliases_and_clients_hold_at_once_while_a_new_served_name_is_tried():
+    world = CanaryWorld()
+    world.edit(aliases=["default"])
+    world.run(3)
+    assert (world.canary.state, world.table.aliases) == ("Stable", {"default": "m"})
+
+    endpoint = {"keysSecret": "keys", "clients": [{"name": "ide", "models": ["new"]}]}
+    world.generation += 1
+    world.apply(models=[world.model | {"servedName": "new", "aliases": ["other"]}], endpoint=endpoint)
+    world.until("Comparing")
+    assert (world.table.aliases, world.table.clients["ide"].names) == ({"other": "m"}, ("new", "m", "other"))
+
+
 def test_a_model_without_a_router_has_a_canary_too():
     world = CanaryWorld({"name": "e", "gpus": 0}, runtime="llamacpp")
     world.counted = GOOD

@@ -12,7 +12,7 @@ def report(world, name, **status):
 
 
 def test_a_release_does_not_wait_beside_a_router_whose_image_is_gone():
-    world = CanaryWorld()
+    world = CanaryWorld(router={})
     world.starts = lambda pod: "m-router" not in pod["metadata"]["name"]
     world.delete("p-m-router-0-0")
     world.run(10)

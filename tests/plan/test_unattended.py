@@ -50,7 +50,7 @@ class UnattendedWorld(CanaryWorld):
         match request:
             case SyncEndpoint():
                 self.routes = request.table.routes
-                return EndpointState(request.table.version, request.deployment_status, True)
+                return EndpointState(request.table, request.deployment_status, True)
             case ReadDownloads():
                 return (Download(Source("hf://o/m", "safetensors"), "Ready", "a" * 40),)
             case SyncAdapters() if image(self.pods.get(request.workers[0].name)) in self.refusing:

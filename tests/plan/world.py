@@ -27,7 +27,15 @@ from workerpool.plan.core.actions import (
 )
 from workerpool.plan.core.observed import parse
 from workerpool.plan.core.observed.snapshot import Node, Problem, Snapshot, Unknown
-from workerpool.plan.core.requests import AwaitIdle, DryRunPod, ListNodes, RouterState, SyncRouter
+from workerpool.plan.core.requests import (
+    AwaitIdle,
+    DryRunPod,
+    EndpointState,
+    ListNodes,
+    RouterState,
+    SyncEndpoint,
+    SyncRouter,
+)
 from workerpool.plan.core.routing.routers import can_serve
 from workerpool.plan.core.spec import read_spec
 from workerpool.plan.pool import plan_pool
@@ -51,6 +59,7 @@ class World:
         self.graces = {}  # the grace period that each pod was deleted with
         self.events = []
         self.held = {}  # the engines in each router, by its UID
+        self.table = None  # what the endpoint's replicas were last sent
         self.busy = set()  # engines with requests in flight
         self.starts = lambda pod: True
         self.refused = set()  # groups whose pods the API server would not take
@@ -88,6 +97,11 @@ class World:
     def workers(self, **fields):
         every = (self._read(pod) for _, pod in sorted(self.pods.items()))
         return [worker for worker in every if all(getattr(worker, key) == value for key, value in fields.items())]
+
+    def in_table(self, state="Serving"):
+        """The names of the engines that the endpoint has in this state."""
+        groups = [group for service in self.table.services.values() for group in service.groups]
+        return sorted(engine.name for group in groups for engine in group.engines if engine.state == state)
 
     def reconcile(self, name="p", store=True):
         wanted, pool = self.wanted[name], self.pools[name].pool
@@ -262,11 +276,14 @@ class World:
 
     def _answer(self, request):
         match request:
-            case SyncRouter() | AwaitIdle() if self.cut_off_since:
+            case SyncRouter() | SyncEndpoint() | AwaitIdle() if self.cut_off_since:
                 return Unknown("does not answer", self.cut_off_since)
             case SyncRouter():
                 self.held[request.uid] = request.engines
                 return RouterState(frozenset(engine.url for engine in request.engines))
+            case SyncEndpoint():
+                self.table = request.table
+                return EndpointState(request.table, request.deployment_status)
             case AwaitIdle():
                 return request.uid not in self.busy
             case DryRunPod():

@@ -8,7 +8,8 @@ def test_one_engine_reads_like_the_documented_command_line():
     [engine] = cell(blueprint("sglang", {"gpus": 4}))
     assert " ".join(engine.container["command"] + engine.args) == (
         "python3 -m sglang.launch_server --model-path org/weights --served-model-name m --host 0.0.0.0 --port 20000 "
-        "--nccl-port 20001 --tp-size 4 --nnodes 1 --node-rank 0 --dist-init-addr 127.0.0.1:20002 --enable-metrics"
+        "--nccl-port 20001 --tp-size 4 --nnodes 1 --node-rank 0 --dist-init-addr 127.0.0.1:20002 --enable-metrics "
+        "--enable-cache-report"
     )
     assert engine.env["SGLANG_HOST_IP"] == "$(WORKERPOOL_HOST)"
     assert int(engine.env["SGLANG_TCP_STORE_PORT"]) in engine.held

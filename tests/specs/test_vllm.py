@@ -14,7 +14,7 @@ def test_one_engine_reads_like_the_documented_command_line():
     [engine] = cell(blueprint("vllm", {"gpus": 2}, servedName="Org/Chat"))
     assert " ".join(engine.container["command"] + engine.args) == (
         "vllm serve org/weights --served-model-name Org/Chat --host 0.0.0.0 --port 20000 --tensor-parallel-size 2 "
-        "--shutdown-timeout 120 --enable-server-load-tracking --enable-log-requests"
+        "--shutdown-timeout 120 --enable-server-load-tracking --enable-prompt-tokens-details --enable-log-requests"
     )
     assert engine.env["VLLM_HOST_IP"] == "$(WORKERPOOL_HOST)"
 

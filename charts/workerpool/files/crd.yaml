@@ -289,6 +289,15 @@ spec:
                       maxLength: 1024
                       pattern: ^[^-\x00-\x1f][^\x00-\x1f]*$
                       type: string
+                    aliases:
+                      description: More names that clients may send. They restart nothing, and turn the endpoint on.
+                      items:
+                        maxLength: 1024
+                        pattern: ^[^-\x00-\x1f][^\x00-\x1f]*$
+                        type: string
+                      maxItems: 16
+                      type: array
+                      x-kubernetes-list-type: atomic
                     kvTransfer:
                       description: 'How prefill engines hand their KV cache to decode engines. Default: `mooncake` for SGLang,
                         `nixl` for vLLM.'
@@ -297,8 +306,8 @@ spec:
                       - mooncake
                       type: string
                     router:
-                      description: The routers. They inherit only `network` and a default `image` from the model. If the model
-                        has no image, or an official one without the router, they run the router's own pinned image.
+                      description: The routers. Behind an endpoint a model has none, unless this is written, even as `{}`,
+                        or it needs one. They inherit only `network` and a default `image` from the model.
                       properties:
                         env:
                           description: Environment variables. They merge by name with inherited ones.
@@ -1453,10 +1462,71 @@ spec:
                   on.'
                 properties:
                   keysSecret:
-                    description: A Secret in which each entry is a client's name and its key. While the Secret is missing
+                    description: A Secret in which each entry is a client's name and its keys, one a line. While it is missing
                       or empty, no new replica becomes ready. Without this field, no key is asked for.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  clients:
+                    description: Priorities and limits. A client that is not listed is `Normal`, with no limit.
+                    items:
+                      description: What one client may use.
+                      properties:
+                        name:
+                          description: Its entry in `keysSecret`.
+                          maxLength: 253
+                          pattern: ^[-._a-zA-Z0-9]+$
+                          type: string
+                        priority:
+                          description: 'Who goes first while the engines are full. Default: `Normal`.'
+                          enum:
+                          - High
+                          - Normal
+                          - Low
+                          type: string
+                        models:
+                          description: 'The models, aliases and adapters that it may use. A model includes its aliases. Default:
+                            all.'
+                          items:
+                            maxLength: 1024
+                            pattern: ^[^-\x00-\x1f][^\x00-\x1f]*$
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        tokensPerMinute:
+                          description: Its limit of prompt and completion tokens.
+                          maximum: 1000000000000
+                          minimum: 1
+                          type: integer
+                        maxRequests:
+                          description: Its limit of requests at once.
+                          maximum: 1000000
+                          minimum: 1
+                          type: integer
+                      required:
+                      - name
+                      type: object
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: map
+                    x-kubernetes-list-map-keys:
+                    - name
+                  corsOrigins:
+                    description: The web pages that may call it, such as `https://chat.example.com`, or `*` for all.
+                    items:
+                      maxLength: 300
+                      pattern: ^(\*|[a-z][-+.a-z0-9]*://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(:[1-9][0-9]{0,4})?)$
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  logFormat:
+                    description: 'The format of each request''s log line. Default: `Text`.'
+                    enum:
+                    - Text
+                    - JSON
                     type: string
                   engineKeysSecret:
                     description: 'For engines or routers that ask for an API key of their own: a Secret in which each entry
@@ -1563,6 +1633,9 @@ spec:
                 - rule: '!has(self.host) || has(self.keysSecret) || has(self.allowAnonymous) && self.allowAnonymous'
                   message: 'anyone who can reach it could use the models; set keysSecret, or allowAnonymous: true'
                   fieldPath: .host
+                - rule: '!has(self.clients) || size(self.clients) == 0 || has(self.keysSecret)'
+                  message: clients are told apart by their keys; set keysSecret
+                  fieldPath: .clients
                 - rule: '!has(self.ingressClassName) || has(self.host)'
                   message: has no effect without host; set host, or remove it
                   fieldPath: .ingressClassName
@@ -2838,6 +2911,9 @@ spec:
                       type: string
                     ready:
                       description: For `endpoint`, its ready replicas over those that it should have.
+                      type: string
+                    message:
+                      description: For `endpoint`, the `clients` that have no key.
                       type: string
                   required:
                   - name

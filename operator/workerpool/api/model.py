@@ -5,13 +5,11 @@ from typing import Annotated, Literal
 from pydantic import Field, StrictBool, StrictInt
 
 from workerpool.api.group import CellSize, ContainerDefaults, Gpus, Replicated
-from workerpool.api.schema import Json, Name, Seconds, one_of
+from workerpool.api.schema import Json, Name, Operand, Seconds, one_of
 from workerpool.api.serving import Adapter, Autoscale, Canary, Weights
 
 Role = Literal["regular", "prefill", "decode"]
 NO_ROUTER = "none"
-# Either becomes one argument of a command, where a leading dash would read as a flag.
-Operand = Annotated[str, Field(max_length=1024, pattern=r"^[^-\x00-\x1f][^\x00-\x1f]*$")]
 
 
 class Engine(Replicated):
@@ -63,11 +61,13 @@ class Model(ContainerDefaults):
     """The engine to run. `llamacpp` needs no GPU."""
     served_name: Operand | None = None
     """The name that clients send as `model`. Default: `name`."""
+    aliases: Annotated[list[Operand], Field(max_length=16)] = []
+    """More names that clients may send. They restart nothing, and turn the endpoint on."""
     kv_transfer: Literal["nixl", "mooncake"] | None = None
     """How prefill engines hand their KV cache to decode engines. Default: `mooncake` for SGLang, `nixl` for vLLM."""
     router: Router = Router()
-    """The routers. They inherit only `network` and a default `image` from the model. If the model has no image, or an
-    official one without the router, they run the router's own pinned image."""
+    """The routers. Behind an endpoint a model has none, unless this is written, even as `{}`, or it needs one. They
+    inherit only `network` and a default `image` from the model."""
     engines: Annotated[list[Engine], Field(min_length=1, max_length=16)]
     """The groups of engines."""
     session_server: SessionServer | None = None
@@ -92,7 +92,7 @@ class Model(ContainerDefaults):
 
     @property
     def needs_endpoint(self) -> bool:
-        return self.lora or bool(self.canary) or any(engine.autoscale for engine in self.engines)
+        return self.lora or bool(self.canary or self.aliases) or any(engine.autoscale for engine in self.engines)
 
     @property
     def disaggregated(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field, StrictBool, ValidationError
 
 from workerpool.api.access import Access
-from workerpool.api.endpoint import EndpointSpec
+from workerpool.api.endpoint import ORIGIN_PATTERN, EndpointSpec
 from workerpool.api.group import PORT_NAME_PATTERN, PodDefaults, WorkerGroup
 from workerpool.api.model import Model
 from workerpool.api.ray import Ray
@@ -75,4 +75,6 @@ def _problem(detail: Any) -> str:
         cause = "must be lower-case letters, digits and dashes, with no dash at either end"
     if detail.get("ctx", {}).get("pattern") == PORT_NAME_PATTERN:
         cause = "must be lower-case letters, digits and single dashes, with a letter first and no dash last"
+    if detail.get("ctx", {}).get("pattern") == ORIGIN_PATTERN:
+        cause = "must be * or an origin such as https://chat.example.com, in lower case and with no path or last slash"
     return f"{path}: {cause}"

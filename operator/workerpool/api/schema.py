@@ -16,6 +16,8 @@ MAX_WORKERS = 2048
 Json = dict[str, Any]
 NAME_PATTERN = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
 Name = Annotated[str, Field(max_length=40, pattern=NAME_PATTERN)]
+# It may become one argument of a command, where a leading dash would read as a flag.
+Operand = Annotated[str, Field(max_length=1024, pattern=r"^[^-\x00-\x1f][^\x00-\x1f]*$")]
 Count = Annotated[StrictInt, Field(ge=0, le=MAX_WORKERS)]
 Seconds = Annotated[StrictInt, Field(ge=0, le=86400)]
 Time = Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]

@@ -205,6 +205,8 @@ class Endpoint(Reported):
     """Its address inside the cluster."""
     ready: str | None = None
     """For `endpoint`, its ready replicas over those that it should have."""
+    message: str | None = None
+    """For `endpoint`, the `clients` that have no key."""
 
 
 class Allocation(Reported):

@@ -5,6 +5,7 @@ from rich.tree import Tree
 
 from workerpool.api.schema import Json
 from workerpool.cli.output import printable
+from workerpool.plan.autoscaling.reasons import AT_MAXIMUM
 
 COLOURS = {"ready": "green", "starting": "yellow", "draining": "blue", "failed": "red", "idle": "dim"}
 STATE_COLOURS = {"Ready": "green", "Promoted": "green", "Stalled": "red", "Failed": "red", "RolledBack": "red"}
@@ -18,7 +19,8 @@ def tree(report: Json) -> Tree:
     urls, models = {endpoint["name"]: endpoint["url"] for endpoint in report["endpoints"]}, {"": root}
     for endpoint in report["endpoints"]:
         if "ready" in endpoint:  # Only the entry of spec.endpoint has it.
-            root.add(_line((endpoint["name"], "bold"), urls.pop(endpoint["name"]), f"{endpoint['ready']} ready"))
+            ready, warning = f"{endpoint['ready']} ready", (endpoint.get("message", ""), "yellow")
+            root.add(_line((endpoint["name"], "bold"), urls.pop(endpoint["name"]), ready, warning))
     for weights in report.get("weights", ()):
         _add_weights(root, weights)
     for group in report["groups"]:
@@ -57,6 +59,8 @@ def _add_conditions(root: Tree, report: Json) -> None:
 def _title(condition: Json) -> str:
     """It is empty for a condition that is not worth a line."""
     kind: str = condition["type"]
+    if condition["reason"] == AT_MAXIMUM:
+        return "No room"
     if condition["status"] != "True":
         return {"Ready": "Not ready", "Guarded": "Not guarded"}.get(kind, "")
     return "" if kind == "Guarded" else kind

@@ -34,6 +34,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m workerpool.guard", allow_abbrev=False)
     parser.add_argument("--address", required=True, help="the pod's address")
     parser.add_argument("--port", type=int, required=True, help=f"where the program listens on {guard.LOOPBACK}")
+    parser.add_argument("--model", default="", help="the pod's model, so that it takes no request meant for another")
     parser.add_argument("--peer-port", type=int, action="append", default=[], help="one that only engines may use")
     parser.add_argument("--outbound", action="store_true", help=f"be the program's HTTP proxy, at {guard.OUTBOUND}")
     parser.add_argument("--health", action="append", default=[], metavar="PATH", help="a path that anyone may GET")
@@ -58,7 +59,7 @@ def _gates(args: argparse.Namespace) -> dict[tuple[str, int], Gate]:
     gates: dict[tuple[str, int], Gate] = {}
     if args.outbound:  # first, so that the program can call out by the time that it can be called
         gates[guard.OUTBOUND, args.port] = OutboundGate(access)
-    gates[args.address, args.port] = ApiGate(access, args.port, health, inference, admin_key)
+    gates[args.address, args.port] = ApiGate(access, args.port, health, inference, admin_key, args.model.encode())
     for port in args.peer_port:
         gates[args.address, port] = PeerGate(access, port, args.address)
     return gates

@@ -129,11 +129,12 @@ class Connection(asyncio.Protocol):
 
     def _report_down(self, head: Head) -> None:
         if head.get(IF_DOWN):
-            self._refuse(Refused(503, "The program behind this guard is not listening."), f"{DOWN_HEADER}: true\r\n")
+            self._refuse(Refused(503, "The program behind this guard is not listening.", as_if_down=True))
         else:
             self._reset()
 
-    def _refuse(self, refusal: Refused, extra_header: str = "") -> None:
+    def _refuse(self, refusal: Refused) -> None:
+        extra_header = f"{DOWN_HEADER}: true\r\n" if refusal.as_if_down else ""
         error = {"message": refusal.message, "type": "guard", "code": refusal.status}
         body = json.dumps({"error": error})
         head = f"HTTP/1.1 {refusal.status} {HTTPStatus(refusal.status).phrase}\r\n{extra_header}"

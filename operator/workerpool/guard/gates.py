@@ -11,6 +11,7 @@ from workerpool.guard.routes import Routes
 
 KEY = guard.KEY_HEADER.lower().encode()
 IF_DOWN = guard.IF_DOWN_HEADER.lower().encode()
+MODEL = guard.MODEL_HEADER.lower().encode()
 # Some frameworks take a request's path from a URL that they put together with this header.
 PLAIN_HOST = re.compile(rb"[A-Za-z0-9_.:\[\]-]*")
 ABSOLUTE_URL = re.compile(rb"http://(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9_.-]+)(?::([0-9]{1,5}))?(/.*)")
@@ -29,6 +30,7 @@ class Refused:
     status: int
     message: str
     may_change: bool = False  # whether the caller may be a pod whose address the policy is about to get
+    as_if_down: bool = False  # whether the caller should take its request elsewhere
 
 
 class Gate(Protocol):
@@ -44,6 +46,7 @@ class ApiGate:
     health: Routes
     inference: Routes
     admin_key: bytes = b""  # what the program itself asks for on its admin routes, and trainers do not send
+    model: bytes = b""
 
     def judge(self, head: Head, caller: str) -> Passed | Refused:
         access = self.access
@@ -52,7 +55,11 @@ class ApiGate:
         if shown and not access.is_key(shown):  # The request may be meant for a pod that has lost this address.
             return Refused(401, f"{guard.KEY_HEADER} is not the key of this pod's pool.")
 
-        head = head.without((KEY, IF_DOWN))
+        meant = head.get(MODEL)
+        if meant and self.model and meant != self.model:
+            return Refused(503, "This address has passed to a pod of another model.", as_if_down=True)
+
+        head = head.without((KEY, IF_DOWN, MODEL))
         if shown or caller in access.trusted:
             return Passed(self._with_admin_key(head), (guard.LOOPBACK, self.port))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from workerpool.api.model import NO_ROUTER
 from workerpool.api.schema import Json
 from workerpool.api.serving import MIN_OVER_MAX
-from workerpool.specs import endpoint, ray
+from workerpool.specs import clients, endpoint, ray
 from workerpool.specs.group import Managed
 from workerpool.specs.routers import ROUTERS
 from workerpool.specs.runtimes import RUNTIMES
@@ -52,6 +52,7 @@ def _router_kind() -> str:
 def _exposure() -> Iterator[Json]:
     keyed = "has(self.keysSecret) || has(self.allowAnonymous) && self.allowAnonymous"
     yield _rule(f"!has(self.host) || {keyed}", endpoint.NO_KEYS, ".host")
+    yield _rule("!has(self.clients) || size(self.clients) == 0 || has(self.keysSecret)", clients.NO_KEYS, ".clients")
     for field in endpoint.NEEDS_HOST:
         yield _rule(f"!has(self.{field}) || has(self.host)", endpoint.NO_HOST, f".{field}")
     for field in endpoint.ONLY_FOR_INGRESS:

@@ -10,7 +10,7 @@ from workerpool.specs import registries
 
 DESCRIPTION = "Routers, engines, a Ray cluster and other workers, each with a block of ports on its node."
 # Not Adapter: server-side apply removes a keyed list with its last entry, and `adapters: []` would turn LoRA off.
-NAMED_ITEMS = {"Model", "Engine", "RayWorkerGroup", "WorkerGroup", "Port", "EnvVar"}
+NAMED_ITEMS = {"Model", "Engine", "RayWorkerGroup", "WorkerGroup", "Port", "EnvVar", "ClientSpec"}
 # The API server refuses a whole status for one list that is too long. So a list has a bound of its own only if the
 # operator cuts it short, and otherwise one that no pool reaches before etcd's limit of 1.5 MiB for an object.
 STATUS_LIST_BOUNDS = {"conditions": 32, "unreachable": 20, "nodes": 32}

@@ -1,17 +1,19 @@
 """The endpoint's objects: a Deployment with its table, a Service, a disruption budget, and a way in from outside."""
 
+from collections.abc import Sequence
+
 from workerpool.api import names
 from workerpool.api.endpoint import EndpointSpec
-from workerpool.api.endpoint_table import FILE_NAME, Route, Table
+from workerpool.api.endpoint_table import FILE_NAME, Client, Route, Table
 from workerpool.api.model import Model
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json
-from workerpool.manifests import guard
+from workerpool.manifests import guard, service
 from workerpool.manifests.disruption import DO_NOT_DISRUPT
 from workerpool.manifests.metadata import metadata, with_spec
-from workerpool.specs import template
+from workerpool.specs import clients, template
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.group import SecretRef
+from workerpool.specs.group import GroupSpec, SecretRef
 from workerpool.specs.routers import known_wording, router_of
 from workerpool.specs.runtimes import RUNTIMES
 
@@ -38,7 +40,7 @@ INGRESS_ANNOTATIONS = {
 
 
 def name(pool: Pool) -> str:
-    """The name of all its objects but the Service and the Secret."""
+    """The name of all its objects but the Services and the Secret."""
     return names.owned(pool, names.ENDPOINT_NAME)
 
 
@@ -59,9 +61,11 @@ def selector(pool: Pool) -> dict[str, str]:
     return {names.ENDPOINT: pool.name}
 
 
-def table(blueprint: Blueprint, endpoint: EndpointSpec, version: int) -> Table:
+def table(blueprint: Blueprint, endpoint: EndpointSpec, version: int, written: Sequence[Model] = ()) -> Table:
+    """What the spec alone says. `written` are the spec's models, if the blueprint runs some from an earlier spec."""
     pool = blueprint.pool
-    routes = {model.served_name or model.name: _route(model, blueprint) for model in blueprint.spec.models}
+    models = blueprint.spec.models
+    routes = {model.served_name or model.name: _route(model, blueprint) for model in models}
     return Table(
         namespace=pool.namespace,
         pool=pool.name,
@@ -71,27 +75,61 @@ def table(blueprint: Blueprint, endpoint: EndpointSpec, version: int) -> Table:
         routes=routes,
         wording=known_wording(),
         media_hosts=tuple(endpoint.media_hosts),
+        aliases=clients.aliases(models),
+        clients=_clients(endpoint, written or models, models),
+        cors_origins=tuple(endpoint.cors_origins),
+        log_format=endpoint.log_format,
+        replicas_at=(f"{names.host(pool, names.subdomain(pool, names.ENDPOINT_NAME))}:{ADMIN_PORT}",),
     )
+
+
+def _clients(endpoint: EndpointSpec, written: Sequence[Model], running: Sequence[Model]) -> dict[str, Client]:
+    found = {}
+    for client in endpoint.clients:
+        found[client.name] = Client(
+            priority=client.priority,
+            names=clients.granted(client.models, written, running) if client.models else None,
+            tokens_per_minute=client.tokens_per_minute,
+            max_requests=client.max_requests,
+        )
+    return found
 
 
 def _route(model: Model, blueprint: Blueprint) -> Route:
-    address = names.model_url(blueprint.pool, model.name)
-    routers = blueprint.groups.get(f"{model.name}-router")
-    ignores_adapter_at = RUNTIMES[model.runtime].ignores_adapter_at
-    if not routers:
-        return Route(model=model.name, url=address, ignores_adapter_at=ignores_adapter_at)
-    kind = router_of(model)
-    return Route(
+    runtime = RUNTIMES[model.runtime]
+    route = Route(
         model=model.name,
-        url=address,
-        hashes_request_id=kind.hashes_request_id(model, routers.settings),
-        router_timeout_seconds=kind.timeout_seconds(routers.settings),
-        ignores_adapter_at=ignores_adapter_at,
+        url=names.model_url(blueprint.pool, model.name),
+        ignores_adapter_at=runtime.ignores_adapter_at,
+        asks_for_usage=runtime.asks_for_usage,
+        salts_cache_at=runtime.salts_cache_at,
     )
+    routers = blueprint.routers(model.name)
+    if not routers:
+        return route
+    kind = router_of(model)
+    drops = kind.drops.get(model.runtime, {}) if _is_pinned_release(routers) else {}
+    of_routers = {
+        "hashes_request_id": kind.hashes_request_id(model, routers.settings),
+        "router_timeout_seconds": kind.timeout_seconds(routers.settings),
+        "router_drops": dict(drops),
+        "salts_cache_at": tuple(path for path in route.salts_cache_at if "cache_salt" not in drops.get(path, ())),
+    }
+    return route.model_copy(update=of_routers)
+
+
+def _is_pinned_release(routers: GroupSpec) -> bool:
+    """Another image or command may hold a router that passes more on."""
+    return bool(routers.default_image) and not routers.settings.group.command
+
+
+def replicas_service(pool: Pool) -> Json:
+    """By its name the replicas find each other."""
+    return service.headless(pool, names.subdomain(pool, names.ENDPOINT_NAME), selector(pool))
 
 
 def objects(pool: Pool, endpoint: EndpointSpec, routing: Table, image: str, replicas: int) -> dict[str, Json]:
-    """All but the Secret, by kind."""
+    """All but the Secret and `replicas_service`, by kind."""
     manifests = [
         _config_map(pool, routing),
         _deployment(pool, endpoint, image, replicas),
@@ -103,7 +141,7 @@ def objects(pool: Pool, endpoint: EndpointSpec, routing: Table, image: str, repl
 
 
 def _config_map(pool: Pool, routing: Table) -> Json:
-    data = {FILE_NAME: routing.model_dump_json(indent=1)}
+    data = {FILE_NAME: routing.model_dump_json(exclude_defaults=True)}
     meta = metadata(pool, name(pool)) | {"annotations": {names.SPEC_HASH: names.digest(data)}}
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta, "data": data}
 

@@ -85,6 +85,7 @@ def _container(group: GroupSpec, guarding: Guarding, main: Json, ports: Mapping[
     health = dict.fromkeys([*guarding.health, *_probed_paths(main, ports["http"])])
     command = ["python", "-m", "workerpool.guard", f"--address={container.HOST}", f"--port={ports['http']}"]
     command += [f"--key={KEY_MOUNT}/token", f"--policy={ANNOTATIONS_MOUNT}/{POLICY_FILE}"]
+    command += [f"--model={group.model}"]
     command += [f"--peer-port={port}" for port in peer_ports]
     command += ["--outbound"] if guarding.calls_out else []
     command += [f"--health={verbatim(path)}" for path in health]

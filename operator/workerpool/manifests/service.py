@@ -1,6 +1,6 @@
 """Services. Their target ports are names, because each pod has its own numbers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from workerpool.api import names
 from workerpool.api.pool import Pool
@@ -10,16 +10,17 @@ from workerpool.manifests import guard
 from workerpool.manifests.metadata import group_selector, with_spec
 from workerpool.specs import ray
 from workerpool.specs.blueprint import Blueprint
-from workerpool.specs.routers import has_router
 
 SERVING_LEADERS = {names.WORKER: "0", names.SERVING: "true"}
 
 
-def services(blueprint: Blueprint) -> Iterator[Json]:
+def services(blueprint: Blueprint, routed: Collection[str] | None = None) -> Iterator[Json]:
+    """`routed` are the models whose Services select routers, if those are not just the ones that have some."""
     pool = blueprint.pool
     for track in blueprint.tracks:
         model = track.model
-        component = "router" if has_router(model) else "engine"
+        selects_routers = bool(blueprint.routers(model.name)) if routed is None else model.name in routed
+        component = "router" if selects_routers else "engine"
         selector = {names.POOL: pool.name, names.MODEL: model.name, names.COMPONENT: component}
         yield _in_front(pool, model.name, selector, ["http"])
     uses = blueprint.job_uses.union(*blueprint.uses.values())
@@ -32,7 +33,7 @@ def services(blueprint: Blueprint) -> Iterator[Json]:
 
 
 def headless(pool: Pool, name: str, selector: dict[str, str]) -> Json:
-    """Followers must find their leader before it is ready, since it waits for them."""
+    """It has unready pods too: a leader waits for its followers, and a replica that stops still serves."""
     spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
     return with_spec(pool, "v1", "Service", name, spec)
 

@@ -217,4 +217,5 @@ def _endpoint_settings(blueprint: Blueprint | None) -> dict[str, object]:
         return {}
     spec = blueprint.spec.endpoint
     table = endpoint.table(blueprint, spec, version=0)
-    return spec.model_dump() | {"the list of models": table.routes}
+    routes = {name: route.model for name, route in table.routes.items()}
+    return spec.model_dump() | {"the list of models": routes, "the list of aliases": table.aliases}

@@ -14,7 +14,7 @@ from workerpool.plan.access.network_policies import plan_network_policies
 from workerpool.plan.access.policies import keep_policies
 from workerpool.plan.adapters.routes import with_adapters
 from workerpool.plan.adapters.step import review_adapters, sync_adapters
-from workerpool.plan.autoscaling.condition import scaling_condition
+from workerpool.plan.autoscaling.condition import lack_of_room, scaling_condition
 from workerpool.plan.canary.routes import with_canaries
 from workerpool.plan.canary.state import stable_specs
 from workerpool.plan.causes import why_outdated
@@ -33,8 +33,11 @@ from workerpool.plan.core.revisions import note_served
 from workerpool.plan.core.rollout import dry_run, generations
 from workerpool.plan.core.rollout.pool import roll_pool
 from workerpool.plan.core.routing import gate
-from workerpool.plan.core.routing.endpoint import plan_endpoint
+from workerpool.plan.core.routing.changeover import routed_models
+from workerpool.plan.core.routing.endpoint import TableContents, plan_endpoint
+from workerpool.plan.core.routing.replicas import ObservedReplicas, observe_replicas
 from workerpool.plan.core.routing.routers import Routing, observe_routing, sync_routers
+from workerpool.plan.core.routing.services import EngineFacts
 from workerpool.plan.core.routing.table import model_routes
 from workerpool.plan.core.spec import EffectiveSpec
 from workerpool.plan.core.status import build, conditions
@@ -135,7 +138,10 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
     # What should the endpoint be, and can it answer?
     routes = with_adapters(model_routes(blueprint), blueprint, adapters.statuses)
     routes = with_canaries(routes, decision.releases.routes, blueprint, adapters.statuses)
-    endpoint = plan_endpoint(desired, routes, memory, snapshot)
+    routed = rolled.routing.routed
+    facts = EngineFacts(decision.scaling.capacities, adapters.unchecked)
+    contents = TableContents(routes, spec.blueprint.spec.models, cells, routed, facts)
+    endpoint = plan_endpoint(desired, contents, memory, snapshot)
 
     # Who may call the models' pods?
     network = plan_network_policies(blueprint, snapshot)
@@ -157,7 +163,7 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
     result.add(pod_edits.repair_pods(desired, cells, snapshot))
     result.add(endpoint.result)
     extra_objects = [*engine_list(blueprint, cells), *network.objects, *rolled.placed.objects]
-    result.add(keep_objects(desired, cells, endpoint, extra_objects, snapshot))
+    result.add(keep_objects(desired, cells, routed, endpoint, extra_objects, snapshot))
     result.add(followed.result)
     result.add(recovered.result)
     result.add(gated.result)
@@ -186,7 +192,8 @@ def plan_pool(spec: EffectiveSpec, snapshot: Snapshot) -> Plan:
     # What does the status say?
     scaling = scaling_condition(decision.scaling.sized, cells, progress)
     of_features = scaling | guarded_condition(blueprint, snapshot)
-    pool_conditions, to_store = conditions.derive(progress, endpoint, result, of_features, memory, snapshot)
+    at_rest = lack_of_room(decision.scaling.sized, cells)
+    pool_conditions, to_store = conditions.derive(progress, endpoint, result, of_features, at_rest, memory, snapshot)
     to_store = replace(
         to_store, changes=changes.under_way, generations=generations.to_remember(blueprint, memory, snapshot)
     )
@@ -212,7 +219,8 @@ def _give_up_failed_cells(desired: Desired, cells: Cells, recalled: Memory, snap
 
 def _roll(desired: Desired, cells: Cells, trained: TrainedEngines, memory: Memory, snapshot: Snapshot) -> Rolled:
     before = blocks.reserve(memory, desired.blueprint, cells)
-    routing = observe_routing(cells, snapshot)
+    routed = routed_models(desired.blueprint, cells, snapshot)
+    routing = observe_routing(cells, observe_replicas(desired, routed, snapshot), routed, snapshot)
 
     # No cell is given up for a revision until the API server would take its pods and the nodes have its weights.
     dry_runs = dry_run.check_new_revisions(desired, cells, snapshot)
@@ -266,7 +274,7 @@ def _keep_revisions(
 
 def _without_a_spec(suspend: bool, cells: Cells, result: Result, memory: Memory, snapshot: Snapshot) -> Plan:
     """With no valid spec nothing can be created. The routers still follow the engines, and the pool can be stopped."""
-    routing = observe_routing(cells, snapshot)
+    routing = observe_routing(cells, ObservedReplicas(), (), snapshot)
     result.add(sync_routers(routing))
     if suspend:
         retired = {cell.key for cell in every(cells)}

@@ -110,7 +110,7 @@ def _endpoint_objects(blueprint: Blueprint, image: str) -> list[Json]:
     token = secret.secret(pool, endpoint.push_token(pool), STAND_IN_TOKEN)
     table = endpoint.table(blueprint, spec, version=1)
     objects = endpoint.objects(pool, spec, table, image, replicas)
-    return [token, *objects.values()]
+    return [token, *objects.values(), endpoint.replicas_service(pool)]
 
 
 def _in_order(blueprint: Blueprint) -> list[GroupSpec]:

@@ -60,6 +60,11 @@ class Blueprint:
     def job_uses(self) -> frozenset[str]:
         return placeholders.used_in(placeholders.job_texts(self.job)) if self.job else frozenset()
 
+    def is_named(self, group: str) -> bool:
+        """Whether a placeholder needs the group to exist."""
+        used = self.job_uses.union(*self.uses.values())
+        return any(name.startswith(f"groups.{group}.") for name in used)
+
     def image(self, group: GroupSpec) -> str:
         return images.mirrored(group.default_image, self.image_mirror) if group.default_image else group.settings.image
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from workerpool.api import names
 from workerpool.api.endpoint import EndpointSpec
 from workerpool.api.schema import GROUP
-from workerpool.specs import flags, template
+from workerpool.specs import clients, flags, template
 from workerpool.specs.blueprint import Blueprint
 from workerpool.specs.runtimes import RUNTIMES
 from workerpool.specs.settings import Settings
@@ -23,6 +23,7 @@ def problems(blueprint: Blueprint) -> Iterator[str]:
     if endpoint := blueprint.spec.endpoint:
         yield from _exposure(endpoint)
         yield from _served_names(blueprint)
+        yield from clients.problems(blueprint, endpoint)
         yield from _object_names(blueprint, endpoint)
         yield from _engine_keys(blueprint, endpoint)
         yield from _pod_template(endpoint)
@@ -55,8 +56,10 @@ def _object_names(blueprint: Blueprint, endpoint: EndpointSpec) -> Iterator[str]
     owners = {model.name: f"spec.models[{i}]" for i, model in enumerate(blueprint.spec.models)}
     for name, group in blueprint.groups.items():
         owners |= {name: group.settings.path, f"{name}-pods": group.settings.path}
+    if endpoint.service_name == names.subdomain(blueprint.pool, names.ENDPOINT_NAME):
+        yield f"{PATH}.serviceName: {endpoint.service_name} is kept for the replicas' own Service; choose another"
     for name, path in owners.items():
-        if name == names.ENDPOINT_NAME:
+        if name in (names.ENDPOINT_NAME, f"{names.ENDPOINT_NAME}-pods"):
             yield f"{path}.name: the name {name} is taken by {PATH}; choose another"
         elif endpoint.service_name == names.owned(blueprint.pool, name):
             yield f"{PATH}.serviceName: {endpoint.service_name} is kept for the Service of {path}; choose another"

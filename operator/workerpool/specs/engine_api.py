@@ -92,6 +92,8 @@ class EngineApi:
     """None if it cannot load an adapter while it runs."""
     admin_key: tuple[str, str] | None = None
     """The Secret and its entry with the key for those two routes, if that is not the API key."""
+    max_running_is_certain: bool = False
+    """Whether it cannot run more than `max_running`. The endpoint then lets no more through, so this is no guess."""
 
     @property
     def calls_admin_routes(self) -> bool:

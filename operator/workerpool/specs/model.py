@@ -45,6 +45,7 @@ def builders(pool: Pool, spec: PoolSpec, model: Model, path: str) -> Iterator[Ca
 def with_live_fields(earlier: Model, today: Model) -> Model:
     """An earlier version of a model, with today's values in the fields that restart nothing."""
     live: dict[str, object] = {"canary": today.canary, "hang_seconds": today.hang_seconds, "frozen": today.frozen}
+    live["aliases"] = today.aliases
     if earlier.lora and today.lora:
         live["adapters"] = today.adapters
     return earlier.model_copy(update=live)

@@ -8,7 +8,7 @@ from itertools import islice
 from workerpool.api.group import WorkerGroup
 from workerpool.api.pool import Pool, PoolSpec
 from workerpool.api.schema import SpecError, refuse
-from workerpool.specs import checks, endpoint, inputs, limits, model, ray, registries
+from workerpool.specs import checks, endpoint, inputs, limits, model, ray, registries, routing
 from workerpool.specs.blueprint import Blueprint, Check
 from workerpool.specs.group import GroupSpec, Program
 from workerpool.specs.settings import Settings
@@ -19,7 +19,8 @@ MAX_MISTAKEN_REFERENCES = 20
 
 def build_blueprint(pool: Pool, spec: PoolSpec, image_mirror: str = "", check: Check | None = None) -> Blueprint:
     """Raises one SpecError with everything that is wrong. plan/checks.py calls this with the features' checks."""
-    groups, problems = build_groups(pool, spec)
+    spec = _completed(spec)
+    groups, problems = _build_groups(pool, spec)
     blueprint = Blueprint(pool, spec, {group.name: group for group in groups}, image_mirror, check)
     if not problems:  # with a group missing, references to it would look like mistakes
         problems += islice(checks.references(blueprint), MAX_MISTAKEN_REFERENCES)
@@ -34,7 +35,15 @@ def build_blueprint(pool: Pool, spec: PoolSpec, image_mirror: str = "", check: C
 
 def build_groups(pool: Pool, spec: PoolSpec) -> tuple[list[GroupSpec], list[str]]:
     """The groups that can be built, and what is wrong with the others."""
+    return _build_groups(pool, _completed(spec))
+
+
+def _completed(spec: PoolSpec) -> PoolSpec:
     refuse(registries.problems(spec))
+    return routing.without_needless_routers(spec)
+
+
+def _build_groups(pool: Pool, spec: PoolSpec) -> tuple[list[GroupSpec], list[str]]:
     groups: list[GroupSpec] = []
     problems: list[str] = []
     for build in _builders(pool, spec):

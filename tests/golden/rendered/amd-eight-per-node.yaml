@@ -133,6 +133,7 @@ spec:
     - --shutdown-timeout
     - '120'
     - --enable-server-load-tracking
+    - --enable-prompt-tokens-details
     - --enable-log-requests
     env:
     - name: WORKERPOOL_HOST
@@ -252,6 +253,7 @@ spec:
     - --port=21100
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=qwen
     - --health=/health
     - --health=/ping
     - --health=/metrics
@@ -460,6 +462,7 @@ spec:
     - --port=21236
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=qwen
     - --outbound
     - --health=/health
     - --health=/liveness

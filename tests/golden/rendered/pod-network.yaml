@@ -175,6 +175,7 @@ spec:
     - --dist-init-addr
     - 127.0.0.1:8002
     - --enable-metrics
+    - --enable-cache-report
     env:
     - name: WORKERPOOL_HOST
       valueFrom:
@@ -260,6 +261,7 @@ spec:
     - --port=8000
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=qwen
     - --health=/health
     - --health=/ready
     - --health=/ping
@@ -461,6 +463,7 @@ spec:
     - --port=8000
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=qwen
     - --outbound
     - --health=/health
     - --health=/liveness

@@ -187,18 +187,12 @@ metadata:
   labels:
     workerpool.dev/pool: quickstart
   annotations:
-    workerpool.dev/spec-hash: 7b787833bb
+    workerpool.dev/spec-hash: d70943476b
 data:
-  table.json: "{\n \"namespace\": \"ml\",\n \"pool\": \"quickstart\",\n \"uid\": \"\",\n \"version\": 1,\n \"holdSeconds\":
-    300,\n \"routes\": {\n  \"smol\": {\n   \"model\": \"smol\",\n   \"url\": \"http://quickstart-smol.ml.svc:8000\",\n   \"sendAs\":
-    null,\n   \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": 604800,\n
-    \  \"ignoresAdapterAt\": []\n  }\n },\n \"wording\": {\n  \"errorHeaders\": [\n   \"X-SMG-Error-Code\"\n  ],\n  \"wrappingCodes\":
-    [\n   \"prefill_unavailable\",\n   \"prefill_internal_error\",\n   \"decode_unavailable\",\n   \"decode_internal_error\"\n
-    \ ],\n  \"unavailable\": [\n   \"\\\"message\\\": ?\\\"Loading model\\\"\",\n   \"^No (available|eligible|prefill|routers|models)
-    \"\n  ],\n  \"broken\": [\n   \"\\\"message\\\": ?\\\"EngineCore encountered an issue\"\n  ],\n  \"lacksAdapter\": [\n
-    \  \"Got LoRA adapter that has never been loaded: {}\",\n   \"The following requested LoRA adapters are not loaded: {}\",\n
-    \  \"LoRA adapter '{}' was requested, but LoRA is not enabled\",\n   \"The model `{}` does not exist\"\n  ],\n  \"routingHeaders\":
-    [\n   \"X-SMG-Routing-Key\"\n  ]\n },\n \"mediaHosts\": []\n}"
+  table.json: '{"namespace":"ml","pool":"quickstart","uid":"","version":1,"holdSeconds":300,"routes":{"smol":{"model":"smol","url":"http://quickstart-smol.ml.svc:8000","routerTimeoutSeconds":604800}},"wording":{"errorHeaders":["X-SMG-Error-Code"],"wrappingCodes":["prefill_unavailable","prefill_internal_error","decode_unavailable","decode_internal_error"],"unavailable":["\"message\":
+    ?\"Loading model\"","^No (available|eligible|prefill|routers|models) "],"broken":["\"message\": ?\"EngineCore encountered
+    an issue"],"lacksAdapter":["Got LoRA adapter that has never been loaded: {}","The following requested LoRA adapters are
+    not loaded: {}","LoRA adapter ''{}'' was requested, but LoRA is not enabled","The model `{}` does not exist"],"routingHeaders":["X-SMG-Routing-Key"]},"replicasAt":["quickstart-endpoint-pods.ml.svc:8001"]}'
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -344,6 +338,21 @@ spec:
       workerpool.dev/endpoint: quickstart
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: quickstart-endpoint-pods
+  namespace: ml
+  labels:
+    workerpool.dev/pool: quickstart
+  annotations:
+    workerpool.dev/spec-hash: 49b96a334d
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    workerpool.dev/endpoint: quickstart
 ---
 apiVersion: v1
 kind: Pod
@@ -492,6 +501,7 @@ spec:
     - --port=21100
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=smol
     - --health=/health
     - --health=/v1/health
     - --health=/metrics
@@ -702,6 +712,7 @@ spec:
     - --port=21103
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=smol
     - --outbound
     - --health=/health
     - --health=/liveness

@@ -334,6 +334,7 @@ spec:
     - --port=21100
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=policy
     - --health=/health
     - --health=/v1/health
     - --health=/metrics
@@ -549,6 +550,7 @@ spec:
     - --port=21102
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=policy
     - --outbound
     - --health=/health
     - --health=/liveness

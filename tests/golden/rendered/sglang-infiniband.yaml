@@ -230,6 +230,7 @@ spec:
     - --disaggregation-bootstrap-port
     - '21126'
     - --enable-metrics
+    - --enable-cache-report
     - --trust-remote-code
     - --moe-a2a-backend=deepep
     - --disaggregation-ib-device=mlx5_0,mlx5_1,mlx5_2,mlx5_3
@@ -397,6 +398,7 @@ spec:
     - --port=21100
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=v3
     - --peer-port=21126
     - --health=/health
     - --health=/ready
@@ -550,6 +552,7 @@ spec:
     - --disaggregation-bootstrap-port
     - '21126'
     - --enable-metrics
+    - --enable-cache-report
     - --trust-remote-code
     - --moe-a2a-backend=deepep
     - --disaggregation-ib-device=mlx5_0,mlx5_1,mlx5_2,mlx5_3
@@ -706,6 +709,7 @@ spec:
     - --port=21100
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=v3
     - --health=/health
     - --health=/ready
     - --health=/ping
@@ -856,6 +860,7 @@ spec:
     - --disaggregation-transfer-backend
     - mooncake
     - --enable-metrics
+    - --enable-cache-report
     - --trust-remote-code
     - --moe-a2a-backend=deepep
     - --disaggregation-ib-device=mlx5_0,mlx5_1,mlx5_2,mlx5_3
@@ -1054,6 +1059,7 @@ spec:
     - --port=21127
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=v3
     - --health=/health
     - --health=/ready
     - --health=/ping
@@ -1204,6 +1210,7 @@ spec:
     - --disaggregation-transfer-backend
     - mooncake
     - --enable-metrics
+    - --enable-cache-report
     - --trust-remote-code
     - --moe-a2a-backend=deepep
     - --disaggregation-ib-device=mlx5_0,mlx5_1,mlx5_2,mlx5_3
@@ -1394,6 +1401,7 @@ spec:
     - --port=21127
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=v3
     - --health=/health
     - --health=/ready
     - --health=/ping
@@ -1544,6 +1552,7 @@ spec:
     - --disaggregation-transfer-backend
     - mooncake
     - --enable-metrics
+    - --enable-cache-report
     - --trust-remote-code
     - --moe-a2a-backend=deepep
     - --disaggregation-ib-device=mlx5_0,mlx5_1,mlx5_2,mlx5_3
@@ -1734,6 +1743,7 @@ spec:
     - --port=21127
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=v3
     - --health=/health
     - --health=/ready
     - --health=/ping
@@ -1884,6 +1894,7 @@ spec:
     - --disaggregation-transfer-backend
     - mooncake
     - --enable-metrics
+    - --enable-cache-report
     - --trust-remote-code
     - --moe-a2a-backend=deepep
     - --disaggregation-ib-device=mlx5_0,mlx5_1,mlx5_2,mlx5_3
@@ -2074,6 +2085,7 @@ spec:
     - --port=21127
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=v3
     - --health=/health
     - --health=/ready
     - --health=/ping
@@ -2303,6 +2315,7 @@ spec:
     - --port=21169
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=v3
     - --outbound
     - --health=/health
     - --health=/liveness

@@ -191,6 +191,7 @@ spec:
     - --disaggregation-bootstrap-port
     - '21118'
     - --enable-metrics
+    - --enable-cache-report
     env:
     - name: WORKERPOOL_HOST
       valueFrom:
@@ -311,6 +312,7 @@ spec:
     - --port=21100
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=qwen
     - --peer-port=21118
     - --health=/health
     - --health=/ready
@@ -451,6 +453,7 @@ spec:
     - --disaggregation-transfer-backend
     - mooncake
     - --enable-metrics
+    - --enable-cache-report
     - --attn-dp-size
     - '2'
     - --ep-size
@@ -593,6 +596,7 @@ spec:
     - --port=21176
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=qwen
     - --health=/health
     - --health=/ready
     - --health=/ping
@@ -732,6 +736,7 @@ spec:
     - --disaggregation-transfer-backend
     - mooncake
     - --enable-metrics
+    - --enable-cache-report
     - --attn-dp-size
     - '2'
     - --ep-size
@@ -866,6 +871,7 @@ spec:
     - --port=21176
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=qwen
     - --health=/health
     - --health=/ready
     - --health=/ping
@@ -1086,6 +1092,7 @@ spec:
     - --port=21228
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=qwen
     - --outbound
     - --health=/health
     - --health=/liveness

@@ -248,6 +248,7 @@ spec:
     - --dist-init-addr
     - 127.0.0.1:21102
     - --enable-metrics
+    - --enable-cache-report
     - --mem-fraction-static
     - '0.7'
     - --trust-remote-code
@@ -368,6 +369,7 @@ spec:
     - --port=21100
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=policy
     - --health=/health
     - --health=/ready
     - --health=/ping

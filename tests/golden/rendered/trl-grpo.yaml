@@ -231,6 +231,7 @@ spec:
     - --shutdown-timeout
     - '120'
     - --enable-server-load-tracking
+    - --enable-prompt-tokens-details
     - --enable-log-requests
     - --enable-lora
     - --max-lora-rank
@@ -353,6 +354,7 @@ spec:
     - --port=21100
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=policy
     - --health=/health
     - --health=/ping
     - --health=/metrics

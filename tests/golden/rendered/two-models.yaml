@@ -189,6 +189,7 @@ spec:
     - --dist-init-addr
     - 127.0.0.1:21102
     - --enable-metrics
+    - --enable-cache-report
     env:
     - name: WORKERPOOL_HOST
       valueFrom:
@@ -303,6 +304,7 @@ spec:
     - --port=21100
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=chat
     - --health=/health
     - --health=/ready
     - --health=/ping
@@ -521,6 +523,7 @@ spec:
     - --port=21151
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=chat
     - --outbound
     - --health=/health
     - --health=/liveness
@@ -635,6 +638,7 @@ spec:
     - --shutdown-timeout
     - '120'
     - --enable-server-load-tracking
+    - --enable-prompt-tokens-details
     - --enable-log-requests
     - --runner
     - pooling
@@ -750,6 +754,7 @@ spec:
     - --port=21155
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=embed
     - --health=/health
     - --health=/ping
     - --health=/metrics

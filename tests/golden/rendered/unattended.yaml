@@ -27,12 +27,12 @@ metadata:
   labels:
     workerpool.dev/pool: chat
   annotations:
-    workerpool.dev/spec-hash: 4851cad9d2
+    workerpool.dev/spec-hash: 4572b3200a
 spec:
   selector:
     workerpool.dev/pool: chat
     workerpool.dev/model: qwen
-    workerpool.dev/component: router
+    workerpool.dev/component: engine
     workerpool.dev/worker: '0'
     workerpool.dev/serving: 'true'
   ports:
@@ -57,23 +57,6 @@ spec:
   minAvailable: 0
   unhealthyPodEvictionPolicy: AlwaysAllow
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: chat-qwen-router
-  namespace: ml
-  labels:
-    workerpool.dev/pool: chat
-  annotations:
-    workerpool.dev/spec-hash: 89e2ce3328
-spec:
-  selector:
-    matchLabels:
-      workerpool.dev/pool: chat
-      workerpool.dev/group: qwen-router
-  minAvailable: 0
-  unhealthyPodEvictionPolicy: AlwaysAllow
----
 apiVersion: v1
 kind: Secret
 metadata:
@@ -92,18 +75,12 @@ metadata:
   labels:
     workerpool.dev/pool: chat
   annotations:
-    workerpool.dev/spec-hash: 2cc7c5cff4
+    workerpool.dev/spec-hash: 0e8bb0c959
 data:
-  table.json: "{\n \"namespace\": \"ml\",\n \"pool\": \"chat\",\n \"uid\": \"\",\n \"version\": 1,\n \"holdSeconds\": 300,\n
-    \"routes\": {\n  \"qwen\": {\n   \"model\": \"qwen\",\n   \"url\": \"http://chat-qwen.ml.svc:8000\",\n   \"sendAs\": null,\n
-    \  \"loaded\": true,\n   \"canary\": null,\n   \"hashesRequestId\": false,\n   \"routerTimeoutSeconds\": 604800,\n   \"ignoresAdapterAt\":
-    []\n  }\n },\n \"wording\": {\n  \"errorHeaders\": [\n   \"X-SMG-Error-Code\"\n  ],\n  \"wrappingCodes\": [\n   \"prefill_unavailable\",\n
-    \  \"prefill_internal_error\",\n   \"decode_unavailable\",\n   \"decode_internal_error\"\n  ],\n  \"unavailable\": [\n
-    \  \"\\\"message\\\": ?\\\"Loading model\\\"\",\n   \"^No (available|eligible|prefill|routers|models) \"\n  ],\n  \"broken\":
-    [\n   \"\\\"message\\\": ?\\\"EngineCore encountered an issue\"\n  ],\n  \"lacksAdapter\": [\n   \"Got LoRA adapter that
-    has never been loaded: {}\",\n   \"The following requested LoRA adapters are not loaded: {}\",\n   \"LoRA adapter '{}'
-    was requested, but LoRA is not enabled\",\n   \"The model `{}` does not exist\"\n  ],\n  \"routingHeaders\": [\n   \"X-SMG-Routing-Key\"\n
-    \ ]\n },\n \"mediaHosts\": []\n}"
+  table.json: '{"namespace":"ml","pool":"chat","uid":"","version":1,"holdSeconds":300,"routes":{"qwen":{"model":"qwen","url":"http://chat-qwen.ml.svc:8000","asksForUsage":true,"saltsCacheAt":["/v1/chat/completions","/v1/completions","/v1/responses","/v1/messages","/v1/embeddings","/pooling","/classify","/score","/v1/score","/rerank","/v1/rerank","/v2/rerank"]}},"wording":{"errorHeaders":["X-SMG-Error-Code"],"wrappingCodes":["prefill_unavailable","prefill_internal_error","decode_unavailable","decode_internal_error"],"unavailable":["\"message\":
+    ?\"Loading model\"","^No (available|eligible|prefill|routers|models) "],"broken":["\"message\": ?\"EngineCore encountered
+    an issue"],"lacksAdapter":["Got LoRA adapter that has never been loaded: {}","The following requested LoRA adapters are
+    not loaded: {}","LoRA adapter ''{}'' was requested, but LoRA is not enabled","The model `{}` does not exist"],"routingHeaders":["X-SMG-Routing-Key"]},"replicasAt":["chat-endpoint-pods.ml.svc:8001"]}'
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -259,6 +236,21 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
 ---
 apiVersion: v1
+kind: Service
+metadata:
+  name: chat-endpoint-pods
+  namespace: ml
+  labels:
+    workerpool.dev/pool: chat
+  annotations:
+    workerpool.dev/spec-hash: 8d6cf9e63f
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    workerpool.dev/endpoint: chat
+---
+apiVersion: v1
 kind: Pod
 metadata:
   name: chat-qwen-main-0-0
@@ -339,6 +331,7 @@ spec:
     - --shutdown-timeout
     - '120'
     - --enable-server-load-tracking
+    - --enable-prompt-tokens-details
     - --enable-log-requests
     env:
     - name: WORKERPOOL_HOST
@@ -520,229 +513,10 @@ spec:
     - --port=21100
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=qwen
     - --health=/health
     - --health=/ping
     - --health=/metrics
-    - --inference=POST /invocations
-    - --inference=POST /inference/v1/generate
-    - --inference=POST /generative_scoring
-    - --inference=POST /v1/chat/completions/batch
-    - --inference=POST /v2/embed
-    - --inference=POST /cohere/v2/chat
-    - --inference=GET /version
-    env:
-    - name: WORKERPOOL_HOST
-      valueFrom:
-        fieldRef:
-          fieldPath: status.podIP
-    resources: {}
-    volumeMounts:
-    - name: guard-key
-      mountPath: /etc/workerpool/key
-      readOnly: true
-    - name: guard-annotations
-      mountPath: /etc/workerpool/pod
-      readOnly: true
-    securityContext:
-      allowPrivilegeEscalation: false
-      capabilities:
-        drop:
-        - ALL
-      readOnlyRootFilesystem: true
-    terminationMessagePolicy: FallbackToLogsOnError
-  automountServiceAccountToken: false
----
-apiVersion: v1
-kind: Pod
-metadata:
-  name: chat-qwen-router-0-0
-  namespace: ml
-  labels:
-    workerpool.dev/pool: chat
-    workerpool.dev/group: qwen-router
-    workerpool.dev/cell: '0'
-    workerpool.dev/worker: '0'
-    workerpool.dev/component: router
-    workerpool.dev/revision: 7822c41bd5
-    workerpool.dev/cell-id: chat-qwen-router-0-e41954
-    workerpool.dev/model: qwen
-    workerpool.dev/serving: 'true'
-    workerpool.dev/guarded: 'true'
-  annotations:
-    workerpool.dev/record: '{"start":21118,"count":2,"ports":{"http":21118,"metrics":21119},"drainSeconds":120,"admin":"vllm"}'
-    workerpool.dev/hash-version: '2'
-    karpenter.sh/do-not-disrupt: 'true'
-    workerpool.dev/access: '{}'
-spec:
-  restartPolicy: Always
-  enableServiceLinks: false
-  volumes:
-  - name: shared-memory
-    emptyDir:
-      medium: Memory
-  - name: guard-key
-    secret:
-      secretName: chat-access-key
-  - name: guard-annotations
-    downwardAPI:
-      items:
-      - path: access
-        fieldRef:
-          fieldPath: metadata.annotations['workerpool.dev/access']
-      - path: cell-addresses
-        fieldRef:
-          fieldPath: metadata.annotations['workerpool.dev/cell-addresses']
-  hostNetwork: true
-  dnsPolicy: ClusterFirstWithHostNet
-  terminationGracePeriodSeconds: 135
-  topologySpreadConstraints:
-  - maxSkew: 1
-    topologyKey: kubernetes.io/hostname
-    whenUnsatisfiable: ScheduleAnyway
-    labelSelector:
-      matchLabels:
-        workerpool.dev/pool: chat
-        workerpool.dev/group: qwen-router
-  containers:
-  - name: worker
-    image: docker.io/vllm/vllm-router:v0.1.17
-    command:
-    - python3
-    - -S
-    - -c
-    - "import os, re, runpy, site, sys\nsource, sink = os.pipe()\nif os.fork():\n    os.dup2(sink, 1)\n    if sys.argv[2:4]
-      != [\"python3\", \"-m\"]:\n        os.execvp(sys.argv[2], sys.argv[2:])\n    os.close(source)\n    os.close(sink)\n
-      \   site.main()\n    sys.argv = [re.sub(r\"<(WORKERPOOL_\\w+)>$\", lambda found: os.environ[found[1]], word) for word
-      in sys.argv[4:]]\n    runpy.run_module(sys.argv[0], run_name=\"__main__\", alter_sys=True)\n    sys.exit()\nos.close(sink)\nfor
-      line in open(source, \"rb\"):\n    line = re.sub(rb\"\\x1b\\[[0-9;]*m\", b\"\", line)\n    if not (sys.argv[1] and re.match(sys.argv[1].encode(),
-      line)):\n        os.write(1, line)"
-    - 'DEBUG: |\S+ \S+ +(ERROR|WARN) .*: (Failed to start|Continuing without) service discovery|\S+ \S+ +INFO .*: Power-of-two
-      selection: '
-    - vllm-router
-    args:
-    - --host
-    - 127.0.0.1
-    - --port
-    - '21118'
-    - --prometheus-port
-    - '21119'
-    - --prometheus-host
-    - 0.0.0.0
-    - --policy
-    - power_of_two
-    - --service-discovery
-    - --selector
-    - workerpool.dev/discovered=never
-    - --disable-circuit-breaker
-    - --disable-retries
-    - --health-check-interval-secs
-    - '2'
-    - --request-timeout-secs
-    - '604800'
-    - --balance-abs-threshold
-    - '2'
-    - --balance-rel-threshold
-    - '1.25'
-    - --worker-startup-check-interval
-    - '1'
-    env:
-    - name: WORKERPOOL_HOST
-      valueFrom:
-        fieldRef:
-          fieldPath: status.podIP
-    - name: KUBECONFIG
-      value: /dev/null
-    - name: KUBERNETES_SERVICE_PORT
-      value: none
-    - name: http_proxy
-      value: http://127.0.0.2:21118
-    - name: HTTP_PROXY
-      value: http://127.0.0.2:21118
-    - name: no_proxy
-      value: localhost,127.0.0.1
-    - name: NO_PROXY
-      value: localhost,127.0.0.1
-    ports:
-    - name: http
-      containerPort: 21118
-      hostPort: 21118
-    - name: metrics
-      containerPort: 21119
-      hostPort: 21119
-    volumeMounts:
-    - name: shared-memory
-      mountPath: /dev/shm
-    startupProbe:
-      httpGet:
-        path: /liveness
-        port: 21118
-      periodSeconds: 1
-      failureThreshold: 300
-      timeoutSeconds: 5
-    readinessProbe:
-      httpGet:
-        path: /readiness
-        port: 21118
-      periodSeconds: 1
-      failureThreshold: 2
-      timeoutSeconds: 5
-    livenessProbe:
-      httpGet:
-        path: /liveness
-        port: 21118
-      periodSeconds: 10
-      failureThreshold: 6
-      timeoutSeconds: 5
-    lifecycle:
-      preStop:
-        sleep:
-          seconds: 5
-    terminationMessagePolicy: FallbackToLogsOnError
-    securityContext:
-      capabilities:
-        drop:
-        - NET_RAW
-  initContainers:
-  - name: preflight
-    image: example/workerpool:1
-    command:
-    - workerpool
-    - preflight
-    - 21118-21119
-    resources: {}
-    securityContext:
-      allowPrivilegeEscalation: false
-      capabilities:
-        drop:
-        - ALL
-    terminationMessagePolicy: FallbackToLogsOnError
-  - name: guard
-    image: example/workerpool:1
-    restartPolicy: Always
-    command:
-    - python
-    - -m
-    - workerpool.guard
-    - --address=$(WORKERPOOL_HOST)
-    - --port=21118
-    - --key=/etc/workerpool/key/token
-    - --policy=/etc/workerpool/pod/access
-    - --outbound
-    - --health=/health
-    - --health=/liveness
-    - --health=/readiness
-    - --inference=POST /generate
-    - --inference=POST /encode
-    - --inference=POST /invocations
-    - --inference=POST /vertex_generate
-    - --inference=POST /parse_function_call
-    - --inference=POST /separate_reasoning
-    - --inference=GET /model_info
-    - --inference=GET /get_model_info
-    - --inference=POST /api/chat
-    - --inference=POST /api/generate
-    - --inference=POST /api/show
-    - --inference=GET /api/tags
     - --inference=POST /invocations
     - --inference=POST /inference/v1/generate
     - --inference=POST /generative_scoring

@@ -153,6 +153,7 @@ spec:
     - --shutdown-timeout
     - '120'
     - --enable-server-load-tracking
+    - --enable-prompt-tokens-details
     - --enable-log-requests
     - --max-model-len
     - '32768'
@@ -274,6 +275,7 @@ spec:
     - --port=21100
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=qwen
     - --health=/health
     - --health=/ping
     - --health=/metrics
@@ -379,6 +381,7 @@ spec:
     - --shutdown-timeout
     - '120'
     - --enable-server-load-tracking
+    - --enable-prompt-tokens-details
     - --enable-log-requests
     - --max-model-len
     - '32768'
@@ -504,6 +507,7 @@ spec:
     - --port=21138
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=qwen
     - --health=/health
     - --health=/ping
     - --health=/metrics
@@ -708,6 +712,7 @@ spec:
     - --port=21159
     - --key=/etc/workerpool/key/token
     - --policy=/etc/workerpool/pod/access
+    - --model=qwen
     - --outbound
     - --health=/health
     - --health=/liveness

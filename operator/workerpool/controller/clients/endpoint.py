@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from yarl import URL
 
 from workerpool.api import names
-from workerpool.api.endpoint_table import PUSH_PATH, TRAFFIC_PATH, Receipt, Table, Traffic
+from workerpool.api.endpoint_table import PUSH_PATH, TRAFFIC_PATH, Receipt, Traffic
 from workerpool.api.pool import Pool
 from workerpool.api.schema import Json
 from workerpool.controller.clients.calls import CallFailed, call
@@ -19,8 +19,10 @@ from workerpool.kube.backoff import Backoff
 from workerpool.manifests import endpoint as manifests
 from workerpool.manifests import guard
 from workerpool.plan.core.observed.replicas import Replica, replica
-from workerpool.plan.core.observed.snapshot import Problem, Unknown
+from workerpool.plan.core.observed.snapshot import Problem
 from workerpool.plan.core.requests import EndpointState, SyncEndpoint
+
+STOPPING_SECONDS = 2  # A replica that stops may have gone, and must not hold up the next push to the others.
 
 
 class EndpointClient:
@@ -39,6 +41,7 @@ class EndpointClient:
         self._listed_for: Json | None = None  # the Deployment's status at the last list
         self._in_trouble = False
         self._list_again_at = 0.0
+        self._listed_at = 0.0
         self._backoff = Backoff(first_delay=1)
 
     async def sync(self, request: SyncEndpoint) -> EndpointState:
@@ -47,7 +50,9 @@ class EndpointClient:
         await self._list_if_due(status)
 
         started = [found for found in self._replicas if found.started]
-        answers = await asyncio.gather(*(self._push(found, request.table) for found in started))
+        body = request.table.model_dump(mode="json")
+        pushes = asyncio.gather(*(self._push(found, body) for found in started))
+        answers, stopping_took_it = await asyncio.gather(pushes, self._push_to_stopping(body))
 
         receipts: list[Receipt] = []  # of the ready replicas
         without_keys: set[str] = set()
@@ -60,13 +65,13 @@ class EndpointClient:
                     receipts.append(answer)
             elif found.ready and not failure:
                 unreachable_pod = found.name
-                failure = answer
+                failure = answer.as_unknown("to the routing table")
 
         all_took_it = len(receipts) == len(self._replicas) == status.get("replicas", 0)
         self._in_trouble = not all_took_it
         key_counts = [receipt.keys for receipt in receipts]
         return EndpointState(
-            table_version=request.table.version,
+            table=request.table,
             deployment_status=status,
             lets_clients_in=0 not in key_counts if receipts else None,
             problem=self._first_problem(),
@@ -75,21 +80,31 @@ class EndpointClient:
             newest_version=max((receipt.version for receipt in receipts), default=0),
             without_keys=frozenset(without_keys),
             lets_anyone_in=None in key_counts,
+            stopping_took_it=stopping_took_it,
+            clients_without_keys=frozenset(name for receipt in receipts for name in receipt.clients_without_keys),
         )
 
     async def _list_if_due(self, deployment_status: Json) -> None:
         if deployment_status != self._listed_for:
             self._backoff.reset()
-        elif not self._in_trouble or time.monotonic() < self._list_again_at:
+        elif not self._is_list_due():
             return
 
         self._token = await self._secrets.token(manifests.push_token(self._pool))
         await self._secrets.ensure(guard.key(self._pool))
         listed = await self._list()
         self._listed_for = deployment_status
+        self._listed_at = time.monotonic()
         self._replicas = [found for found in listed if not found.stopping]
         self._stopping = [found for found in listed if found.stopping]
         self._list_again_at = time.monotonic() + self._backoff.after()
+
+    def _is_list_due(self) -> bool:
+        """Nothing tells us when a replica that was stopping has gone, and another pod may get its address."""
+        now = time.monotonic()
+        if self._stopping and now >= self._listed_at + STOPPING_SECONDS:
+            return True
+        return self._in_trouble and now >= self._list_again_at
 
     def _first_problem(self) -> Problem | None:
         for found in self._replicas:
@@ -147,17 +162,25 @@ class EndpointClient:
                     replicas.append(found)
         return replicas
 
-    async def _push(self, target: Replica, table: Table) -> Receipt | Unknown:
+    async def _push_to_stopping(self, table: Json) -> bool:
+        """They still have requests that wait for an engine. Returns whether none can have an older table."""
+        try:
+            async with asyncio.timeout(STOPPING_SECONDS):
+                answers = await asyncio.gather(*(self._push(found, table) for found in self._stopping if found.ip))
+        except TimeoutError:
+            return False
+        return all(isinstance(answer, Receipt) or answer.cause == "not listening" for answer in answers)
+
+    async def _push(self, target: Replica, table: Json) -> Receipt | CallFailed:
         url = URL.build(scheme="http", host=target.ip, port=manifests.ADMIN_PORT, path=PUSH_PATH)
         headers = {"Authorization": f"Bearer {self._token}"}
         try:
-            answer = await call(self._context.http, "PUT", str(url), table.model_dump(mode="json"), headers)
+            answer = await call(self._context.http, "PUT", str(url), table, headers)
             return Receipt.model_validate_json(answer)
         except ValidationError:
-            failure = CallFailed("unreadable", "it is not a receipt")
-        except CallFailed as error:
-            failure = error
-        return failure.as_unknown("to the routing table")
+            return CallFailed("unreadable", "it is not a receipt")
+        except CallFailed as failure:
+            return failure
 
 
 def _secrets_without_keys(found: Replica, receipt: Receipt) -> Iterator[str]:

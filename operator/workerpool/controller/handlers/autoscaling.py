@@ -12,6 +12,7 @@ from workerpool.controller.handlers.base import Handler, PoolAccess
 from workerpool.plan.autoscaling import policy
 from workerpool.plan.autoscaling.indexes import least_to_lose_first
 from workerpool.plan.autoscaling.load import CellLoad, LoadSample, part_of_queue, with_queued
+from workerpool.plan.autoscaling.overload import Overload, next_overload
 from workerpool.plan.autoscaling.requests import GroupToSize, MeasureDemand, Recommendation
 from workerpool.plan.core.observed.snapshot import Worker
 from workerpool.specs.engine_api import EngineApi
@@ -40,6 +41,7 @@ class MeasureDemandHandler(Handler[MeasureDemand]):
     def __init__(self, access: PoolAccess) -> None:
         super().__init__(access)
         self._states: dict[str, policy.State] = {}
+        self._overloads: dict[str, Overload] = {}
         self._revisions: dict[str, str | None] = {}  # that each group's state has learned from
         self._loads: dict[str, Load] = {}  # the last of each incarnation
         self._arrivals: dict[str, int] = {}  # the last count of each replica of the endpoint
@@ -119,12 +121,16 @@ class MeasureDemandHandler(Handler[MeasureDemand]):
         sample = LoadSample(time.time(), with_queued(own, queued), group.starting, outside, endpoint.arrivals, known)
         state = policy.step(self._last_state(group), sample, group.settings)
         self._states[group.name] = state
+        overload = next_overload(self._overloads.get(group.name, Overload()), sample, group.settings)
+        self._overloads[group.name] = overload
 
         least_busy = []
         if state.cells < group.cells:
             reused = {leader.cell: endpoint.reused_tokens.get(leader.name, 0) for leader in group.serving}
             least_busy = least_to_lose_first(cells, reused)
-        return Recommendation(state.cells, state.reason, state.capacity, known, tuple(least_busy), group.revision)
+        return Recommendation(
+            state.cells, state.reason, state.capacity, known, tuple(least_busy), group.revision, overload.holds
+        )
 
     def _last_state(self, group: GroupToSize) -> policy.State:
         state = self._states.get(group.name) or policy.State(group.cells, capacity=group.capacity)

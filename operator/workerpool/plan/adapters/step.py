@@ -27,6 +27,7 @@ from workerpool.specs import weights
 class AdapterPlan:
     statuses: list[AdapterStatus] = field(default_factory=list)
     withheld: dict[CellKey, str] = field(default_factory=dict)
+    unchecked: list[CellKey] = field(default_factory=list)  # serving engines that have not said what they have
     resolved: list[WeightsStatus] = field(default_factory=list)  # what the engines have looked their paths up as
     result: Result = field(default_factory=Result)
 
@@ -82,6 +83,9 @@ def _review_model(plan: AdapterPlan, model: Model, desired: Desired, cells: Cell
     wanted = {version.loaded_as for version in versions.values()}
     engines = observe_engines(model, cells, in_use, wanted, snapshot)
     _withhold(plan, engines.withheld, desired)
+    for cell, said in engines.reports.items():
+        if in_use and cell.serving and (not said or said.loaded is None):
+            plan.unchecked.append(cell.key)
 
     edited = snapshot.status.observed_generation != snapshot.pool_generation
     for version in versions.values():

@@ -18,7 +18,7 @@ def scaling_condition(sized: Mapping[str, Sized], cells: Cells, progress: Progre
     """A pool that does not autoscale has none."""
     found: dict[str, list[str]] = {}
     for name, each in sized.items():
-        ready = sum(cell.serving for cell in cells.get(name, {}).values())
+        ready = _count_serving(name, cells)
         reason, text = _of_group(name, each, ready, name in progress.changing)
         found.setdefault(reason, []).append(text)
 
@@ -28,6 +28,22 @@ def scaling_condition(sized: Mapping[str, Sized], cells: Cells, progress: Progre
             message = "; ".join(text for text in texts if text)
             return {"Scaling": ConditionState(reason in UNDER_WAY, reason, message)}
     return {}
+
+
+def lack_of_room(sized: Mapping[str, Sized], cells: Cells) -> ConditionState | None:
+    """What `Reconciling` says in place of `Settled`, since `kubectl get` shows its reason."""
+    for name, each in sized.items():
+        if each.no_room:
+            return ConditionState(False, *_of_group(name, each, _count_serving(name, cells), changing=False))
+    for name, each in sized.items():
+        if each.overloaded:
+            message = f"requests wait, and {name} has all the cells that it may have; raise its autoscale.max"
+            return ConditionState(False, reasons.AT_MAXIMUM, message)
+    return None
+
+
+def _count_serving(group: str, cells: Cells) -> int:
+    return sum(cell.serving for cell in cells.get(group, {}).values())
 
 
 def _of_group(name: str, sized: Sized, ready: int, changing: bool) -> tuple[str, str]:

@@ -22,6 +22,11 @@ ASLEEP: Final = "Asleep"
 STEADY: Final = "Steady"
 """Every group has the cells that its demand asks for."""
 
+# Of `Reconciling`, while it is false. It also gives NO_ROOM.
+
+AT_MAXIMUM: Final = "AtMaximum"
+"""Requests have been waiting for a group that has its `max` of cells."""
+
 # Of `Stalled`
 
 START_TIMED_OUT: Final = "StartTimedOut"

@@ -27,6 +27,7 @@ class Recommendation:
     known: bool  # whether every source of the last sample answered
     least_busy: tuple[int, ...] = ()  # the serving cells in the order in which to give them up, if some are to go
     revision: str | None = None  # that `capacity` was learned on
+    overloaded: bool = False  # whether requests have been waiting while all of its `max` of cells serve
 
 
 @dataclass(frozen=True)

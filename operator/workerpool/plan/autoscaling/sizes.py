@@ -26,6 +26,7 @@ class Sized:
     wanted: int  # more than it gets if there is no room
     demand_known: bool
     no_room: str = ""  # why a cell cannot be placed
+    overloaded: bool = False  # as in its Recommendation
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,8 @@ def _size(wanted: _WantedSize, cells: Cells, memory: Memory, snapshot: Snapshot)
         update["last_scale_time"] = timestamp(snapshot.now)
 
     demand_known = bool(wanted.advice and wanted.advice.known)
-    return Sized(last.model_copy(update=update), wanted.cells, demand_known, no_room)
+    overloaded = bool(wanted.advice and wanted.advice.overloaded)
+    return Sized(last.model_copy(update=update), wanted.cells, demand_known, no_room, overloaded)
 
 
 def _indexes(wanted: _WantedSize, size: int, own: Mapping[int, Cell], cells: Cells) -> list[int]:

@@ -1,5 +1,6 @@
 """Gives each autoscaled group its cells. sizes.py chooses them, and failed_starts.py has run before."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 from workerpool.api.status import FailedStart
@@ -25,6 +26,16 @@ class Scaling:
     def state(self) -> AutoscalingState:
         sizes = {name: sized.status for name, sized in self.sized.items()}
         return AutoscalingState(sizes, self.failed_starts)
+
+    @property
+    def capacities(self) -> dict[tuple[str, str], int]:
+        """The requests that a cell runs at once, by its group and the revision that this was learned on."""
+        found = {}
+        for name, sized in self.sized.items():
+            status = sized.status
+            if status.capacity and status.revision and self.blueprint.groups[name].role != "prefill":
+                found[name, status.revision] = math.ceil(status.capacity)
+        return found
 
     @property
     def size_causes(self) -> dict[str, str]:

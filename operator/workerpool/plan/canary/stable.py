@@ -7,6 +7,7 @@ from workerpool.plan.core import reasons as core_reasons
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed.cells import Cell, Cells, staying
 from workerpool.plan.core.observed.snapshot import Snapshot
+from workerpool.plan.core.routing.changeover import selected_component
 from workerpool.plan.core.routing.routers import can_serve
 from workerpool.plan.weights.step import follow_weights
 from workerpool.specs.blueprint import Blueprint
@@ -31,7 +32,8 @@ class StableCells:
     def answers(self) -> bool:
         own = self.own
         routers = [cell for cell in own if cell.leader.policy.is_router]
-        if routers and not any(cell.ready for cell in routers):
+        is_routed = routers and selected_component(self.model, self.snapshot) != "engine"
+        if is_routed and not any(cell.ready for cell in routers):
             return False
         return can_serve(serving_roles(own))
 

@@ -23,7 +23,12 @@ BUDGET_DELAY_SECONDS = 60
 
 
 def keep_objects(
-    desired: Desired, cells: Cells, endpoint: EndpointPlan, extra: Iterable[Json], snapshot: Snapshot
+    desired: Desired,
+    cells: Cells,
+    routed: Collection[str],
+    endpoint: EndpointPlan,
+    extra: Iterable[Json],
+    snapshot: Snapshot,
 ) -> Result:
     """Keeps the Services, the budgets, the objects of the cells and the endpoint, and `extra`. Deletes the rest."""
     blueprint = desired.blueprint
@@ -31,7 +36,8 @@ def keep_objects(
     left_alone = (*endpoint.frozen_kinds, history.KIND)
     existing = {(found.kind, found.name): found for found in snapshot.objects if found.kind not in left_alone}
 
-    manifests = [*service.services(blueprint), *_of_cells(blueprint, cells, snapshot), *endpoint.objects, *extra]
+    manifests = [*service.services(blueprint, routed), *_of_cells(blueprint, cells, snapshot)]
+    manifests += [*endpoint.objects, *extra]
     for group in blueprint.groups.values():
         budget = disruption.budget(blueprint.pool, group, group.name in desired.in_use)
         members = cells.get(group.name, {}).values()

@@ -157,3 +157,6 @@ ROLLOUT_STARTED: Final = "RolloutStarted"
 
 ROLLOUT_FINISHED: Final = "RolloutFinished"
 """All of a group's cells are at its revision."""
+
+CLIENT_HAS_NO_KEY: Final = "ClientHasNoKey"
+"""An entry of `endpoint.clients` has no key in `keysSecret`."""

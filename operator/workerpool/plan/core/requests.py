@@ -33,7 +33,7 @@ class SyncRouter(Request[RouterState]):
 @dataclass(frozen=True)
 class EndpointState:
     # These two repeat the request, so that a report from before a change can be told from one after it.
-    table_version: int
+    table: Table
     deployment_status: Json
     lets_clients_in: bool | None = None  # false if a replica asks for a key and has none; None if no replica answered
     problem: Problem | None = None  # why a replica does not start
@@ -42,11 +42,13 @@ class EndpointState:
     newest_version: int = 0  # the highest that a replica serves
     without_keys: frozenset[str] = frozenset()  # the Secrets in which some replica, ready or not, finds no key
     lets_anyone_in: bool = False  # whether a ready replica asks for no key
+    stopping_took_it: bool = True  # whether every replica that is stopping, and still listens, took the table
+    clients_without_keys: frozenset[str] = frozenset()  # those that some ready replica has no key for
 
 
 @dataclass(frozen=True)
 class SyncEndpoint(Request[EndpointState]):
-    """Sends this table to each ready replica of the pool's endpoint."""
+    """Sends this table to each replica of the pool's endpoint."""
 
     table: Table | None = field(default=None, compare=False)  # none in a request that is only looked up
     deployment_status: Json = field(default_factory=dict, compare=False)

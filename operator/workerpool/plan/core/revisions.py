@@ -47,6 +47,11 @@ def at_earlier_revision(current: Blueprint, earlier: Blueprint, model: Model) ->
             groups[name] = replace(group.sized_like(today), surges_alone=True)
 
     was = next(each for each in earlier.spec.models if each.name == model.name)
+    routers = current.routers(model.name)
+    if routers and not earlier.routers(model.name) and current.is_named(routers.name):
+        groups[routers.name] = routers
+        was = was.model_copy(update={"router": model.router})
+
     models = list(current.spec.models)
     models[models.index(model)] = with_live_fields(was, model)
     return replace(current, spec=current.spec.model_copy(update={"models": models}), groups=groups)

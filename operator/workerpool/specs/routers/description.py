@@ -85,6 +85,8 @@ class RouterKind:
     """The policies that it has and cannot be run with, each with the cause and the fix."""
     refused_pairing_policies: Mapping[str, str] = field(default_factory=dict)
     """The policies that it cannot be run with only in front of prefill and decode engines."""
+    drops: Mapping[str, Mapping[str, tuple[str, ...]]] = field(default_factory=dict)
+    """By runtime and path, the fields that the engines obey and that its pinned release leaves out without a word."""
     wording: Wording = field(default_factory=Wording)
     """How it words errors of its own, and the headers that it routes by."""
     image: str = ""

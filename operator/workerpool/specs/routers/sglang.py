@@ -21,7 +21,7 @@ from workerpool.specs.group import (
     http_probe,
     pin,
 )
-from workerpool.specs.routers import log_filter, sglang_family
+from workerpool.specs.routers import dropped_fields, log_filter, sglang_family
 from workerpool.specs.routers.description import GUARDING, AdminApi, AdminCalls, Call, ListedEngine, RouterKind
 from workerpool.specs.settings import Settings
 
@@ -149,6 +149,7 @@ ROUTER = RouterKind(
     pairs_runtimes=("sglang",),
     without_retries=sglang_family.WITHOUT_RETRIES,
     refused_policies=sglang_family.NEEDS_TWO_ENGINES,
+    drops=dropped_fields.BY_SGLANG_ROUTER,
     wording=WORDING,
     image="docker.io/lmsysorg/sgl-model-gateway:v0.3.2",
 )

@@ -21,7 +21,7 @@ from workerpool.specs.group import (
     http_probe,
     pin,
 )
-from workerpool.specs.routers import log_filter, sglang_family
+from workerpool.specs.routers import dropped_fields, log_filter, sglang_family
 from workerpool.specs.routers.description import GUARDING, AdminApi, AdminCalls, ListedEngine, RouterKind
 from workerpool.specs.runtimes.vllm import DEFAULT_TRANSPORT
 from workerpool.specs.settings import Settings
@@ -139,6 +139,7 @@ ROUTER = RouterKind(
     pairs_runtimes=("vllm",),
     without_retries=sglang_family.WITHOUT_RETRIES,
     refused_pairing_policies=sglang_family.NEEDS_TWO_ENGINES,
+    drops=dropped_fields.BY_VLLM_ROUTER,
     wording=Wording(unavailable=(re.compile(r"^No (available|eligible|prefill|routers|models) "),)),
     image="docker.io/vllm/vllm-router:v0.1.17",
 )

@@ -46,5 +46,9 @@ class Runtime:
     """The variables that say where it keeps what it compiles, each with a name for that folder."""
     ignores_adapter_at: tuple[str, ...] = ()
     """The ends of the paths at which it accepts an adapter's name, and answers with the base model."""
+    asks_for_usage: bool = False
+    """Whether it leaves the tokens out of a stream unless `stream_options.include_usage` is set."""
+    salts_cache_at: tuple[str, ...] = ()
+    """The paths at which it obeys `cache_salt`. No supported release may refuse the field there."""
     wording: Wording = field(default_factory=Wording)
     """How it words the errors that the endpoint does not pass on."""

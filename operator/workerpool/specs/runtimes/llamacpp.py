@@ -49,6 +49,7 @@ METRICS = Metrics(
     health_path="/health",
 )
 PROBE = Probe("/v1/completions", '{"prompt": [0], "max_tokens": 1}', names_model=True)
+SLOTS = ("--parallel", "-np")
 DEFAULT_SLOTS = 4
 KEY_FLAGS, KEY_VARIABLES = ("--api-key", "--api-key-file"), ("LLAMA_API_KEY", "LLAMA_ARG_API_KEY_FILE")
 # An argument would show the key in the node's process list, and the variable for it may be the user's.
@@ -75,10 +76,11 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
             f"{settings.path.rpartition('.engines')[0]}.adapters: llama.cpp cannot load an adapter while it runs; "
             "use the sglang or vllm runtime, or pass --lora in args"
         )
-    slots = parallelism.size(engine, settings, ["--parallel", "-np"], DEFAULT_SLOTS) or DEFAULT_SLOTS
+    slots = parallelism.size(engine, settings, SLOTS, DEFAULT_SLOTS) or DEFAULT_SLOTS
     # The official images have the server in /app, which is not on their PATH.
     official = not settings.image or IMAGES.includes(settings.image)
     has_key = _has_key(settings)
+    is_certain = parallelism.is_given(engine, settings, SLOTS) or _has_default_slots(settings)
 
     def launch(context: Context) -> Launch:
         port = context.ports["http"]
@@ -106,9 +108,15 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
         load_metrics=LOAD,
         usual_ports={8080: "http"},
         oldest_version="llama.cpp b9222",
-        engine_api=EngineApi(slots, replace(METRICS, needs_key=has_key), PROBE),
+        engine_api=EngineApi(slots, replace(METRICS, needs_key=has_key), PROBE, max_running_is_certain=is_certain),
         guarding=GUARDING,
     )
+
+
+def _has_default_slots(settings: Settings) -> bool:
+    if flags.last(settings, *SLOTS) or parallelism.has_hidden_flags(settings):
+        return False
+    return "LLAMA_ARG_N_PARALLEL" not in settings.variable_names and "envFrom" not in settings.main_container
 
 
 def _has_key(settings: Settings) -> bool:

@@ -20,6 +20,20 @@ def size(engine: Engine, settings: Settings, spellings: Sequence[str], default: 
     return max(int(value), 1) if value.isdecimal() and len(value) < 10 else None
 
 
+def is_given(engine: Engine, settings: Settings, spellings: Sequence[str]) -> bool:
+    """Whether `args` give a number that is sure to count."""
+    if has_hidden_flags(settings) or not flags.last(settings, *spellings):
+        return False
+    return size(engine, settings, spellings) is not None
+
+
+def has_hidden_flags(settings: Settings) -> bool:
+    """Whether a command, a template or a file may give the engine other flags than `args` show."""
+    if settings.group.command or settings.main_container.keys() & {"command", "args"}:
+        return True
+    return any(flag.name in ("--config", "--extra-llm-api-options") for flag in flags.given(settings))
+
+
 def tensor_flag(engine: Engine, settings: Settings, tensor: Sequence[str], *others: Sequence[str]) -> list[object]:
     """Tensor parallelism takes the ranks that the other kinds leave."""
     if flags.last(settings, *tensor):

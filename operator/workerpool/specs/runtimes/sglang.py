@@ -105,6 +105,7 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
                 *(["--disaggregation-bootstrap-port", ports["bootstrap"]] if engine.role == "prefill" else []),
                 *(["--engine-info-bootstrap-port", ports["engine-info"]] if _seeds_weights(settings) else []),
                 *flags.unless_given(settings, "--enable-metrics"),
+                *flags.unless_given(settings, "--enable-cache-report"),
                 *(_lora_flags(model, settings) if model.lora else []),
             ],
             env={
@@ -227,5 +228,7 @@ RUNTIME = Runtime(
     key_flags=("--api-key",),
     admin_key=ADMIN_KEY,
     ignores_adapter_at=("/responses", "/rerank", "/classify"),
+    asks_for_usage=True,
+    salts_cache_at=("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages"),
     wording=sglang_api.WORDING,
 )

@@ -76,4 +76,5 @@ def describe(model: Model, engine: Engine, settings: Settings, load: Sequence[st
         WeightVersion("/model_info", initial.value) if initial else WeightVersion("/model_info"),
         "{base}:{adapter}" if model.lora else "",  # The adapter's name alone would silently get the base model.
         ADAPTER_ROUTES,
+        max_running_is_certain=parallelism.is_given(engine, settings, ["--max-running-requests"]),
     )

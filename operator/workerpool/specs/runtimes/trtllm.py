@@ -93,13 +93,15 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
         load_metrics.append(RUNNING)
 
     max_running = parallelism.size(engine, settings, ["--max-batch-size"], DEFAULT_MAX_RUNNING)
+    # Each rank of attention data parallelism, and each stage of a pipeline, has a batch of its own.
+    is_certain = engine.gpus <= 1 and parallelism.is_given(engine, settings, ["--max-batch-size"])
     return Program(
         launch,
         ports=[PortSpec("http")],
         managed=MANAGED,
         load_metrics=load_metrics,
         usual_ports={8000: "http"},
-        engine_api=EngineApi(max_running or DEFAULT_MAX_RUNNING, METRICS, PROBE),
+        engine_api=EngineApi(max_running or DEFAULT_MAX_RUNNING, METRICS, PROBE, max_running_is_certain=is_certain),
         guarding=Guarding(health=("/health", METRICS.path), inference=["GET /version"]),
     )
 
@@ -144,6 +146,7 @@ RUNTIME = Runtime(
     MANAGED,
     default_router=NO_ROUTER,
     images=IMAGES,
+    asks_for_usage=True,
     weight_flags=WeightFlags(
         files=("--tokenizer", "--chat-template", "--config", "--extra-llm-api-options"),
         revisions={"--revision": (), "--hf-revision": ()},

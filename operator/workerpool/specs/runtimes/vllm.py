@@ -76,7 +76,9 @@ def program(model: Model, engine: Engine, settings: Settings) -> Program:
     refuse(_problems(model, engine, settings))
     held = {port.name: port for port in _ports(model, engine, settings)}
     each_rank = parallelism.size(engine, settings, ["--max-num-seqs"], DEFAULT_MAX_RUNNING) or DEFAULT_MAX_RUNNING
-    api = vllm_api.describe(model, engine, each_rank * (parallelism.size(engine, settings, DATA) or 1))
+    data_ranks = parallelism.size(engine, settings, DATA)
+    is_certain = parallelism.is_given(engine, settings, ["--max-num-seqs"]) and data_ranks is not None
+    api = replace(vllm_api.describe(model, engine, each_rank * (data_ranks or 1)), max_running_is_certain=is_certain)
 
     def launch(context: Context) -> Launch:
         port = context.ports["http"]
@@ -196,10 +198,11 @@ def _transfer_flags(model: Model, engine: Engine, settings: Settings) -> list[ob
 
 
 def _reporting_flags(settings: Settings) -> list[object]:
-    """The first shows requests that a hung scheduler has not taken. The second logs each request's id."""
+    """They show the requests that a hung scheduler has not taken, a reply's cached tokens, and each request's id."""
     may_log_prompts = {"VLLM_LOGGING_LEVEL", "VLLM_LOGGING_CONFIG_PATH"} & settings.variable_names  # at DEBUG
     return [
         *flags.unless_given(settings, "--enable-server-load-tracking"),
+        *flags.unless_given(settings, "--enable-prompt-tokens-details"),
         *([] if may_log_prompts else flags.unless_given(settings, "--enable-log-requests")),
     ]
 
@@ -280,5 +283,7 @@ RUNTIME = Runtime(
     training_variables=_training_variables,
     weight_flags=WEIGHT_FLAGS,
     cache_variables=CACHES,
+    asks_for_usage=True,
+    salts_cache_at=vllm_api.SALTS_CACHE_AT,
     wording=vllm_api.WORDING,
 )

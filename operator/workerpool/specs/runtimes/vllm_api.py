@@ -29,6 +29,11 @@ INFERENCE = (
     ),
     *("POST /v2/embed", "POST /cohere/v2/chat", "GET /version"),
 )
+# Older releases ignore the field at /v1/messages.
+SALTS_CACHE_AT = (
+    *("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages", "/v1/embeddings"),
+    *("/pooling", "/classify", "/score", "/v1/score", "/rerank", "/v1/rerank", "/v2/rerank"),
+)
 ADAPTER_ROUTES = AdapterRoutes("/v1/load_lora_adapter", "/v1/unload_lora_adapter")
 WORDING = Wording(
     broken=(re.compile(r'"message": ?"EngineCore encountered an issue'),),  # while it exits

@@ -21,6 +21,7 @@ from workerpool.specs.group import PRE_STOP_SECONDS
 SETTLE_SECONDS = {"regular": 1, "prefill": 2, "decode": 5}
 SHORT_GRACE_SECONDS = PRE_STOP_SECONDS + 5  # for an engine that cannot finish its requests, or has had its time
 DEAD_NODE_SECONDS = 10
+CHANGEOVER_SECONDS = 5  # for every node to hear that a Service selects engines in place of routers
 
 
 def remove_cells(
@@ -38,6 +39,8 @@ def remove_cells(
         if cell.leaving:
             keep_logs = _keeps_logs(cell, desired, memory, snapshot.now)
             result.add(_finish(cell, keep_logs, failure_kinds, snapshot))
+        elif cell.key in retired and _is_bypassed_router(cell, desired):
+            result.add(_let_router_go(cell, snapshot.now))
         elif cell.key in retired:
             result.add(_drain(cell, _drain_seconds(cell, desired), routing, snapshot))
         elif _has_marks(cell):
@@ -53,6 +56,29 @@ def _has_marks(cell: Cell) -> bool:
 
 def _is_marked(worker: Worker) -> bool:
     return bool(worker.draining_since or worker.mislabelled)
+
+
+def _is_bypassed_router(cell: Cell, desired: Desired | None) -> bool:
+    """Whether it is a router of a model that goes on without any."""
+    leader = cell.leader
+    if not desired or not leader.policy.is_router:
+        return False
+    return leader.model in desired.models and not desired.routers(leader.model)
+
+
+def _let_router_go(cell: Cell, now: float) -> Result:
+    """It is retired once its Service selects the engines, and the mark says since when."""
+    if cell.draining_since is None:
+        return _mark(cell, now)
+    due = cell.draining_since + CHANGEOVER_SECONDS
+    if now < due:
+        return Result(deadlines=[due])
+    return Result(actions=[Delete(cell.workers, "its model no longer has routers")])
+
+
+def _mark(cell: Cell, now: float) -> Result:
+    since = datetime.fromtimestamp(cell.draining_since or now, UTC)
+    return Result(actions=[SetDraining(cell.workers[::-1], since.isoformat(timespec="milliseconds"))])
 
 
 def _drain_seconds(cell: Cell, desired: Desired | None) -> int:
@@ -76,9 +102,7 @@ def _drain(cell: Cell, drain_seconds: int, routing: Routing, snapshot: Snapshot)
         return Result(actions=[Delete(cell.workers, "retired", grace)])
 
     if cell.draining_since is None or leader.mislabelled:
-        since = datetime.fromtimestamp(cell.draining_since or snapshot.now, UTC)
-        mark = SetDraining(cell.workers[::-1], since.isoformat(timespec="milliseconds"))
-        return Result(actions=[mark])
+        return _mark(cell, snapshot.now)
 
     settled_at = cell.draining_since + SETTLE_SECONDS[leader.record.role]
     over_at = cell.draining_since + drain_seconds

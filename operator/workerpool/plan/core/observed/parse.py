@@ -40,8 +40,14 @@ def owned(kind: str, body: Json) -> Owned:
         managed_fields=drift.managed_fields(meta),
         generation=meta.get("generation", 0),
         created=seconds(meta["creationTimestamp"]) if "creationTimestamp" in meta else None,
+        written=_last_written(meta),
         status=body.get("status", {}) if kind == "Deployment" else {},
     )
+
+
+def _last_written(meta: Json) -> float | None:
+    ours = [entry for entry in meta.get("managedFields", ()) if entry.get("manager") == names.FIELD_MANAGER]
+    return max((seconds(entry["time"]) for entry in ours if entry.get("time")), default=None)
 
 
 def worker(body: Json) -> Worker:

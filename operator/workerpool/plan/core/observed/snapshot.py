@@ -178,6 +178,7 @@ class Owned:
     managed_fields: Json | None  # the fields that the operator set and nobody has changed, in the FieldsV1 format
     generation: int = 0
     created: float | None = None
+    written: float | None = None  # when the operator last changed it
     status: Json = field(default_factory=dict)  # kept for a Deployment only
 
     @property

@@ -25,6 +25,8 @@ def serves(cells: Sequence[Cell], situation: Situation) -> bool:
     group = situation.desired.routers(cells[0].leader.model)
     if not group or not group.cells:
         return True
+    if group.model not in situation.routing.routed and "regular" in _roles(cells):
+        return True
 
     routers = [cell for cell in cells if cell.leader.policy.is_router]
     return any(is_available(group, router, situation) and situation.routing.is_filled(router) for router in routers)

@@ -6,6 +6,7 @@ from workerpool.plan.core.observed.cells import Cell, CellKey, every, staying
 from workerpool.plan.core.rollout import budget, generations
 from workerpool.plan.core.rollout.groups import RolloutPlan, roll_group
 from workerpool.plan.core.rollout.situation import Situation, expects_requests, is_available, is_held, is_stuck
+from workerpool.plan.core.routing.changeover import selected_component
 from workerpool.specs.group import GroupSpec
 
 
@@ -37,6 +38,8 @@ def roll_model(model: str, situation: Situation) -> RolloutPlan:
 
     if not routers:
         return rollout
+    if "" in lasting and not any(cell.leader.policy.is_router and not cell.leader.generation for cell in cells):
+        lasting.remove("")  # Those engines were called directly, and routers for prefill and decode cannot take them.
     if hold:
         rollout.add(_roll_routers(routers, lasting, situation))
     else:
@@ -103,8 +106,12 @@ def _retire_removed_groups(model: str, cells: Sequence[Cell], situation: Situati
         and not _successors_lack_room(engines, situation)
     )
 
+    routers_are_called = selected_component(model, situation.snapshot) == "router"
+
     retired = set()
     for cell in removed:
+        if routers_are_called and cell.leader.policy.is_router:
+            continue
         if still_needed and cell.serving and cell.leader.policy.is_engine:
             continue
         retired.add(cell.key)

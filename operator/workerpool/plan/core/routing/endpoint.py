@@ -3,25 +3,50 @@
 Kubernetes runs and rolls the replicas, so this step creates and deletes no pod.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from workerpool.api import names
 from workerpool.api.endpoint import EndpointSpec
 from workerpool.api.endpoint_table import Table
+from workerpool.api.model import Model
 from workerpool.api.schema import Json
 from workerpool.api.status import Endpoint
 from workerpool.manifests import endpoint as manifests
+from workerpool.plan.core import reasons
+from workerpool.plan.core.actions import RecordEvent
 from workerpool.plan.core.desired import Desired
 from workerpool.plan.core.memory import Memory
 from workerpool.plan.core.observed import drift
+from workerpool.plan.core.observed.cells import Cells, every
 from workerpool.plan.core.observed.snapshot import Owned, Snapshot
 from workerpool.plan.core.requests import EndpointState, SyncEndpoint
 from workerpool.plan.core.result import Result
 from workerpool.plan.core.routing import endpoint_problems
-from workerpool.plan.core.routing.table import Routes, routing_table
+from workerpool.plan.core.routing.services import EngineFacts, list_services
+from workerpool.plan.core.routing.table import (
+    STORE_SECONDS,
+    Routes,
+    StoredTable,
+    differ_only_in_engines,
+    stored_table,
+    with_version,
+)
+from workerpool.specs.blueprint import Blueprint
 
 WAYS_IN = ("Ingress", "HTTPRoute")
+MOST_CLIENTS_NAMED = 10
+
+
+@dataclass(frozen=True)
+class TableContents:
+    """What goes into the table beyond the blueprint."""
+
+    routes: Routes
+    written: Sequence[Model]  # the spec's own models
+    cells: Cells
+    routed: Collection[str]  # the models whose requests go through routers
+    facts: EngineFacts
 
 
 @dataclass(frozen=True)
@@ -34,7 +59,7 @@ class EndpointPlan:
     result: Result = field(default_factory=Result)
     unavailable: str = ""  # why it cannot answer, if it cannot
     pending: str = ""  # what it is still doing to match the spec, if anything
-    table_is_served: bool = False  # every replica is known to have this pass's table
+    table_is_served: bool = False  # every replica is known to have this pass's routes
     has_older_replicas: bool = False  # some are, or may be, of an earlier Deployment
 
 
@@ -53,7 +78,7 @@ class ObservedEndpoint:
         return ready
 
 
-def plan_endpoint(desired: Desired, routes: Routes, memory: Memory, snapshot: Snapshot) -> EndpointPlan:
+def plan_endpoint(desired: Desired, contents: TableContents, memory: Memory, snapshot: Snapshot) -> EndpointPlan:
     blueprint = desired.blueprint
     spec = blueprint.spec.endpoint
     if not spec:
@@ -61,22 +86,32 @@ def plan_endpoint(desired: Desired, routes: Routes, memory: Memory, snapshot: Sn
 
     replicas = 0 if desired.stopped else spec.replicas
     state = snapshot.report(SyncEndpoint())
-    newest_version = state.newest_version if state else 0
-    table = routing_table(blueprint, spec, routes, newest_version, snapshot)
+    stored = stored_table(snapshot)
+    table = _table(blueprint, spec, contents, stored, state, snapshot)
+
+    result = Result()
+    to_store = table
+    if stored and _may_stay_stored(stored, table, contents.cells, snapshot.now):
+        to_store = stored.table
+        result.deadlines.append(stored.time + STORE_SECONDS)
 
     # Without an image, the API server refuses the Deployment, and one that exists stays as it is.
     image = snapshot.cluster.endpoint_image or ""
-    by_kind = manifests.objects(blueprint.pool, spec, table, image, replicas)
+    by_kind = manifests.objects(blueprint.pool, spec, to_store, image, replicas)
     observed = _observe(by_kind, snapshot)
 
     frozen_kinds = _frozen_kinds(spec, observed)
     objects = [manifest for kind, manifest in by_kind.items() if kind not in frozen_kinds]
+    objects.append(manifests.replicas_service(blueprint.pool))
     url = manifests.url(blueprint.pool, spec)
     status = Endpoint(name=names.ENDPOINT_NAME, url=url, ready=f"{observed.ready_replicas}/{replicas}")
     if not replicas:
-        return EndpointPlan(objects, frozen_kinds, status)
+        return EndpointPlan(objects, frozen_kinds, status, result)
 
-    result = Result()
+    said = _last_message(snapshot)
+    message = _of_clients_without_keys(spec, state) if state else said
+    if message and message != said:
+        result.actions.append(RecordEvent(reasons.CLIENT_HAS_NO_KEY, message))
     result.requests.append(SyncEndpoint(table, observed.deployment_status))
     result.problems += endpoint_problems.of_deployment(by_kind["Deployment"], observed.deployment_status)
     if state:
@@ -86,7 +121,7 @@ def plan_endpoint(desired: Desired, routes: Routes, memory: Memory, snapshot: Sn
     return EndpointPlan(
         objects=objects,
         frozen_kinds=frozen_kinds,
-        status=status,
+        status=status.model_copy(update={"message": message}),
         result=result,
         unavailable=unavailable,
         pending=_pending_work(replicas, table, observed, state) or unavailable,
@@ -101,6 +136,42 @@ def is_down(snapshot: Snapshot) -> bool:
     if not deployment:
         return False
     return not deployment.status.get("readyReplicas")
+
+
+def _table(
+    blueprint: Blueprint,
+    spec: EndpointSpec,
+    contents: TableContents,
+    stored: StoredTable | None,
+    state: EndpointState | None,
+    snapshot: Snapshot,
+) -> Table:
+    known = [source.table for source in (state, stored) if source]
+    last = max(known, key=lambda each: each.version, default=None)
+    services = list_services(blueprint, contents.cells, contents.routed, contents.facts, last)
+
+    table = manifests.table(blueprint, spec, version=0, written=contents.written)
+    table = table.model_copy(update={"routes": dict(contents.routes), "services": services})
+    return with_version(table, known, state.newest_version if state else 0, snapshot.pool_generation)
+
+
+def _may_stay_stored(stored: StoredTable, table: Table, cells: Cells, now: float) -> bool:
+    if abs(now - stored.time) >= STORE_SECONDS or not differ_only_in_engines(stored.table, table):
+        return False
+    return not all(cell.serving for cell in every(cells) if cell.leader.policy.is_engine)
+
+
+def _last_message(snapshot: Snapshot) -> str | None:
+    return next((entry.message for entry in snapshot.status.endpoints if entry.name == names.ENDPOINT_NAME), None)
+
+
+def _of_clients_without_keys(spec: EndpointSpec, state: EndpointState) -> str | None:
+    """The other clients are served, so this is no problem of the pool's."""
+    lacking = [client.name for client in spec.clients if client.name in state.clients_without_keys]
+    if not lacking:
+        return None
+    named = ", ".join(lacking[:MOST_CLIENTS_NAMED])
+    return f"spec.endpoint.clients: the Secret {spec.keys_secret} has no key for {named}; add one, or correct the name"
 
 
 def _observe(by_kind: Mapping[str, Json], snapshot: Snapshot) -> ObservedEndpoint:
@@ -178,7 +249,7 @@ def _pending_work(replicas: int, table: Table, observed: ObservedEndpoint, state
         return f"creating the endpoint's {observed.missing_kinds[0]}"
     if not state:
         return ""
-    if state.table_version != table.version or state.deployment_status != observed.deployment_status:
+    if not differ_only_in_engines(state.table, table) or state.deployment_status != observed.deployment_status:
         return "sending the routing table to the endpoint"
     return ""
 
@@ -186,4 +257,4 @@ def _pending_work(replicas: int, table: Table, observed: ObservedEndpoint, state
 def _is_served(table: Table, state: EndpointState | None) -> bool:
     if not state or state.failure:
         return False
-    return state.table_version == table.version
+    return differ_only_in_engines(state.table, table)

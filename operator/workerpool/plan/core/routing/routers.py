@@ -1,7 +1,7 @@
 """Which engines each router should have, and which it was last seen to have. All of it follows from the pods alone."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from workerpool.api.record import STATIC
@@ -11,6 +11,7 @@ from workerpool.plan.core.observed.snapshot import Snapshot, Unknown, Worker
 from workerpool.plan.core.requests import RouterState, SyncRouter
 from workerpool.plan.core.result import Result
 from workerpool.plan.core.routing import unreachable
+from workerpool.plan.core.routing.replicas import ObservedReplicas
 from workerpool.specs.group import PRE_STOP_SECONDS, SecretRef, Upstream
 from workerpool.specs.routers import admin_api
 
@@ -22,7 +23,7 @@ GenerationKey = tuple[str, str]  # a model's name and the value of its pods' `ge
 def out_of_routing(engine: Cell) -> str | None:
     """Why an engine must get no new request, if it must not. Every router's list of engines follows from this.
 
-    A model without a router is reached through its Service, which follows readiness and the `serving` label instead.
+    A model without a router is reached through services.py, or its Service, which follows the `serving` label.
     """
     if not engine.ready:
         return reasons.NOT_READY
@@ -89,9 +90,14 @@ class Routing:
     engines: Mapping[GenerationKey, Sequence[Cell]]
     routers: Mapping[GenerationKey, Sequence[ObservedRouter]]
     now: float
+    replicas: ObservedReplicas  # They stand in for the routers of a model that has none.
+    routed: Collection[str]  # the models whose requests go through routers
 
     def is_known(self, model: str) -> bool:
         """Whether the model's routers in service, or all of them if none is, have said which engines they have."""
+        if not self.replicas.is_known(model):
+            return False
+
         routers: list[ObservedRouter] = []
         for (name, _), of_generation in self.routers.items():
             if name == model:
@@ -104,6 +110,8 @@ class Routing:
 
     def is_missing(self, engine: Cell) -> bool:
         """Whether some router in service is known not to have it. Without `is_known`, False proves nothing."""
+        if self.replicas.lack(engine):
+            return True
         return any(router.in_service and router.lacks(engine) for router in self._routers_of(engine))
 
     def is_filled(self, router: Cell) -> bool:
@@ -116,6 +124,8 @@ class Routing:
 
     def may_send_to(self, engine: Cell) -> bool:
         """Whether some router may still send it a new request, and would stop if it were told to."""
+        if self.replicas.may_send_to(engine):
+            return True
         for router in self._routers_of(engine):
             if router.is_closed(self.now) or router.lacks(engine):
                 continue
@@ -150,7 +160,7 @@ class Routing:
         return self.routers.get((leader.model, leader.generation), ())
 
 
-def observe_routing(cells: Cells, snapshot: Snapshot) -> Routing:
+def observe_routing(cells: Cells, replicas: ObservedReplicas, routed: Collection[str], snapshot: Snapshot) -> Routing:
     engines: defaultdict[GenerationKey, list[Cell]] = defaultdict(list)
     router_pods = []
     for cell in every(cells):
@@ -164,7 +174,7 @@ def observe_routing(cells: Cells, snapshot: Snapshot) -> Routing:
     for pod in router_pods:
         generation = (pod.model, pod.generation)
         routers[generation].append(_observe_router(pod, engines.get(generation, ()), snapshot))
-    return Routing(dict(engines), dict(routers), snapshot.now)
+    return Routing(dict(engines), dict(routers), snapshot.now, replicas, routed)
 
 
 def sync_routers(routing: Routing) -> Result:

@@ -17,7 +17,7 @@ MAX_MESSAGE = 4000
 MAX_DETAILS = 3  # of each kind, in one message
 MAX_SHORT_GROUPS = 5  # in one message
 ENDPOINT = "spec/endpoint"  # its entry in `status.served`, which no group's name can equal
-FILLING_ROUTERS = "the routers are being filled"
+FILLING_ROUTERS = "the engines are being put into routing"
 
 
 class ConditionState(NamedTuple):
@@ -33,15 +33,18 @@ def derive(
     endpoint: EndpointPlan,
     result: Result,
     extra: Mapping[str, ConditionState],
+    at_rest: ConditionState | None,
     memory: Memory,
     snapshot: Snapshot,
 ) -> tuple[list[Condition], Memory]:
     """Returns the conditions, and the memory with what the next pass needs in order to tell an outage from a start.
 
-    `extra` are the conditions that features add, by type.
+    `extra` are the conditions that features add, by type. `at_rest` is what one has to say in place of `Settled`.
     """
     ready = _ready(progress, endpoint, memory)
     reconciling = _reconciling(progress, endpoint, ready, result)
+    if at_rest and reconciling.reason == reasons.SETTLED:
+        reconciling = at_rest
     conditions = _conditions(ready, reconciling, result.problems, extra, snapshot)
 
     served = _served(progress, endpoint, ready, memory)

@@ -18,7 +18,7 @@ class Progress:
     short: Mapping[str, int]  # groups with too few ready cells, and how many they have besides any surge
     rolling: Sequence[str]  # groups with cells that wait to be replaced
     shrinking: Sequence[str]  # groups with cells that are on their way out
-    registering: bool  # every cell is ready, and some router is known to lack an engine
+    registering: bool  # every cell is ready, and some router or the endpoint is known to lack an engine
     routing_known: bool  # every router in service has said which engines it has
     answering: Sequence[str]  # models that can answer a request
     unanswered: Sequence[str]  # models that are meant to and cannot
@@ -157,7 +157,7 @@ def _is_rolling(group: GroupSpec, cells: Collection[Cell]) -> bool:
 
 
 def _is_registering(cells: Cells, quiet: Collection[str], routing: Routing) -> bool:
-    if not routing.routers:
+    if not routing.routers and not routing.replicas.direct:
         return False
 
     for cell in every(cells):
@@ -193,6 +193,8 @@ def _can_answer(model: str, desired: Desired, cells: Cells, routing: Routing) ->
         if not can_serve(engine.leader.record.role for engine in engines if not out_of_routing(engine)):
             continue
         if not group or not group.cells:
+            return True
+        if model not in routing.routed and not generation:  # Its engines answer until a router is ready.
             return True
 
         routers = cells.get(group.name, {}).values()
