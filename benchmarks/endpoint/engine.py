@@ -11,6 +11,7 @@ import json
 import random
 import sys
 
+import msgspec
 import uvloop
 from aiohttp import web
 
@@ -23,11 +24,16 @@ CHUNK = {
     "choices": [CHOICE],
 }
 EVENT = f"data: {json.dumps(CHUNK)}\n\n".encode()
+ADDRESSES = ["127.0.0.1", *(f"127.0.1.{number}" for number in range(1, 64))]  # so that it can stand for many
 ALL_OPEN = web.AppKey("all_open", asyncio.Barrier)
 
 
+class Body(msgspec.Struct):
+    max_tokens: int
+
+
 async def complete(request: web.Request) -> web.StreamResponse:
-    rate = (await request.json())["max_tokens"]
+    rate = msgspec.json.decode(await request.read(), type=Body).max_tokens
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)
     await response.write(EVENT)
@@ -46,9 +52,15 @@ async def health(_: web.Request) -> web.Response:
     return web.Response()
 
 
+async def metrics(request: web.Request) -> web.Response:
+    """It has room for any number."""
+    return web.Response(text=f"running {request.app[ALL_OPEN].parties}\nwaiting 0\n")
+
+
 if __name__ == "__main__":
     app = web.Application()
     app[ALL_OPEN] = asyncio.Barrier(int(sys.argv[2]))
     app.add_routes([web.post("/v1/completions", complete), web.get("/health", health), web.get("/readiness", health)])
+    app.add_routes([web.get("/metrics", metrics)])
     port, loop = int(sys.argv[1]), uvloop.new_event_loop()
-    web.run_app(app, host="127.0.0.1", port=port, backlog=4096, access_log=None, handler_cancellation=True, loop=loop)
+    web.run_app(app, host=ADDRESSES, port=port, backlog=4096, access_log=None, handler_cancellation=True, loop=loop)

@@ -1,4 +1,4 @@
-"""Keeps streams open through a proxy, and meanwhile times first tokens through it and straight from the router."""
+"""Keeps streams open through a proxy, and meanwhile times first tokens through it and straight from the engine."""
 
 import asyncio
 import json
@@ -40,7 +40,7 @@ class Stream(asyncio.Protocol):
         self.ended = True
 
 
-async def measure(proxy: Server, router: Server, count: int, rate: int, seconds: float) -> Figures:
+async def measure(proxy: Server, engine: Server, count: int, rate: int, seconds: float) -> Figures:
     transports, streams = zip(*[await _open(proxy, rate) for _ in range(count)], strict=True)
     async with asyncio.timeout(60):
         while not all(stream.chunks > 1 for stream in streams):
@@ -50,7 +50,7 @@ async def measure(proxy: Server, router: Server, count: int, rate: int, seconds:
     direct, proxied = list[float](), list[float]()
     async with aiohttp.ClientSession(headers=HEADERS, raise_for_status=True) as http:
         while time.monotonic() < began + seconds or len(proxied) < FEWEST_SAMPLES:
-            for server, times in ((router, direct), (proxy, proxied)):
+            for server, times in ((engine, direct), (proxy, proxied)):
                 await asyncio.sleep(random.uniform(0.01, 0.03))
                 times.append(await _first_token_ms(http, server))
     chunks, cpu = sum(stream.chunks for stream in streams) - chunks, proxy.cpu_seconds() - cpu

@@ -1,4 +1,4 @@
-"""Starts the stand-in engine, the real sglang-router in front of it, and a proxy in front of that."""
+"""Starts the stand-in engine, and a proxy in front of it."""
 
 import contextlib
 import subprocess
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.endpoint import stacks
+from benchmarks.endpoint.engine import ADDRESSES
 from testbed import paths
 from testbed.artifacts import debian
 from testbed.cache import digest, fetch_once
@@ -16,6 +17,8 @@ from testbed.cluster.control_plane import free_port
 from testbed.cluster.daemon import Daemon
 from testbed.drivers.replica import Replica, table
 from testbed.waiting import wait_for
+from workerpool.api.endpoint_table import Engine, EngineGroup, Gauges, Route, Service
+from workerpool.api.series import series
 
 KEY = "sk-benchmark"
 NGINX = """
@@ -24,11 +27,11 @@ events {{ worker_connections 8192; }}
 http {{
   access_log off;
   client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
-  upstream router {{ server 127.0.0.1:{router}; keepalive 64; }}
+  upstream engine {{ server 127.0.0.1:{engine}; keepalive 64; }}
   server {{
     listen 127.0.0.1:{port} backlog=4096;
     proxy_http_version 1.1; proxy_set_header Connection ""; proxy_buffering off;
-    location / {{ proxy_pass http://router; }}
+    location / {{ proxy_pass http://engine; }}
   }}
 }}
 """
@@ -55,19 +58,12 @@ def engine(folder: Path, streams: int) -> contextlib.AbstractContextManager[Serv
 
 
 @contextlib.contextmanager
-def router(folder: Path, streams: int) -> Iterator[Server]:
-    port = free_port()
-    with engine(folder, streams) as behind:
-        flags = ["--port", port, "--prometheus-port", free_port(), "--worker-urls", f"http://127.0.0.1:{behind.port}"]
-        flags += ["--host", "127.0.0.1", "--policy", "round_robin", "--log-level", "warn"]
-        launch = [sys.executable, "-m", "sglang_router.launch_router", *flags]
-        with _serve(folder / "router.log", port, launch) as server:
-            yield server
-
-
-@contextlib.contextmanager
-def endpoint(folder: Path, behind: Server) -> Iterator[Server]:
-    replica = Replica(folder, table({"m": f"http://127.0.0.1:{behind.port}"}), {"benchmark": KEY})
+def endpoint(folder: Path, behind: Server, engines: int = 1) -> Iterator[Server]:
+    listed = tuple(Engine(name=host, url=f"http://{host}:{behind.port}") for host in ADDRESSES[:engines])
+    gauges = Gauges(path="/metrics", running=series("running"), waiting=series("waiting"))
+    service = Service(model="m", groups=(EngineGroup(engines=listed, gauges=gauges),))
+    route = Route(model="m", url="http://127.0.0.1:1", asks_for_usage=True)
+    replica = Replica(folder, table({"m": route}, services={route.url: service}), {"benchmark": KEY})
     try:
         yield Server(replica, replica.port)
     finally:
@@ -76,7 +72,7 @@ def endpoint(folder: Path, behind: Server) -> Iterator[Server]:
 
 def nginx(folder: Path, behind: Server) -> contextlib.AbstractContextManager[Server]:
     port = free_port()
-    (folder / "nginx.conf").write_text(NGINX.format(port=port, router=behind.port))
+    (folder / "nginx.conf").write_text(NGINX.format(port=port, engine=behind.port))
     return _serve(folder / "nginx.log", port, [debian.nginx(), "-p", folder, "-c", "nginx.conf"])
 
 

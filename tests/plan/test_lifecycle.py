@@ -1,5 +1,7 @@
 """Whole rollouts, drains and restarts, played out in the toy world."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -7,7 +9,10 @@ from hypothesis import strategies as st
 from tests.plan.world import World
 from workerpool.api.schema import SpecError
 from workerpool.api.status import seconds, timestamp
+from workerpool.plan.core.actions import Delete
+from workerpool.plan.core.lifecycle import drain
 from workerpool.plan.core.observed import log_ends, pod_failures
+from workerpool.plan.core.observed.snapshot import Guard
 from workerpool.plan.core.spec import EffectiveSpec
 
 
@@ -347,3 +352,14 @@ def test_a_rollout_survives_a_brief_suspension():
         world.run(duration)
     world.settle()
     assert images(world, "engine") == ["e:2"] * 6
+
+
+def test_a_pod_whose_guard_may_still_be_starting_gets_a_short_grace_period():
+    world = World()
+    world.apply(models=[{"name": "m", "path": "p", "runtime": "vllm", "image": "i", "engines": [{"name": "e"}]}])
+    world.settle()
+    [running] = world.workers(component="router")
+    guarded = replace(running, guard=Guard("{}", None, labelled=True, down=False))
+    starting = replace(guarded, initialized=None, started=None, ready_since=None)
+    graces = [drain._hurried(Delete([pod], "retired")).grace for pod in (guarded, starting)]
+    assert graces == [None, drain.SHORT_GRACE_SECONDS]

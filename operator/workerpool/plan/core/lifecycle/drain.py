@@ -1,6 +1,7 @@
 """Removing a cell: take it out of its routers, wait for its requests, delete the leader, then delete the followers."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from workerpool.api.status import seconds
@@ -47,7 +48,22 @@ def remove_cells(
             # It is wanted again, or someone has edited the marks of draining.
             marked = [worker for worker in cell.workers if _is_marked(worker)]
             result.actions.append(SetDraining(marked, None))
+    result.actions = [_hurried(action) if isinstance(action, Delete) else action for action in result.actions]
     return result
+
+
+def _hurried(delete: Delete) -> Delete:
+    """A guard or a router that is still starting ignores SIGTERM as PID 1, and its pod would outstay any request."""
+    if delete.grace is None and all(map(_is_starting, delete.workers)):
+        return replace(delete, grace=SHORT_GRACE_SECONDS)
+    return delete
+
+
+def _is_starting(worker: Worker) -> bool:
+    if worker.policy.is_router and worker.loading:
+        return True
+    has_begun = worker.initialized or worker.started or worker.ready_since or worker.restarts
+    return bool(worker.guard) and not has_begun
 
 
 def _has_marks(cell: Cell) -> bool:
