@@ -78,7 +78,7 @@ class Scene(contextlib.ExitStack):
             replicas_at=tuple(each.admin_url.removeprefix("http://") for each in self.replicas),
             **fields,
         )
-        return [replica.push(self.table) for replica in self.replicas]
+        return [replica.push(self.table) for replica in reversed(self.replicas)]
 
     def later(self, body=None, replica=None, **options):
         return self._threads.submit(ask, replica or self.replica, body, **options)
@@ -95,7 +95,7 @@ class Scene(contextlib.ExitStack):
 
 
 def start(folder):
-    return Replica(folder, table({}), KEYS)
+    return Replica(folder, table({}), KEYS, "--connect-seconds=60", "--answer-seconds=60")
 
 
 def chat(*texts, **fields):

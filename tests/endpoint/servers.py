@@ -20,8 +20,8 @@ class Exchange(BaseHTTPRequestHandler):
     def do_POST(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         router = self.server
-        router.requests.append(Received(self))
         script = router.scripts.pop(0) if router.scripts else router.default
+        router.requests.append(Received(self))
         with contextlib.suppress(ConnectionError):
             script(self)
 
@@ -89,7 +89,7 @@ class Router(ThreadingHTTPServer):
 
 
 def connect(replica):
-    return http.client.HTTPConnection("127.0.0.1", replica.port, timeout=30)
+    return http.client.HTTPConnection("127.0.0.1", replica.port, timeout=180)
 
 
 def send(connection, body=None, path=CHAT, method="POST", key=KEY, **headers):

@@ -9,6 +9,7 @@ import pytest
 
 from workerpool.api.endpoint_table import Client
 from workerpool.endpoint.engines.queues import Queues
+from workerpool.endpoint.engines.stored import StoredResponses
 from workerpool.endpoint.errors import Refusal
 from workerpool.endpoint.replicas import others as others_module
 from workerpool.endpoint.replicas.agreement import Agreement
@@ -23,7 +24,7 @@ class Joined:
         self.outbox = Outbox()
         self.others = Others(self.outbox)
         self.budgets = Budgets(self.others, self.outbox)
-        self.agreement = Agreement(self.others, Queues(self.outbox), self.budgets)
+        self.agreement = Agreement(self.others, Queues(self.outbox), self.budgets, StoredResponses(None, None, None))
 
 
 async def carry(sender, listener, mail, chance):

@@ -81,14 +81,15 @@ def test_the_limit_follows_the_engines_gauges_up_and_down(scene):
     engine.hold()
     engine.pages["/metrics"] = lambda: b"running %d\nwaiting 0\n" % len(engine.requests)
     scene.serve([engine])
-    for _ in range(FIRST_LIMIT + 6):
-        scene.later()
+    answers = [scene.later() for _ in range(FIRST_LIMIT + 6)]
     until_sent([engine], FIRST_LIMIT + 6)
 
     engine.pages["/metrics"] = b"running 8\nwaiting 62\n"
     wait_for(lambda: scene.replica.metric("engine_limit") == 8 + FEW_WAITING, "the limit to fall", 60)
-    scene.later()
+    answers.append(scene.later())
     scene.until_queued(1)
+    engine.finish(len(answers))
+    assert {answer.result().status for answer in answers} == {200}
 
 
 def test_requests_for_a_router_wait_in_the_queue_too(scene):
@@ -182,7 +183,7 @@ def test_models_have_the_context_length_that_an_engine_gave_even_while_they_slee
     client = openai.OpenAI(base_url=f"{scene.replica.url}/v1", api_key=KEY, max_retries=0)
     for engines, length in (([vllm], 4096), ([llamacpp], 1024), ([], 1024)):
         scene.serve(engines)
-        wait_for(lambda length=length: client.models.retrieve("m").max_model_len == length, "the length")
+        assert client.models.retrieve("m").max_model_len == length
 
 
 def test_a_stored_response_is_continued_and_fetched_at_the_engine_that_has_it(scene):
@@ -205,6 +206,20 @@ def test_a_stored_response_is_continued_and_fetched_at_the_engine_that_has_it(sc
     assert error_of(ask(scene.replica, path="/v1/responses/resp_2", method="GET")) == (404, "response_not_found")
     for path in ("/v1/responses/..", "/v1/responses/a%2f..%2fpause", "/v1/responses/a/../../pause"):
         assert error_of(ask(scene.replica, path=path, method="GET")) == (404, "unknown_url")
+
+
+def test_a_response_is_its_own_clients_alone(scene):
+    [engine] = scene.engines()
+    engine.default = lambda exchange: exchange.answer(body=b'{"id": "resp_alices"}')
+    engine.pages["/v1/responses/resp_alices"] = b"{}"
+    scene.serve([engine])
+    ask(scene.replica, path="/v1/responses")
+    for key, status in ((BOB, 404), (KEY, 200)):
+        assert ask(scene.replica, path="/v1/responses/resp_alices", method="GET", key=key).status == status
+        continued = {"model": "m", "previous_response_id": "resp_alices"}
+        assert ask(scene.replica, continued, "/v1/responses", key=key).status == status
+    escaped = b'{"model": "m", "previous_response_id": "resp_\\u0061lices"}'
+    assert error_of(ask(scene.replica, escaped, "/v1/responses", key=BOB)) == (400, "invalid_body")
 
 
 def test_the_openai_clients_audio_upload_arrives_whole(scene):

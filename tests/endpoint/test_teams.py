@@ -92,7 +92,7 @@ def test_a_reply_that_passes_the_tokens_a_minute_is_not_cut_and_the_next_request
     assert len(engine.requests) == 1
 
 
-@pytest.mark.parametrize("options", [None, {"include_usage": False}, {"include_usage": True}])
+@pytest.mark.parametrize("options", [None, {"include_usage": "false"}, {"include_usage": True}])
 def test_a_stream_is_counted_and_has_the_usage_only_if_its_client_asked(scene, options):
     [engine] = scene.engines()
     engine.default = lambda exchange: exchange.stream(TOKEN, TOKEN, TOKEN, LAST + USAGE[:20], USAGE[20:], DONE)
@@ -100,7 +100,7 @@ def test_a_stream_is_counted_and_has_the_usage_only_if_its_client_asked(scene, o
     before = scene.replica.metric("tokens_total", key="bob", type="cached", estimated="false")
     response = ask(scene.replica, chat("hi", stream=True, stream_options=options), key=BOB)
 
-    asked = bool(options and options["include_usage"])
+    asked = options == {"include_usage": True}
     assert response.data == TOKEN * 3 + LAST + USAGE * asked + DONE
     assert engine.bodies() == [chat("hi", stream=True, stream_options={"include_usage": True})]
     line = json.loads(line_of(scene, response))

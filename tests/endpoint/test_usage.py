@@ -23,6 +23,10 @@ REPLIES = {
     "llama.cpp": (b'data: {"timings":{"cache_n":8,"prompt_n":1,"predicted_n":4}}\n\ndata: [DONE]\n\n', (9, 8, 4)),
     "rerank": (b'{"usage":{"total_tokens":12}}', (12, 0, 0)),
     "a tool that lies": (b'{"usage":{"input_tokens":9},"tools":[{"usage":{"input_tokens":1}}]}', (9, 0, 0)),
+    "a tool that claims a cache": (
+        b'{"usage":{"input_tokens":9},"tools":[{"usage":{"cache_read_input_tokens":9}}]}',
+        (9, 0, 0),
+    ),
     "a model that lies": (b'{"text": "\\"usage\\": {\\"prompt_tokens\\": 9}"}', (99, 0, 0, True)),
     "nonsense": (b'\xa9{"usage": {"prompt_tokens": -1, "completion_tokens": "5"}}', (99, 0, 0, True)),
     "messages, cut short": (MESSAGES, (10, 7, 5, True)),
@@ -94,6 +98,7 @@ MODEL, END, FORM = part(b'name="model"'), b"--x--\r\n", "multipart/form-data; bo
     [
         (MODEL + END, "application/json"),
         (MODEL + END, f"{FORM}; boundary=y"),
+        (MODEL + END, f"{FORM}; a*=1; a*0=2"),
         (MODEL, FORM),
         (b"", FORM),
         (part(b'name="file"') + END, FORM),

@@ -9,10 +9,12 @@ from hypothesis import strategies as st
 from tests.plan.world import World
 from workerpool.api.schema import SpecError
 from workerpool.api.status import seconds, timestamp
-from workerpool.plan.core.actions import Delete
 from workerpool.plan.core.lifecycle import drain
+from workerpool.plan.core.memory import recall
 from workerpool.plan.core.observed import log_ends, pod_failures
-from workerpool.plan.core.observed.snapshot import Guard
+from workerpool.plan.core.observed.cells import by_group
+from workerpool.plan.core.observed.snapshot import Guard, Snapshot
+from workerpool.plan.core.routing.routers import observe_routing
 from workerpool.plan.core.spec import EffectiveSpec
 
 
@@ -361,5 +363,11 @@ def test_a_pod_whose_guard_may_still_be_starting_gets_a_short_grace_period():
     [running] = world.workers(component="router")
     guarded = replace(running, guard=Guard("{}", None, labelled=True, down=False))
     starting = replace(guarded, initialized=None, started=None, ready_since=None)
-    graces = [drain._hurried(Delete([pod], "retired")).grace for pod in (guarded, starting)]
-    assert graces == [None, drain.SHORT_GRACE_SECONDS]
+    snapshot = Snapshot(world.pools["p"].pool, 1, world.now, world.shared.cluster, world.status(), world.status())
+    for pod, grace in ((guarded, None), (starting, drain.SHORT_GRACE_SECONDS)):
+        cells = by_group([pod])
+        routing = observe_routing(cells, snapshot)
+        removed = drain.remove_cells(
+            None, cells, [(pod.group, pod.cell)], routing, {}, recall(world.status()), snapshot
+        )
+        assert [action.grace for action in removed.actions] == [grace]

@@ -81,7 +81,9 @@ class Delivery:
                 return outcome
             else:
                 raise _given_up(inference.name, outcome)
+            queued = meter.queued_seconds
             outcome = await attempts.next()
+            deadline += meter.queued_seconds - queued  # Waiting for room is not waiting for an engine.
 
     async def _hold(
         self, inference: Inference, attempts: Attempts, deadline: float, times_held: int, meter: Meter

@@ -1,5 +1,6 @@
 """The two fields that the endpoint adds to a body, and the fields that a router would take out of it."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,8 +15,8 @@ STREAM_OPTIONS, CACHE_SALT = "stream_options", "cache_salt"
 FIELDS = frozenset({"stream", STREAM_OPTIONS, CACHE_SALT})
 USAGE_ON_REQUEST = ("/v1/chat/completions", "/v1/completions")
 LONGEST_OPTIONS_BYTES = 1024
-NULL, TRUE = Raw(b"null"), Raw(b"true")
-UNSET = (NULL, Raw(b"false"), Raw(b"{}"), Raw(b"[]"), Raw(b'""'))
+NULL, TRUE, FALSE = Raw(b"null"), Raw(b"true"), Raw(b"false")
+UNSET = (NULL, FALSE, Raw(b"{}"), Raw(b"[]"), Raw(b'""'))
 
 
 def is_streamed(fields: Mapping[str, Raw]) -> bool:
@@ -23,20 +24,27 @@ def is_streamed(fields: Mapping[str, Raw]) -> bool:
 
 
 def for_usage(fields: Mapping[str, Raw], route: Route, path: str) -> dict[str, bytes]:
-    """Asks for a stream's usage, unless the client has. Options that the engine will refuse are left as they are."""
-    if not route.asks_for_usage or path not in USAGE_ON_REQUEST or not is_streamed(fields):
+    """Asks for a stream's usage, unless the client has. Engines would read `1` or `"false"` as a boolean too."""
+    if not route.asks_for_usage or path not in USAGE_ON_REQUEST:
         return {}
-    given = fields.get(STREAM_OPTIONS, NULL)
-    if len(given) > LONGEST_OPTIONS_BYTES:
-        raise Refusal(400, "invalid_body", f"`{STREAM_OPTIONS}` is over {LONGEST_OPTIONS_BYTES} bytes.", STREAM_OPTIONS)
-    try:
-        options = msgspec.json.decode(given, type=dict[str, Any] | None) or {}
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    if fields.get("stream", NULL) not in (NULL, TRUE, FALSE):
+        raise Refusal(400, "invalid_body", "`stream` must be true or false.", "stream")
+    if not is_streamed(fields):
         return {}
-    if options.get("include_usage"):
+
+    options = _options(fields.get(STREAM_OPTIONS, NULL))
+    if options.get("include_usage") is True:
         return {}
     options.pop("continuous_usage_stats", None)  # It had no effect without `include_usage`.
     return {STREAM_OPTIONS: msgspec.json.encode(options | {"include_usage": True})}
+
+
+def _options(given: Raw) -> dict[str, Any]:
+    if len(given) <= LONGEST_OPTIONS_BYTES:
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            return msgspec.json.decode(given, type=dict[str, Any] | None) or {}
+    message = f"`{STREAM_OPTIONS}` must be a JSON object of at most {LONGEST_OPTIONS_BYTES} bytes."
+    raise Refusal(400, "invalid_body", message, STREAM_OPTIONS)
 
 
 def for_privacy(fields: Mapping[str, Raw], route: Route, path: str, client: str, config: Config) -> dict[str, bytes]:

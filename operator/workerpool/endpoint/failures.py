@@ -19,6 +19,7 @@ DEAD_ENGINE_SECONDS = 30
 
 class AttemptFailure(Enum):
     UNAVAILABLE = auto()  # No engine took the request, so it can be sent any number of times.
+    LACKS_ADAPTER = auto()  # The same, from an engine that is well. Dispatch passes it on as UNAVAILABLE.
     BROKEN = auto()  # An engine may have begun it, and the request itself may be what broke the engine.
     DEAD_ENGINE = auto()  # The router chose an engine that had failed before the request was sent.
     TIMED_OUT = auto()  # It outlasted the router's time limit, and would do so again.

@@ -14,8 +14,13 @@ MAX_NAME_BYTES = 1024
 
 def parts_of(body: bytearray, content_type: str) -> dict[str, slice]:
     """Where the value of each field lies. Parsers differ on which of two counts, so `model` may come only once."""
+    try:
+        found = list(_parts(body, _boundary(content_type)))
+    except (TypeError, ValueError, LookupError):  # The standard library's parser of parameters raises these.
+        raise _malformed("a header's parameters cannot be read") from None
+
     parts: dict[str, slice] = {}
-    for name, value in _parts(body, _boundary(content_type)):
+    for name, value in found:
         if name == "model" and name in parts:
             raise Refusal(400, "invalid_model", "The form has more than one `model`.", "model")
         parts[name] = value

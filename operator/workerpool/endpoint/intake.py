@@ -38,6 +38,7 @@ class Intake:
     fields: Mapping[str, Raw]  # none for a form
     max_tokens: int | None = None
     previous_response: str | None = None
+    in_background: bool = False
 
 
 def take_in(request: web.BaseRequest, body: bytearray, config: Config, meter: Meter) -> Intake:
@@ -63,7 +64,10 @@ def take_in(request: web.BaseRequest, body: bytearray, config: Config, meter: Me
 
     inference.ticket.prompt = prompt
     inference = replace(inference, streamed=edits.is_streamed(fields), edits=changes)
-    return Intake(inference, route, fields, max_tokens, _previous_response(fields, path))
+    if path != stored.PATH:
+        return Intake(inference, route, fields, max_tokens)
+    in_background = fields.get("background", edits.NULL) not in edits.UNSET
+    return Intake(inference, route, fields, max_tokens, _previous_response(fields), in_background)
 
 
 def _of_form(request: web.BaseRequest, body: bytearray, config: Config, meter: Meter) -> Intake:
@@ -102,14 +106,24 @@ def _headers(request: web.BaseRequest, route: Route, config: Config, request_id:
 
 
 def _max_tokens(fields: Mapping[str, Raw]) -> int | None:
-    for name in LENGTH_FIELDS:
-        if name in fields and LENGTH.fullmatch(memoryview(fields[name])):
-            return int(bytes(fields[name]))
+    """The highest, since engines differ on which field counts."""
+    lengths = [length for name in LENGTH_FIELDS if (length := _number(fields, name)) is not None]
+    if not lengths:
+        return None
+    return max(lengths) * (_number(fields, "n") or 1)
+
+
+def _number(fields: Mapping[str, Raw], name: str) -> int | None:
+    if name in fields and LENGTH.fullmatch(memoryview(fields[name])):
+        return int(bytes(fields[name]))
     return None
 
 
-def _previous_response(fields: Mapping[str, Raw], path: str) -> str | None:
-    if path != stored.PATH or "previous_response_id" not in fields:
+def _previous_response(fields: Mapping[str, Raw]) -> str | None:
+    given = fields.get("previous_response_id", edits.NULL)
+    if given in edits.UNSET:
         return None
-    found = RESPONSE_ID.fullmatch(memoryview(fields["previous_response_id"]))
-    return found[1].decode() if found else None
+    found = RESPONSE_ID.fullmatch(memoryview(given))
+    if not found:  # With an escape in it, the engine could find a response that we have not checked.
+        raise Refusal(400, "invalid_body", "`previous_response_id` is not a response's id.", "previous_response_id")
+    return found[1].decode()

@@ -23,6 +23,10 @@ class Limits:
     # How long the hosts of a request's media may take, and how many connections to them may be open.
     media_seconds: int = 30
     max_media_connections: int = 256
+    # How long a connection to an engine, a router or another replica may take.
+    connect_seconds: int = 2
+    # How long an engine may take over a question of the replica's own, and another replica may be silent.
+    answer_seconds: int = 5
     # How long a revision may take over a whole probe, which asks for 16 tokens.
     probe_timeout_seconds: int = 10
     # After SIGTERM, a replica exits once it has had no request for this long.

@@ -59,6 +59,7 @@ class Meter:
         self.status, self.attempts = 500, 0
         self.held_seconds = self.queued_seconds = self.first_byte_seconds = 0.0
         self.usage = Usage()
+        self.unseen_tokens = 0  # what the engine is expected to write after its reply
         # Where its last attempt went.
         self.url = self.service = self.revision = ""
         self.engine: tuple[str, str] | None = None  # the names of the model or its canary, and of the engine
@@ -117,7 +118,10 @@ class Meter:
         """A request that no engine took, or that one refused, has used none."""
         if not self.is_at_engine:
             return self.usage
-        self.usage = usage = self._reading.usage(estimated_prompt)
+        usage = self._reading.usage(estimated_prompt)
+        if usage.estimated:
+            usage = usage._replace(completion=max(usage.completion, self.unseen_tokens))
+        self.usage = usage
         for kind, count in (("prompt", usage.prompt), ("cached", usage.cached), ("completion", usage.completion)):
             TOKENS.labels(*self._labels, kind, str(usage.estimated).lower()).inc(count)
             if self.engine and not usage.estimated:

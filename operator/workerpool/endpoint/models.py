@@ -12,7 +12,6 @@ from workerpool.endpoint.errors import Refusal
 from workerpool.endpoint.upstream import Upstreams
 
 PATH = "/v1/models"
-ANSWER_SECONDS = 2
 
 
 class _Meta(msgspec.Struct):
@@ -70,7 +69,7 @@ class Models:
 
     async def _length_at(self, service: str, engine: Engine) -> int | None:
         headers = self._config.headers_for_engines(service)
-        status, body = await self._upstreams.get(engine.url, PATH, headers, ANSWER_SECONDS)
+        status, body = await self._upstreams.get(engine.url, PATH, headers)
         if status >= 500:
             raise OSError(f"{engine.name} answered {status}")
         try:

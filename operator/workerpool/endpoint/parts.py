@@ -46,20 +46,21 @@ def assemble(config: Config, limits: Limits, admin_port: int) -> Parts:
     others = Others(outbox)
     queues = Queues(outbox)
     budgets = Budgets(others, outbox)
-    links = Links(config, others, outbox, Agreement(others, queues, budgets), admin_port)
+    upstreams = Upstreams(limits)
+    responses = StoredResponses(config, upstreams, outbox)
+    agreement = Agreement(others, queues, budgets, responses)
+    links = Links(config, limits, others, outbox, agreement, admin_port)
     metrics.REGISTRY.register(Gauges(config, queues, links, others))
 
-    upstreams = Upstreams()
     sender = Sender(config, upstreams)
     releases = Releases()
     probes = Probes(config, limits, sender, releases)
-    for follower in (queues.follow, releases.follow, probes.follow):
+    for follower in (queues.follow, agreement.follow, releases.follow, probes.follow):
         config.on_table(follower)
 
     demands = Demands()
     media = Media(config, limits)
     delivery = Delivery(config, limits, Dispatch(config, queues, sender), releases, demands)
-    responses = StoredResponses(config, upstreams)
     serving = Serving(config, limits, delivery, demands, media, queues, budgets, responses, sender)
     return Parts(
         api=PublicApi(config, serving, Models(config, upstreams)),

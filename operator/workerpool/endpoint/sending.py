@@ -108,7 +108,7 @@ def _failure(reply: Reply, outgoing: Outgoing, wording: Wording) -> AttemptFailu
     response = reply.response
     # An engine that lacks the adapter has just restarted, or has a newer version than the table that we went by.
     if outgoing.adapter and adapters.is_unknown(outgoing.adapter, response.status, reply.first_chunk, wording):
-        return AttemptFailure.UNAVAILABLE
+        return AttemptFailure.LACKS_ADAPTER
     if outgoing.to_engine:
         return failures.of_engines_reply(response.status, response.headers, reply.first_chunk, wording)
     return failures.of_reply(response.status, response.headers, reply.first_chunk, wording)

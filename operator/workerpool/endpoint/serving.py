@@ -69,12 +69,13 @@ class Serving:
         with self._requests.claim(meter.key) as place:
             place.grow(1)
             unknown = Refusal(503, "no_ready_engine", "An engine that may have stored this response does not answer.")
+            routes = self._config.routes_of(meter.key).values()
             try:
-                holder = await self._responses.find(response_id, self._config.routes_of(meter.key).values())
+                holder = await self._responses.find(response_id, routes, meter.key)
             except Unanswered:
                 raise unknown from None
             if not holder:
-                raise Refusal(404, "response_not_found", f"No engine has stored a response `{response_id}`.")
+                raise stored.not_found(response_id)
 
             asked = {name: request.query.get(name, "") for name in STORED_QUERY}
             query = "&".join(f"{name}={value}" for name, value in asked.items() if STORED_QUERY[name].fullmatch(value))
@@ -101,14 +102,14 @@ class Serving:
         inference = replace(inference, body=body)
         if intake.previous_response:
             with contextlib.suppress(Unanswered):
-                holder = await self._responses.find(intake.previous_response, [intake.route])
+                holder = await self._responses.find(intake.previous_response, [intake.route], meter.key)
                 inference.ticket.only = holder and holder.url
 
         until_the_end.enter_context(self._demands.in_flight(model))
         until_the_end.enter_context(meter.in_flight())
         answer = await self._delivery.deliver(inference, meter)
         if inference.path == stored.PATH and answer.reply.response.status == 200:
-            self._responses.remember(answer.reply.first_chunk, meter.url)
+            self._responses.remember(answer.reply.first_chunk, meter.url, meter.key)
         return answer, edits.STREAM_OPTIONS in inference.edits
 
     async def _admit(self, intake: Intake, meter: Meter, until_the_end: contextlib.ExitStack) -> None:
@@ -119,18 +120,35 @@ class Serving:
 
         tokens = expected.prompt + expected.completion
         limits = self._config.client(meter.key)
+        if intake.in_background and (limits.max_requests or limits.tokens_per_minute):
+            message = "A client with limits cannot use `background`, since its request would go on unseen."
+            raise Refusal(400, "forbidden_field", message, "background")
         admission = await self._budgets.admit(meter.key, limits, tokens, expectation.seconds)
         if admission:
             meter.headers.update(admission.headers)
-        until_the_end.callback(self._settle, meter, admission, expectation, ticket.prompt.tokens, expected)
+        if intake.in_background:
+            meter.unseen_tokens = expected.completion
+
+        # A continued response has a prompt that the body does not show.
+        guessed_prompt = None if intake.previous_response else ticket.prompt.tokens
+        until_the_end.callback(self._settle, meter, admission, expectation, guessed_prompt, expected)
 
     def _settle(
-        self, meter: Meter, admission: Admission | None, expectation: Expectation, guessed_prompt: int, expected: Usage
+        self,
+        meter: Meter,
+        admission: Admission | None,
+        expectation: Expectation,
+        guessed_prompt: int | None,
+        expected: Usage,
     ) -> None:
         used = meter.count_tokens(expected.prompt)
-        expectation.learn(guessed_prompt, used, time.monotonic() - meter.arrived)
+        seconds = time.monotonic() - meter.arrived
+        if guessed_prompt:
+            expectation.learn(guessed_prompt, used, seconds)
         if admission:
             self._budgets.settle(admission, used.prompt + used.completion)
         if service := self._queues.services.get(meter.service):
             more = shares.cost(used.prompt - expected.prompt, used.completion - expected.completion)
+            if more < 0:  # The charge has faded since the request left the queue.
+                more *= 0.5 ** ((seconds - meter.queued_seconds - meter.held_seconds) / shares.HALF_LIFE_SECONDS)
             service.correct(meter.key, more)

@@ -13,13 +13,14 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from workerpool.endpoint import sockets
+from workerpool.endpoint.limits import Limits
 
-CONNECT_SECONDS = 2
 # A Service chooses a pod once for each connection. Using a connection only this long spreads requests over the
 # routers, and takes them off a pod that has left the Service before its preStop delay is over. It is also less than
 # the 5 s after which engines close an idle connection.
 REUSE_SECONDS = 2
 ADDRESS_SECONDS = 10
+LONGEST_ANSWER_BYTES = 8 * 2**20
 
 Pieces = Sequence[bytes | memoryview]
 """A body to be sent. Its large pieces are views of the client's, so it takes no memory that the limits do not count."""
@@ -235,7 +236,8 @@ class Connection(asyncio.Protocol):
 
 
 class Upstreams:
-    def __init__(self) -> None:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
         self._idle: defaultdict[str, list[Connection]] = defaultdict(list)  # by URL
         self._addresses: dict[str, tuple[float, asyncio.Task[str | None]]] = {}  # by host, with when it was asked for
 
@@ -255,13 +257,13 @@ class Upstreams:
         return connection.send([head, *body])
 
     async def get(
-        self, url: str, target: str, headers: Mapping[str, str], seconds: float, most_bytes: int = 8 * 2**20
+        self, url: str, target: str, headers: Mapping[str, str], reads_body: bool = True
     ) -> tuple[int, bytes]:
         """The status and the body. It raises OSError if they do not come in time."""
-        async with asyncio.timeout(seconds):
+        async with asyncio.timeout(self._limits.answer_seconds):
             response = await self.request("GET", url, target, headers, fresh=True)
             try:
-                body = await response.read(most_bytes)
+                body = await (response.read(LONGEST_ANSWER_BYTES) if reads_body else response.beginning())
             finally:
                 response.close()
         return response.status, body
@@ -272,7 +274,7 @@ class Upstreams:
         loop = asyncio.get_running_loop()
         try:
             address = await self._address_of(parts.host)
-            async with asyncio.timeout(CONNECT_SECONDS):
+            async with asyncio.timeout(self._limits.connect_seconds):
                 _, connection = await loop.create_connection(lambda: Connection(self._idle[url]), address, parts.port)
         except OSError as error:
             raise NotConnected from error

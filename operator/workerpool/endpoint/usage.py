@@ -71,7 +71,8 @@ class Reading:
 
     def usage(self, estimated_prompt: int) -> Usage:
         """What the engine has counted. Where it has not come to say so, each event stands for a token."""
-        reported = Usage(*(self._tokens.get(kind, 0) for kind in ("prompt", "cached", "completion")))
+        prompt, uncached, completion = (self._tokens.get(kind, 0) for kind in ("prompt", "uncached", "completion"))
+        reported = Usage(prompt, prompt - uncached, completion)
         is_over = self._had_last_event or (self._ended and not self._awaits_last_event)
         if is_over and reported.prompt:
             return reported
@@ -101,8 +102,10 @@ def has_error_event(data: bytes) -> bool:
 
 
 def _add_tokens(found: dict[str, int], text: bytes) -> None:
-    """The highest counts. Messages gives them in two events, and a client's tools, which Responses repeats, could
-    otherwise lower its bill."""
+    """The highest counts, since Messages gives them in two events.
+
+    A reply can also hold JSON that its client chose, such as tools, and that can then only raise the bill.
+    """
     for counts in _counts_in(text):
         for kind, count in _by_kind(counts).items():
             if count > found.get(kind, 0):
@@ -134,4 +137,4 @@ def _by_kind(counts: Mapping[str, Any]) -> dict[str, int]:
     if not prompt and not completion:  # Reranking has only a total.
         prompt = number("total_tokens")
     prompt += apart + number("cache_creation_input_tokens")
-    return {"prompt": prompt, "cached": apart or within, "completion": completion}
+    return {"prompt": prompt, "uncached": prompt - (apart or within), "completion": completion}

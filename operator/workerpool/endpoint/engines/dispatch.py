@@ -9,7 +9,7 @@ from workerpool.endpoint.adapters import Renamer
 from workerpool.endpoint.choosing.queue import Placement
 from workerpool.endpoint.config import Config
 from workerpool.endpoint.engines.queues import Queues, ServiceQueue
-from workerpool.endpoint.engines.state import EngineState
+from workerpool.endpoint.engines.state import EngineState, Health
 from workerpool.endpoint.failures import AttemptFailure
 from workerpool.endpoint.inference import Inference
 from workerpool.endpoint.metrics import Meter
@@ -20,6 +20,7 @@ CHECK_SECONDS = 0.5  # between two looks at a Service for which requests are hel
 MOST_ENGINES = 8
 # A reply that is not streamed does not show when its prompt has been read.
 READING_SECONDS = 1
+NOT_TAKEN = (AttemptFailure.UNAVAILABLE, AttemptFailure.LACKS_ADAPTER)
 
 
 @dataclass(frozen=True)
@@ -41,15 +42,18 @@ class Dispatch:
     async def send(self, inference: Inference, destination: Destination, meter: Meter) -> Outcome:
         service = self._queues.services.get(destination.url)
         if not service:
-            return await self._send(inference, destination, None, meter)
+            outcome = await self._send(inference, destination, None, meter)
+            return AttemptFailure.UNAVAILABLE if outcome in NOT_TAKEN else outcome
 
         ticket = inference.ticket
         if not service.has_untried(ticket):
             ticket.tried.clear()
         for _ in range(MOST_ENGINES):
             outcome = await self._send_in_turn(inference, destination, service, meter)
-            if outcome is not AttemptFailure.UNAVAILABLE or not service.has_untried(ticket):
+            if outcome not in NOT_TAKEN:
                 return outcome
+            if not service.has_untried(ticket):
+                break
         return AttemptFailure.UNAVAILABLE
 
     async def is_ready(self, url: str) -> bool:
@@ -67,8 +71,12 @@ class Dispatch:
             state = service.least_busy(inference.ticket)
             return await self._send_to(state, inference, destination, service, meter)
 
+        ticket = inference.ticket
+        holder = service.engines.get(ticket.only or "")
+        if holder and holder.health is Health.DOWN:  # What it had stored is lost, as any other engine will say.
+            ticket.only = None
         with meter.queued():
-            placement = await service.take(inference.ticket)
+            placement = await service.take(ticket)
         if not placement:
             return AttemptFailure.UNAVAILABLE
 
@@ -84,6 +92,8 @@ class Dispatch:
             end()
             raise
         if isinstance(outcome, AttemptFailure):
+            meter.service = ""
+            service.correct(ticket.client, -ticket.cost)
             end()
             return outcome
 
@@ -101,14 +111,11 @@ class Dispatch:
     ) -> Outcome:
         if not state:
             return AttemptFailure.UNAVAILABLE
-        ticket = inference.ticket
-        ticket.tried.add(state.listed.url)
+        inference.ticket.tried.add(state.listed.url)
         meter.engine = service.listed.model, state.listed.name
         outcome = await self._send(inference, destination, None if service.listed.has_router else state, meter)
-        if isinstance(outcome, AttemptFailure):
+        if isinstance(outcome, AttemptFailure) and outcome is not AttemptFailure.LACKS_ADAPTER:
             service.doubt(state)
-        if outcome is AttemptFailure.UNAVAILABLE and ticket.only == state.listed.url:
-            ticket.only = None  # What it had stored has gone with it, as any other engine will say.
         return outcome
 
     async def _send(

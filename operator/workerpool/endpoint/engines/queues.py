@@ -93,7 +93,8 @@ class ServiceQueue:
         """Waits for room. None means that there is no engine to wait for. A placement must be given to `end`."""
         if not self._has_engine.is_set():
             return None
-        turn = self._waiting[ticket] = asyncio.get_running_loop().create_future()
+        turn: asyncio.Future[Placement | None] = asyncio.get_running_loop().create_future()
+        self._waiting[ticket] = turn
         self.queue.add(ticket)
         self._outbox.changed()
         self.advance()

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from workerpool.api.endpoint_table import Route
 from workerpool.endpoint.config import Config
+from workerpool.endpoint.errors import Refusal
+from workerpool.endpoint.replicas.news import Outbox, Stored
 from workerpool.endpoint.upstream import Upstreams
 
 PATH = "/v1/responses"
@@ -15,7 +17,6 @@ PATH = "/v1/responses"
 ID = r"[A-Za-z0-9_][A-Za-z0-9_.:-]{0,255}"
 ID_IN_REPLY = re.compile(rb'"id": ?"(%b)"' % ID.encode())
 MOST_REMEMBERED = 20_000
-ANSWER_SECONDS = 5
 ENGINES_AT_ONCE = 32
 
 
@@ -29,24 +30,30 @@ class Unanswered(Exception):
 
 
 class StoredResponses:
-    """It remembers the responses that this replica has passed on, and asks the engines about any other."""
+    """The replicas remember where and whose the last responses are. About any other, the engines are asked."""
 
-    def __init__(self, config: Config, upstreams: Upstreams) -> None:
-        self._config, self._upstreams = config, upstreams
-        self._urls: OrderedDict[str, str] = OrderedDict()  # by id
+    def __init__(self, config: Config, upstreams: Upstreams, outbox: Outbox) -> None:
+        self._config, self._upstreams, self._outbox = config, upstreams, outbox
+        self.known: OrderedDict[str, Stored] = OrderedDict()  # by id
 
-    def remember(self, beginning: bytes, url: str) -> None:
-        found = ID_IN_REPLY.search(beginning)
-        if not found:
-            return
-        self._urls[found[1].decode()] = url
-        if len(self._urls) > MOST_REMEMBERED:
-            self._urls.popitem(last=False)
+    def remember(self, beginning: bytes, url: str, client: str) -> None:
+        if found := ID_IN_REPLY.search(beginning):
+            stored = Stored(found[1].decode(), url, client)
+            self.record(stored)
+            self._outbox.post(stored)
 
-    async def find(self, response_id: str, routes: Iterable[Route]) -> Holder | None:
+    def record(self, stored: Stored) -> None:
+        self.known.setdefault(stored.id, stored)  # vLLM lets a request choose its id, which must not take another's.
+        if len(self.known) > MOST_REMEMBERED:
+            self.known.popitem(last=False)
+
+    async def find(self, response_id: str, routes: Iterable[Route], client: str) -> Holder | None:
+        known = self.known.get(response_id)
+        if known and known.client != client:
+            raise not_found(response_id)
         holders = list(dict.fromkeys(self._holders(routes)))
         for holder in holders:
-            if holder.url == self._urls.get(response_id):
+            if known and holder.url == known.url:
                 return holder
 
         at_once = asyncio.Semaphore(ENGINES_AT_ONCE)
@@ -78,14 +85,12 @@ class StoredResponses:
     async def _ask(self, holder: Holder, response_id: str, at_once: asyncio.Semaphore) -> tuple[Holder, int]:
         headers = self._config.headers_for_engines(holder.service)
         try:
-            async with at_once, asyncio.timeout(ANSWER_SECONDS):
-                response = await self._upstreams.request(
-                    "GET", holder.url, f"{PATH}/{response_id}", headers, fresh=True
-                )
-                try:
-                    await response.beginning()
-                finally:
-                    response.close()
+            async with at_once:
+                status, _ = await self._upstreams.get(holder.url, f"{PATH}/{response_id}", headers, reads_body=False)
         except OSError:
             return holder, 503
-        return holder, response.status
+        return holder, status
+
+
+def not_found(response_id: str) -> Refusal:
+    return Refusal(404, "response_not_found", f"No engine has stored a response `{response_id}`.")

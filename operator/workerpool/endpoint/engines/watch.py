@@ -19,7 +19,6 @@ from workerpool.endpoint.upstream import Upstreams
 
 ROUND_SECONDS = 0.25  # also between two readings of an engine that is at its limit
 CHECK_SECONDS = 1  # between two checks, and between two readings of any other engine
-ANSWER_SECONDS = 5
 ENGINES_IN_A_ROUND = 32  # More engines than this behind one router are read less often.
 # The operator pushes the table every 2 s.
 UNATTENDED_SECONDS = 10
@@ -129,7 +128,7 @@ class Watch:
     async def _get(self, service: ServiceQueue, url: str, path: str) -> bytes | None:
         headers = self._config.headers_for_engines(service.url)
         try:
-            status, body = await self._upstreams.get(url, path, headers, ANSWER_SECONDS)
+            status, body = await self._upstreams.get(url, path, headers)
         except OSError:
             return None
         return body if status == 200 else None

@@ -18,16 +18,16 @@ from aiohttp import web
 from yarl import URL
 
 from workerpool.endpoint.config import Config
+from workerpool.endpoint.limits import Limits
 from workerpool.endpoint.replicas.agreement import Agreement
 from workerpool.endpoint.replicas.news import Event, Mail, News, Outbox
 from workerpool.endpoint.replicas.others import Others
-from workerpool.endpoint.upstream import CONNECT_SECONDS, addresses_of
+from workerpool.endpoint.upstream import addresses_of
 
 PATH = "/news/1"  # Other messages need another number, and replicas of two releases then each act alone.
 NAME_HEADER, PROOF_HEADER = "X-Replica", "X-Proof"
 SEARCH_SECONDS = 2
 HEARTBEAT_SECONDS = 1
-SILENCE_SECONDS = 5
 PAUSE_SECONDS = 0.002  # after each message, for each listener, so that a busy replica tells many changes in one
 LENGTH_BYTES = 4
 
@@ -37,14 +37,16 @@ log = logging.getLogger(__name__)
 
 
 class Links:
-    def __init__(self, config: Config, others: Others, outbox: Outbox, agreement: Agreement, admin_port: int) -> None:
+    def __init__(
+        self, config: Config, limits: Limits, others: Others, outbox: Outbox, agreement: Agreement, admin_port: int
+    ) -> None:
         self._config, self._others, self._outbox, self._agreement = config, others, outbox, agreement
         self._admin_port = admin_port
         self._listening: dict[Address, asyncio.Task[None]] = {}
         self._found: set[Address] = set()
         self._own: set[Address] = set()
         self._closed = False
-        timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS)
+        timeout = aiohttp.ClientTimeout(sock_connect=limits.connect_seconds, sock_read=limits.answer_seconds)
         self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=timeout)
 
     @property
@@ -68,20 +70,19 @@ class Links:
 
     async def tell(self, request: web.Request) -> web.StreamResponse:
         listener, nonce, port = (request.query.get(name, "") for name in ("name", "nonce", "port"))
-        assert request.transport and request.remote
+        if not request.transport or not request.remote:  # It has gone already.
+            raise web.HTTPBadRequest
         own_host = _plain(request.transport.get_extra_info("sockname")[0])
         if not self._is_proof(request.headers.get(PROOF_HEADER, ""), "listen", own_host, listener, nonce, port):
             raise web.HTTPUnauthorized
 
         name = self._others.own_name
         response = web.StreamResponse(headers={NAME_HEADER: name, PROOF_HEADER: self._proof("tell", name, nonce)})
-        await response.prepare(request)
-        if listener == name:
-            return response
-
-        self._listen_to((_plain(request.remote), int(port)))  # The DNS may take a while to list it.
         with contextlib.suppress(ConnectionError):
-            await self._keep_telling(listener, response)
+            await response.prepare(request)
+            if listener != name:
+                self._listen_to((_plain(request.remote), int(port)))  # The DNS may take a while to list it.
+                await self._keep_telling(listener, response)
         return response
 
     async def _keep_telling(self, listener: str, response: web.StreamResponse) -> None:

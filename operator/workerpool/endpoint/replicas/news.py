@@ -40,6 +40,14 @@ class Spent(_Event):
     tokens: int
 
 
+class Stored(_Event):
+    """An engine has given a client a response, and may have stored it."""
+
+    id: str
+    url: str
+    client: str
+
+
 # A replica that begins to listen is first told the three below, which sum up all earlier events.
 
 
@@ -60,7 +68,7 @@ class SpentSoFar(_Event):
     by_second: dict[int, int]
 
 
-Event = Left | Corrected | Limited | Spent | Cached | Served | SpentSoFar
+Event = Left | Corrected | Limited | Spent | Stored | Cached | Served | SpentSoFar
 
 
 class Applicant(Struct, array_like=True, frozen=True, order=True):

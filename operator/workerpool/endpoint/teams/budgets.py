@@ -69,10 +69,10 @@ class Budgets:
 
         more = tokens - admission.tokens
         now = time.time()
-        if not has_passed(admission.second, now):
-            self._spend(Spent(admission.client, admission.second, more))
-        elif more > 0:
+        if more > 0:
             self._spend(Spent(admission.client, int(now), more))
+        elif not has_passed(admission.second, now):
+            self._spend(Spent(admission.client, admission.second, more))
 
     def hear(self, replica: str, accounts: Mapping[str, Account]) -> None:
         self._heard[replica] = accounts
@@ -101,9 +101,14 @@ class Budgets:
     def _check(self, client: str, limits: Client, applicant: Applicant, usual_seconds: float) -> None:
         if most := limits.tokens_per_minute:
             window, now = self._windows[client], time.time()
-            ahead = sum(other.tokens for other in self._applicants_before(client, applicant))
-            may_have_spent = max(0, most - applicant.tokens)  # A request larger than the limit needs a whole minute.
-            if window.total(now) + ahead > may_have_spent:
+            spent = window.total(now)
+            ahead = 0
+            for other in sorted(self._applicants_before(client, applicant)):
+                if spent + ahead <= _leaving_room(other, most):
+                    ahead += other.tokens
+
+            may_have_spent = _leaving_room(applicant, most)
+            if spent + ahead > may_have_spent:
                 seconds = WINDOW_SECONDS
                 if ahead <= may_have_spent:
                     seconds = window.seconds_until(may_have_spent - ahead, now)
@@ -143,3 +148,8 @@ class Budgets:
             headers["x-ratelimit-limit-requests"] = str(most)
             headers["x-ratelimit-remaining-requests"] = str(max(0, most - self._requests(client)))
         return headers
+
+
+def _leaving_room(applicant: Applicant, limit: int) -> int:
+    """The most that may have been spent for it to fit. A request larger than the limit needs a whole minute."""
+    return max(0, limit - applicant.tokens)

@@ -1,11 +1,13 @@
 """What a request will take, going by its client's earlier ones. It is charged that until the engine has said."""
 
+import math
 from dataclasses import dataclass
 
 from workerpool.endpoint.usage import Usage
 
 FIRST_COMPLETION_TOKENS = 256
 REMEMBERED_REQUESTS = 20
+MOST_MISJUDGED = 4  # No language has more or fewer tokens in its bytes than by this factor.
 
 
 @dataclass
@@ -24,8 +26,8 @@ class Expectation:
             completion = FIRST_COMPLETION_TOKENS if max_tokens is None else max_tokens
         if max_tokens is not None:
             completion = min(completion, max_tokens)
-        prompt = round(guessed_prompt * self.prompt / self.guessed_prompt)
-        return Usage(prompt, 0, completion, estimated=True)
+        ratio = min(max(self.prompt / self.guessed_prompt, 1 / MOST_MISJUDGED), MOST_MISJUDGED)
+        return Usage(math.ceil(guessed_prompt * ratio), 0, completion, estimated=True)
 
     def learn(self, guessed_prompt: int, used: Usage, seconds: float) -> None:
         if used.estimated or not used.prompt:

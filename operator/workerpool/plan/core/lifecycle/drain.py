@@ -48,21 +48,25 @@ def remove_cells(
             # It is wanted again, or someone has edited the marks of draining.
             marked = [worker for worker in cell.workers if _is_marked(worker)]
             result.actions.append(SetDraining(marked, None))
-    result.actions = [_hurried(action) if isinstance(action, Delete) else action for action in result.actions]
+
+    starting = {worker.uid for cell in every(cells) for worker in cell.workers if _is_starting(worker)}
+    result.actions = [_hurried(action, starting) if isinstance(action, Delete) else action for action in result.actions]
     return result
 
 
-def _hurried(delete: Delete) -> Delete:
+def _hurried(delete: Delete, starting: Collection[str]) -> Delete:
     """A guard or a router that is still starting ignores SIGTERM as PID 1, and its pod would outstay any request."""
-    if delete.grace is None and all(map(_is_starting, delete.workers)):
+    if delete.grace is None and all(worker.uid in starting for worker in delete.workers):
         return replace(delete, grace=SHORT_GRACE_SECONDS)
     return delete
 
 
 def _is_starting(worker: Worker) -> bool:
+    if worker.ready_since:
+        return False
     if worker.policy.is_router and worker.loading:
         return True
-    has_begun = worker.initialized or worker.started or worker.ready_since or worker.restarts
+    has_begun = worker.initialized or worker.started or worker.restarts
     return bool(worker.guard) and not has_begun
 
 
