@@ -14,6 +14,7 @@ from workerpool.plan.core.memory import recall
 from workerpool.plan.core.observed import log_ends, pod_failures
 from workerpool.plan.core.observed.cells import by_group
 from workerpool.plan.core.observed.snapshot import Guard, Snapshot
+from workerpool.plan.core.routing.replicas import ObservedReplicas
 from workerpool.plan.core.routing.routers import observe_routing
 from workerpool.plan.core.spec import EffectiveSpec
 
@@ -366,7 +367,7 @@ def test_a_pod_whose_guard_may_still_be_starting_gets_a_short_grace_period():
     snapshot = Snapshot(world.pools["p"].pool, 1, world.now, world.shared.cluster, world.status(), world.status())
     for pod, grace in ((guarded, None), (starting, drain.SHORT_GRACE_SECONDS)):
         cells = by_group([pod])
-        routing = observe_routing(cells, snapshot)
+        routing = observe_routing(cells, ObservedReplicas(), (), snapshot)
         removed = drain.remove_cells(
             None, cells, [(pod.group, pod.cell)], routing, {}, recall(world.status()), snapshot
         )

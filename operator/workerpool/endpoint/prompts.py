@@ -1,8 +1,9 @@
 """The text by which a request is expected to find its prefix in a cache. It is cut from the body, and not parsed."""
 
+import itertools
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Raw
 
@@ -16,16 +17,27 @@ BILLING_LINE = re.compile(rb'x-anthropic-billing-header:[^"]{0,512}')
 # An image takes about this many tokens, whatever its size in bytes.
 MEDIA_TOKENS = 1000
 MEDIA = (re.compile(rb';base64,[^"]{4096,}'), re.compile(rb'"data": ?"[^" ]{4096,}'))
+# No context is longer, and a body must not take twice its size in memory.
+LONGEST_TEXT_BYTES = 4 * 2**20
 
 
 def of_fields(fields: Mapping[str, Raw], seed: bytes) -> Prompt:
-    text = b"".join(memoryview(fields[name]) for name in FIELDS if name in fields)
-    return prompt_of(_without_media(_without_marks(text)), seed)
+    text = _text(memoryview(fields[name]) for name in FIELDS if name in fields)
+    return prompt_of(_without_marks(text), seed)
 
 
 def of_size(body: bytes | bytearray) -> Prompt:
     """For a route at which nothing is generated, and no later request builds on this one."""
-    return Prompt(len(_without_media(bytes(body))) // BYTES_PER_TOKEN + 1)
+    return Prompt(sum(map(len, _without_media(memoryview(body)))) // BYTES_PER_TOKEN + 1)
+
+
+def _text(values: Iterable[memoryview]) -> bytes:
+    pieces = []
+    room = LONGEST_TEXT_BYTES
+    for piece in itertools.chain.from_iterable(map(_without_media, values)):
+        pieces.append(piece[:room])
+        room -= len(pieces[-1])
+    return b"".join(pieces)
 
 
 def _without_marks(text: bytes) -> bytes:
@@ -40,13 +52,12 @@ def _without_marks(text: bytes) -> bytes:
     return b"".join(pieces)
 
 
-def _without_media(text: bytes) -> bytes:
-    if b"base64" not in text and b"input_audio" not in text:
-        return text
-    for pattern in MEDIA:
-        text = pattern.sub(_stand_in, text)
-    return text
-
-
-def _stand_in(media: re.Match[bytes]) -> bytes:
-    return zlib.crc32(media[0]).to_bytes(BYTES_PER_TOKEN) * MEDIA_TOKENS
+def _without_media(value: memoryview) -> Iterator[bytes | memoryview]:
+    """Each piece of media is replaced with as many bytes as its tokens would take, made from its checksum."""
+    done = 0
+    for start, end in sorted(found.span() for pattern in MEDIA for found in pattern.finditer(value)):
+        if start >= done:
+            yield value[done:start]
+            yield zlib.crc32(value[start:end]).to_bytes(BYTES_PER_TOKEN) * MEDIA_TOKENS
+            done = end
+    yield value[done:]

@@ -142,9 +142,10 @@ class ServiceQueue:
             else:
                 turn.set_result(placement)
 
-        if not self._waiting or not self.queue.has_room or not gives_way:
+        if not self._waiting or not self.queue.has_room:
             self._stop_giving_way()
-        elif not self._giving_way:
+        elif not self._giving_way or not gives_way:  # A prompt that waits for its engine gives up in time, too.
+            self._stop_giving_way()
             self._giving_way = asyncio.get_running_loop().call_later(GIVE_WAY_SECONDS, self.advance, False)
 
     def _stop_giving_way(self) -> None:
