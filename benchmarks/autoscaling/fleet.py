@@ -13,6 +13,9 @@ import numpy as np
 
 from benchmarks.autoscaling.engine import FIRST_TOKEN_SECONDS, TOKEN_SECONDS, Engine
 from benchmarks.autoscaling.workloads import Workload
+from workerpool.endpoint.choosing import choice, limit, working_set
+from workerpool.endpoint.choosing.queue import RATE_HALF_LIFE_SECONDS
+from workerpool.endpoint.engines.watch import CHECK_SECONDS, ROUND_SECONDS
 
 
 def _fields(kind: type, names: str) -> list[tuple[str, type]]:
@@ -25,11 +28,15 @@ class Fleet(ctypes.Structure):
     _fields_ = (
         *_fields(ctypes.c_double, "step_seconds request_seconds prompt_seconds first_token_target token_target"),
         *_fields(ctypes.c_double, "cold_start"),
+        *_fields(ctypes.c_double, "round_seconds check_seconds rate_half_life working_set_half_life"),
+        *_fields(ctypes.c_double, "decoding_tokens unread_weight context_tokens crowding_tokens uncrowded_tokens"),
+        *_fields(ctypes.c_double, "travel_seconds waiting_seconds waiting_share"),
+        *_fields(ctypes.c_int, "few_waiting first_limit has_queue"),
         *_fields(ctypes.c_int, "max_running chunk requests first_scored"),
         *_fields(ctypes.c_void_p, "request behind"),
         ("loads", ctypes.POINTER(ctypes.c_double)),
-        *_fields(ctypes.c_double, "now gpu_seconds flight_seconds"),
-        *_fields(ctypes.c_int, "arrived in_flight on_time serving starting cells"),
+        *_fields(ctypes.c_double, "now gpu_seconds flight_seconds gauges_due"),
+        *_fields(ctypes.c_int, "arrived in_flight on_time serving starting cells queued"),
         ("cell", ctypes.c_void_p),
     )
     now: float
@@ -39,6 +46,8 @@ class Fleet(ctypes.Structure):
     in_flight: int
     serving: int
     starting: int
+    queued: int
+    """In the endpoint."""
 
     @property
     def replicas(self) -> int:
@@ -64,6 +73,8 @@ class Autoscaler:
     tick: float
     decide: Callable[[Fleet, Scenario], Iterator[int]]
     """Yields the wanted replicas at each tick, and finds the fleet a tick further when it is resumed."""
+    has_queue: bool = False
+    """Whether requests wait in our endpoint until a cell has room. Otherwise each goes to the cell with the fewest."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +87,7 @@ class Outcome:
 
 
 @cache
-def _library() -> ctypes.CDLL:
+def compiled() -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as folder:
         source, built = Path(__file__).with_suffix(".c"), Path(folder, "fleet.so")
         subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-o", built, source, "-lm"], check=True)
@@ -85,12 +96,33 @@ def _library() -> ctypes.CDLL:
     return library
 
 
+def endpoint_constants(max_running: int) -> dict[str, float]:
+    return {
+        "round_seconds": ROUND_SECONDS,
+        "check_seconds": CHECK_SECONDS,
+        "working_set_half_life": working_set.HALF_LIFE_SECONDS,
+        "rate_half_life": RATE_HALF_LIFE_SECONDS,
+        "decoding_tokens": choice.DECODING_TOKENS,
+        "unread_weight": choice.UNREAD_WEIGHT,
+        "context_tokens": choice.CONTEXT_TOKENS,
+        "crowding_tokens": choice.CROWDING_TOKENS,
+        "uncrowded_tokens": choice.UNCROWDED_TOKENS,
+        "travel_seconds": limit.TRAVEL_SECONDS,
+        "waiting_seconds": limit.WAITING_SECONDS,
+        "waiting_share": limit.WAITING_SHARE,
+        "few_waiting": limit.FEW_WAITING,
+        "first_limit": limit.first_limit(max_running, None),
+    }
+
+
 def simulate(scenario: Scenario, autoscaler: Autoscaler) -> Outcome:
-    library, workload = _library(), scenario.workload
+    library, workload = compiled(), scenario.workload
     requests = np.ascontiguousarray(workload.requests)
     behind = np.empty(len(requests), np.int32)
     fleet = Fleet(
         **asdict(scenario.engine),
+        **endpoint_constants(scenario.engine.max_running),
+        has_queue=autoscaler.has_queue,
         first_token_target=FIRST_TOKEN_SECONDS,
         token_target=TOKEN_SECONDS,
         requests=len(requests),

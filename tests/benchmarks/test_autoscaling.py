@@ -1,6 +1,8 @@
 """The simulator against arithmetic, and each baseline against its documented rule. Arrivals are seeded."""
 
+import ctypes
 import itertools
+import random
 import subprocess
 import sys
 from dataclasses import dataclass, replace
@@ -12,12 +14,14 @@ import pytest
 from benchmarks.autoscaling import workloads
 from benchmarks.autoscaling.baselines import BASELINES
 from benchmarks.autoscaling.engine import Engine
-from benchmarks.autoscaling.fleet import Autoscaler, Outcome, Scenario, simulate
+from benchmarks.autoscaling.fleet import Autoscaler, Fleet, Outcome, Scenario, compiled, endpoint_constants, simulate
 from benchmarks.autoscaling.oracle import oracle
 from benchmarks.autoscaling.ours import OURS
 from benchmarks.autoscaling.sweep import cost, frontier
 from benchmarks.autoscaling.workloads import REQUEST, Workload, poisson, warmed
 from testbed import paths
+from workerpool.endpoint.choosing.choice import Candidate, choose_engine
+from workerpool.endpoint.choosing.limit import Reading, next_limit
 
 LENGTHS = np.array([(0, 500, 100), (0, 1000, 200), (0, 1500, 300)], REQUEST)
 
@@ -93,6 +97,31 @@ def test_a_draining_cell_is_paid_for_until_its_last_request_ends():
 def test_shrinking_gives_up_a_starting_cell_first():
     outcome = simulate(listed((20, 1, 10)), by_time(lambda now: 2 if now < 11 else 1))
     assert (outcome.gpu_hours * 3600, outcome.attainment) == (pytest.approx(110), 1)
+
+
+@pytest.mark.parametrize(("has_queue", "attainment"), [(True, 1), (False, 0.5)])
+def test_only_with_our_queue_does_a_new_cell_take_a_request_that_already_waits(has_queue, attainment):
+    scenario = listed((30, 1, 300), (30, 1, 300), max_running=1)
+    assert simulate(scenario, replace(fixed(2), has_queue=has_queue)).attainment == attainment
+
+
+def test_the_simulators_limit_is_the_endpoints():
+    fleet, chance = Fleet(max_running=40, **endpoint_constants(40)), random.Random(0)
+    for _ in range(2000):
+        limit, running, waiting = chance.randint(1, 50), chance.randint(0, 40), max(0, chance.randint(-15, 15))
+        rate = chance.expovariate(0.1)
+        simulated = compiled().next_limit(ctypes.byref(fleet), limit, running, waiting, ctypes.c_double(rate))
+        assert simulated == next_limit(limit, running + waiting, rate, [Reading(running, waiting, 40)], False)
+
+
+def test_the_simulators_choice_is_the_endpoints():
+    fleet, chance, cost = Fleet(**endpoint_constants(40)), random.Random(0), compiled().cost
+    cost.restype, cost.argtypes = ctypes.c_double, [ctypes.c_void_p, *[ctypes.c_int] * 2, *[ctypes.c_double] * 3]
+    for _ in range(500):
+        prompt = chance.randint(1, 5000)
+        engines = [[chance.randrange(most) for most in (20, 20_000, 100_000, 60_000)] for _ in range(4)]
+        costs = [cost(ctypes.byref(fleet), prompt, *engine) for engine in engines]
+        assert costs.index(min(costs)) == choose_engine(prompt, [Candidate(*engine, 0, 0) for engine in engines])
 
 
 def test_the_warm_up_is_not_scored():
