@@ -234,6 +234,13 @@ def view(queue):
     return [(target.total, target.cache.content()) for target in queue.targets.values()]
 
 
+def check(queues, running):
+    counts = Counter(placement.target.url for placement in running)
+    assert all(counts[url] == each.total.requests <= each.limit for url, each in queues[0].targets.items())
+    assert all(view(queue) == view(queues[0]) for queue in queues)
+    assert not (any(map(len, queues)) and queues[0].has_room)
+
+
 @pytest.mark.parametrize("replicas", [1, 2, 3])
 @pytest.mark.parametrize("seed", range(4))
 def test_replicas_agree_keep_the_limits_leave_no_room_unused_and_end_with_no_load(replicas, seed):
@@ -253,11 +260,7 @@ def test_replicas_agree_keep_the_limits_leave_no_room_unused_and_end_with_no_loa
         if running and chance.random() < 0.6:
             running.pop(chance.randrange(len(running))).end()
         place_all(queues, running)
-
-        counts = Counter(placement.target.url for placement in running)
-        assert all(counts[url] == each.total.requests <= each.limit for url, each in queues[0].targets.items())
-        assert all(view(queue) == view(queues[0]) for queue in queues)
-        assert not (any(map(len, queues)) and queues[0].has_room)
+        check(queues, running)
         if step >= 100 and not running:
             break
     assert all(target.total == target.own == Load() for queue in queues for target in queue.targets.values())
