@@ -1,6 +1,7 @@
 """Installs the operator on a local cluster, applies examples/quickstart.yaml, and uses the pool."""
 
 import argparse
+import contextlib
 import json
 import signal
 import sys
@@ -12,8 +13,9 @@ from urllib.parse import urlsplit
 from rich.console import Console
 from rich.table import Table
 
-from testbed import paths, sandbox
+from testbed import paths, sandbox, tutorial
 from testbed.artifacts import operator_image
+from testbed.artifacts.model import gguf_file
 from testbed.cluster.client import Object, condition, is_true
 from testbed.cluster.real.cluster import RealCluster
 from testbed.drivers import helm
@@ -53,10 +55,13 @@ def main() -> None:
 def _run(keep: bool) -> None:
     archive = operator_image.archive()
     _step("Starting Kubernetes with two nodes")
-    with RealCluster(crds=False) as cluster:
+    with RealCluster(crds=False) as cluster, contextlib.ExitStack() as until_the_end:
         try:
             _step(f"Loading {operator_image.REFERENCE} into the nodes")
-            cluster.import_image(archive)
+            if keep:
+                until_the_end.enter_context(tutorial.prepared(cluster, gguf_file(), operator_image.REFERENCE))
+            else:
+                cluster.import_image(archive)
             _step("helm install workerpool charts/workerpool")
             helm.install(cluster, cluster.create_namespace(OPERATOR_NAMESPACE, helm.RESTRICTED))
             cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
@@ -141,8 +146,8 @@ def _ask(cluster: RealCluster, url: str, model: str) -> str:
 
 
 def _stay_up(cluster: RealCluster) -> None:
-    console.print(f"\nIn another terminal:\n\n  alias kubectl={json.dumps(cluster.kubectl_command())}")
-    console.print("  kubectl get workerpools,pods\n  kubectl workerpool status quickstart\n\nCtrl-C stops the cluster.")
+    console.print(f"\nIn another terminal:\n\n  {cluster.shell_command()}\n  workerpool status quickstart")
+    console.print("\nIn that shell you can follow docs/tutorial.md. Ctrl-C here stops the cluster.")
     try:
         signal.pause()
     except KeyboardInterrupt:

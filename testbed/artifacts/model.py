@@ -17,7 +17,7 @@ def fetch() -> None:
         fetch_once(paths.cache() / "models", MODEL_REPOSITORY, _download_model)
     except Unavailable as reason:
         say(f"{reason}\nAn untrained model takes its place, and answers with question marks.")
-        fetch_once(paths.cache() / "untrained-model", "an untrained model", _make_untrained_model)
+        fetch_once(paths.cache() / "untrained-model", "an untrained model", make_untrained_model)
 
 
 def is_trained() -> bool:
@@ -29,7 +29,7 @@ def gguf_file() -> Path:
     return paths.cache() / ("models" if is_trained() else "untrained-model") / MODEL_FILE
 
 
-def _make_untrained_model(folder: Path) -> None:
+def make_untrained_model(folder: Path) -> None:
     from testbed.artifacts import gguf_conversion, untrained_model
 
     untrained_model.write(folder)

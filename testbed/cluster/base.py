@@ -90,11 +90,13 @@ class Cluster(Client, ABC):
             raise AssertionError(f"kubectl {shlex.join(map(str, args))} exited with {done.returncode}: {done.stderr}")
         return done
 
-    def kubectl_command(self) -> str:
-        """What to type in another terminal, in place of `kubectl`, to reach this cluster."""
-        # kubectl looks for a plugin on PATH, and takes no flag before a plugin's name.
-        variables = f"KUBECONFIG={self.kubeconfig}", f"PATH={Path(sys.executable).parent}:{os.defpath}"
-        return shlex.join(sandbox.command_from_outside(["env", *variables, str(tools.path("kubectl"))]))
+    def shell_command(self) -> str:
+        """What to type in another terminal, for a shell in which kubectl, helm and workerpool reach this cluster."""
+        search_path = os.pathsep.join(map(str, [Path(sys.executable).parent, tools.path("kubectl").parent, os.defpath]))
+        variables = [f"{name}={os.environ[name]}" for name in ("HOME", "TERM") if name in os.environ]
+        variables += [f"KUBECONFIG={self.kubeconfig}", f"PATH={search_path}"]
+        # The user's own variables and start-up files may name a proxy or another cluster.
+        return shlex.join(sandbox.command_from_outside(["env", "-i", *variables, "bash", "--norc"]))
 
     def watch(self, kind: str = "pods", labels: str = "", *, namespace: str | None = None) -> Recorder:
         return self._started.enter_context(Recorder(self, kind, labels, namespace or self.namespace))

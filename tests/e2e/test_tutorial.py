@@ -4,37 +4,25 @@ import re
 
 import pytest
 
-from testbed.artifacts import operator_image
-from testbed.artifacts.images import IMAGE
-from testbed.cluster.real import network
-from testbed.stores.hub import Hub
+from testbed import tutorial
+from testbed.artifacts import model
 from tests.e2e import pages
 
-# The only changes: the nodes have no registry, the hub is local, the testbed has applied the CRD before Helm can, and
-# no start is slow.
+REPOSITORY, TAG = "registry.example.com/workerpool", "tutorial"
+# The only changes: the testbed has applied the CRD before Helm can, and no start is slow. Its kubelets report no disk,
+# so `check` exits as it does for an unknown.
 LOCAL = {
-    "--timeout=20m": "--timeout=3m",
-    "lmsysorg/sglang:v1.0.1": IMAGE,
-    "path: hf://": "weights: {secret: hub}\n      path: hf://",
-    "registry.example.com/workerpool": (
-        f"{operator_image.REPOSITORY},image.tag={operator_image.TAG} --take-ownership --force-conflicts"
-    ),
+    "--timeout=20m": "--timeout=4m",
+    REPOSITORY: f"{REPOSITORY},image.tag={TAG} --take-ownership --force-conflicts",
+    "workerpool check": "workerpool check || [ $? = 3 ]",
 }
-WEIGHTS = bytes(100_000)
 END_OF_STEP = "-- end of step --"
-ANSWER = "".join(f"{token} " for token in range(20))
-
-
-@pytest.fixture
-def hub(real):
-    with Hub(network.GATEWAY) as hub:
-        hub.publish("HuggingFaceTB/SmolLM2-135M-Instruct", {"config.json": b"{}", "model.safetensors": WEIGHTS})
-        yield hub
+ANSWER = "?" * 20  # of the untrained model
+SHOW_KUBECONFIG = "echo kubeconfig: $KUBECONFIG $(cksum < $KUBECONFIG)\n"
 
 
 @pytest.mark.timeout(900)
-def test_every_command_of_the_tutorial_works(real, hub, tmp_path):
-    real.import_image(operator_image.archive())
+def test_every_command_of_the_tutorial_works(real, tmp_path):
     steps = []  # Each block of commands, with the lines that the page quotes after it.
     for language, text in pages.blocks("docs/tutorial.md"):
         if language == "sh":
@@ -42,12 +30,18 @@ def test_every_command_of_the_tutorial_works(real, hub, tmp_path):
         else:
             steps[-1][1].extend(text.splitlines())
     script = "".join(f"{commands}echo; echo {END_OF_STEP} $SECONDS\n" for commands, _ in steps)
-    entries = " ".join(f"--from-literal={name}={value}" for name, value in hub.variables().items())
-    for theirs, ours in (LOCAL | {"\ncd ": f"\nkubectl create secret generic hub {entries}\ncd "}).items():
+    for theirs, ours in LOCAL.items():
         script = script.replace(theirs, ours)
 
-    output = pages.run(real, script, tmp_path, timeout=840)
-    assert len(WEIGHTS) <= hub.outflow.sent < 2 * len(WEIGHTS), "the wake downloaded the weights again"
+    model.make_untrained_model(tmp_path)
+    weights = tmp_path / model.MODEL_FILE
+    with tutorial.prepared(real, weights, f"{REPOSITORY}:{TAG}") as hub:
+        output = pages.run(real, SHOW_KUBECONFIG + script + SHOW_KUBECONFIG, tmp_path, timeout=840)
+
+    assert 1 <= hub.outflow.sent // weights.stat().st_size <= len(real.node_ips), "a node downloaded the weights again"
     for (commands, quoted), printed in zip(steps, output.split(END_OF_STEP)[:-1], strict=True):
         for line in (*quoted, *([ANSWER] if re.search("python ask.py|chat/completions", commands) else [])):
             assert line in printed
+    assert re.search(r"^batch +\d", output, re.MULTILINE), "`top` has no row for the client"
+    before, after = re.findall("^kubeconfig: .*", output, re.MULTILINE)
+    assert before == after
