@@ -55,14 +55,7 @@ async def revoke(api: Api, live: LivePool, wanted: Wanted, key_id: str | None, k
         say(f"{live.title}: revoked {', '.join(ids) or 'no key'} of {wanted.client}")
     if not after.clients:
         warn(f"the Secret {after.name} has no key left, so nobody gets in with it")
-
-    holder_of = {key: client for client, keys in after.clients.items() for key in keys}
-    gone = [key for key in revoked if key not in holder_of]
-    if gone:
-        await _deliver(api, live, after, gone, Answer.REFUSES, wanted.timeout)
-    shared = [key for key in revoked if key in holder_of]
-    if shared:
-        fail(f"the key {id_of(key)} still works, since {holder_of[key]} has it too; revoke it there" for key in shared)
+    await _confirm_revoked(api, live, after, revoked, wanted.timeout)
 
 
 async def show(api: Api, live: LivePool, secret_name: str | None, as_json: bool) -> None:
@@ -120,6 +113,16 @@ async def _deliver(
     except ApiError as error:
         fail([f"the Secret is changed, but the replicas cannot be asked and may take 90 s to follow: {error}"])
     _report(found, answer)
+
+
+async def _confirm_revoked(api: Api, live: LivePool, after: KeysSecret, revoked: Sequence[str], timeout: float) -> None:
+    holder_of = {key: client for client, keys in after.clients.items() for key in keys}
+    gone = [key for key in revoked if key not in holder_of]
+    if gone:
+        await _deliver(api, live, after, gone, Answer.REFUSES, timeout)
+    shared = [key for key in revoked if key in holder_of]
+    if shared:
+        fail(f"the key {id_of(key)} still works, since {holder_of[key]} has it too; revoke it there" for key in shared)
 
 
 def _report(found: Sequence[Replica], answer: Answer) -> None:
