@@ -1,1 +1,1 @@
-"""Speed and memory on the real control plane with simulated nodes. docs/performance.md has the method."""
+"""Speed and memory on the real control plane with simulated nodes. docs/benchmarks.md has the method."""
