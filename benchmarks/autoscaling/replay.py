@@ -1,7 +1,7 @@
 """Usage: python -m benchmarks.autoscaling.replay TRACES [--seconds N] [--plot FILE]
 
-Checks the simulator: sends the start of the code trace to the two real nodes, with the real operator, endpoint and
-router and stand-in engines, and then gives the simulator the same requests and the same engine.
+Checks the simulator: sends the start of the code trace to the two real nodes, with the real operator and
+endpoint and stand-in engines, and then gives the simulator the same requests and the same engine.
 """
 
 import argparse
