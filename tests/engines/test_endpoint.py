@@ -1,5 +1,6 @@
 """Real engines answer the same through the endpoint as directly, and their own counters show the cache hits."""
 
+import itertools
 import json
 import re
 
@@ -35,7 +36,19 @@ RESPONSE = {"model": MODEL, "input": QUESTION, "max_output_tokens": 4, "temperat
 TOOL = {"type": "function", "function": {"name": "now"}}
 PAIR = {"model": MODEL, "query": "a", "documents": ["a", "b"], "text_1": "a", "text_2": "b"}
 # They differ between any two answers of one engine, the first of which may have filled its cache.
-PASSING = re.compile(r"(\w+_)?id|created|\w+_at|timings|metadata|cache\w+|\w+_tokens_details|input_tokens|metrics")
+PASSING = re.compile(
+    r"(\w+_)?id|created|\w+_at|timings|metadata|cache\w+|\w+_tokens_details|input_tokens|metrics|\w+_number"
+)
+PIECE = re.compile(r'"(?:content|text|delta)": "((?:[^"\\]|\\.)*)"')
+FINGERPRINT = re.compile(r', "system_fingerprint": "[^"]*"')
+
+
+def streamed(events):
+    """A busy engine puts several tokens into one event. vLLM's fingerprint is in the usage event, if there is one."""
+    lines = [json.dumps(lasting(event)) for event in events]
+    text = "".join(found for line in lines for found in PIECE.findall(line))
+    shapes = (FINGERPRINT.sub("", PIECE.sub("", line)) for line in lines)
+    return [text, *(shape for shape, _ in itertools.groupby(shapes))]
 
 
 def continued(api):
@@ -50,8 +63,8 @@ def posted(path, body):
 
 REQUESTS = {
     "chat": lambda api, _: api.chat.completions.create(**CHAT),
-    "chat, streamed": lambda api, _: list(api.chat.completions.create(**CHAT, stream=True)),
-    "chat, streamed with usage": lambda api, _: list(
+    "chat, streamed": lambda api, _: streamed(api.chat.completions.create(**CHAT, stream=True)),
+    "chat, streamed with usage": lambda api, _: streamed(
         api.chat.completions.create(**CHAT, stream=True, stream_options={"include_usage": True})
     ),
     "a tool without parameters": lambda api, _: api.chat.completions.create(**CHAT, tools=[TOOL], tool_choice="none"),
@@ -59,14 +72,14 @@ REQUESTS = {
         **CHAT, extra_body={"grammar": 'root ::= "yes"', "return_token_ids": True, "cache_salt": "x"}
     ),
     "completions": lambda api, _: api.completions.create(**TEXT),
-    "completions, streamed": lambda api, _: list(api.completions.create(**TEXT, stream=True)),
+    "completions, streamed": lambda api, _: streamed(api.completions.create(**TEXT, stream=True)),
     "token ids": lambda api, _: api.completions.create(**TEXT | {"prompt": [504, 3575, 282]}),
     "too long": lambda api, _: api.completions.create(**TEXT | {"prompt": "word " * 5000}),
     "messages": lambda _, api: api.messages.create(**MESSAGE),
-    "messages, streamed": lambda _, api: list(api.messages.create(**MESSAGE, stream=True)),
+    "messages, streamed": lambda _, api: streamed(api.messages.create(**MESSAGE, stream=True)),
     "count tokens": lambda _, api: api.messages.count_tokens(model=MODEL, messages=MESSAGES).input_tokens,
     "responses": lambda api, _: api.responses.create(**RESPONSE),
-    "responses, streamed": lambda api, _: list(api.responses.create(**RESPONSE, stream=True)),
+    "responses, streamed": lambda api, _: streamed(api.responses.create(**RESPONSE, stream=True)),
     "responses, fetched and continued": lambda api, _: continued(api),
     "embeddings": lambda api, _: api.embeddings.create(model=MODEL, input="a"),
     "rerank": posted("/v1/rerank", PAIR),
@@ -134,10 +147,37 @@ def outcome(send, apis):
         return error.status_code, "/responses/" in error.request.url.path or error.response.text
 
 
+def test_the_engines_own_counters_show_that_each_turn_finds_its_cache(pool, runtime):
+    """It comes first, since a new conversation goes to the emptiest cache."""
+    if runtime not in COMPUTED:
+        pytest.skip("it has one engine here")
+
+    def computed():
+        total, cached = COMPUTED[runtime]
+        engines = map(url, leaders(pool, model=MODEL))
+        return [replica.metric(engine, total) - replica.metric(engine, cached) for engine in engines]
+
+    _, (api, _) = both_ways(pool)
+    chats = [[{"role": "user", "content": f"{topic} is a word. " * 60}] for topic in ("Apple", "Boat", "Cloud", "Dog")]
+    rounds = [computed()]
+    for order in ((0, 1, 2, 3), (3, 1, 0, 2)):
+        for index in order:
+            reply = api.chat.completions.create(**CHAT | {"messages": chats[index]}).choices[0].message.content
+            chats[index] += [{"role": "assistant", "content": reply}, {"role": "user", "content": "Go on."}]
+        rounds.append(computed())
+
+    before, first, second = rounds
+    print(f"prompt tokens computed by each engine: {rounds}")
+    assert all(after > earlier + 200 for earlier, after in zip(before, first, strict=True))
+    # One turn at the wrong engine would add a fifth, and vLLM computes the rest of a block of 128 tokens again.
+    assert sum(second) - sum(first) < (0.15 if runtime == "llamacpp" else 0.35) * (sum(first) - sum(before))
+
+
 def test_the_answers_agree(pool):
     assert not pool.pods(component="router")
     direct, through = both_ways(pool)
     outcomes = {name: (outcome(send, direct), outcome(send, through)) for name, send in REQUESTS.items()}
+    print(json.dumps({name: pair for name, pair in outcomes.items() if pair[0] != pair[1]}))
     print(json.dumps({name: status for name, ((status, _), _) in outcomes.items()}))
     assert {name: pair for name, pair in outcomes.items() if pair[0] != pair[1]} == {}
     assert {name for name, ((status, _), _) in outcomes.items() if status == 200} >= ANSWERED_BY_ALL
@@ -170,28 +210,3 @@ def test_a_streams_tokens_are_counted_as_the_engine_counts_them_in_a_whole_reply
         REQUESTS[name](*through)
         expected = [prompt + usage.prompt_tokens, completion + usage.completion_tokens]
         wait_for(lambda expected=expected: counted() == expected, f"{name} to be counted", 10)
-
-
-def test_the_engines_own_counters_show_that_each_turn_finds_its_cache(pool, runtime):
-    if runtime not in COMPUTED:
-        pytest.skip("it has one engine here")
-
-    def computed():
-        total, cached = COMPUTED[runtime]
-        engines = map(url, leaders(pool, model=MODEL))
-        return [replica.metric(engine, total) - replica.metric(engine, cached) for engine in engines]
-
-    _, (api, _) = both_ways(pool)
-    chats = [[{"role": "user", "content": f"{topic} is a word. " * 60}] for topic in ("Apple", "Boat", "Cloud", "Dog")]
-    rounds = [computed()]
-    for order in ((0, 1, 2, 3), (3, 1, 0, 2)):
-        for index in order:
-            reply = api.chat.completions.create(**CHAT | {"messages": chats[index]}).choices[0].message.content
-            chats[index] += [{"role": "assistant", "content": reply}, {"role": "user", "content": "Go on."}]
-        rounds.append(computed())
-
-    before, first, second = rounds
-    print(f"prompt tokens computed by each engine: {rounds}")
-    assert all(after > earlier + 200 for earlier, after in zip(before, first, strict=True))
-    # One turn at the wrong engine would add a fifth, and vLLM computes the rest of a block of 128 tokens again.
-    assert sum(second) - sum(first) < (0.15 if runtime == "llamacpp" else 0.35) * (sum(first) - sum(before))
