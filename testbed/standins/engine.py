@@ -27,7 +27,7 @@ Every response and every event of a stream has a key `standin`: `{"engine": WHO}
 | STANDIN_CRASH | Last words: the engine prints them after loading, and exits with 1. |
 | STANDIN_CRASH_ON | If set, it crashes only on the node with this address. |
 | STANDIN_FAIL_SHARE | This share of requests gets a 500. |
-| STANDIN_CUT_SHARE | This share of streams ends with an error event after its first token. |
+| STANDIN_CUT_SHARE | This share of streams ends with an error event after its second token. |
 | POST /standin/freeze, /standin/thaw | The scheduler stops, and its metrics with it. /health goes on passing. |
 | POST /standin/kill | The process ends at once, as if killed, and answers nothing. |
 | STANDIN_FREEZE_AFTER | It freezes with the first request beyond this many. |
@@ -230,7 +230,7 @@ class Engine:
         )
         tokens = afterwards.enter_context(contextlib.closing(self.scheduler.run(sequence)))
         if body.get("stream"):
-            events = completion.events(itertools.islice(tokens, 1 if cut else None), self._protocol.finishes_chat_apart)
+            events = completion.events(itertools.islice(tokens, 2 if cut else None), self._protocol.finishes_chat_apart)
             return Reply(body=events, content_type="text/event-stream; charset=utf-8")
         text = "".join(tokens)
         if sequence.aborted and self._shutting_down:

@@ -17,7 +17,7 @@ from workerpool.endpoint.choosing.limit import FEW_WAITING, FIRST_LIMIT
 
 def test_a_request_arrives_byte_for_byte_and_names_the_model_that_it_is_meant_for(scene):
     [engine] = scene.engines()
-    assert scene.serve([engine])[0].knows_engines
+    scene.serve([engine])
     body = b'{"model": "m", "prompt": [1, 2,3], "grammar": "root ::= \\"a\\"", "priority": 1.50}'
     assert ask(scene.replica, body, "/v1/completions").status == 200
     [request] = engine.requests

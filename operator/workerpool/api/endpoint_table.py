@@ -181,8 +181,6 @@ class Receipt(_Lenient):
     """How many keys it has for engines, or nothing if it was given no such Secret."""
     clients_without_keys: tuple[str, ...] = ()
     """The table's `clients` for which it has no key."""
-    knows_engines: bool = False
-    """Whether it goes by the table's `services`. An older replica sends every request to a Service."""
 
 
 class Demand(_Lenient):

@@ -105,7 +105,6 @@ class Config:
             keys=None if keys is None else len(keys),
             engine_keys=len(self.engine_keys) if self._mounts.engine_keys else None,
             clients_without_keys=() if keys is None else tuple(sorted(self.table.clients.keys() - keys.names)),
-            knows_engines=True,
         )
 
     def offer(self, table: Table) -> None:

@@ -34,6 +34,8 @@ def replica(body: Json, deployment: str, now: float) -> Replica | None:
 
     ip = status.get("podIP", "")
     if "deletionTimestamp" in meta:
+        if now > seconds(meta["deletionTimestamp"]):  # That is the end of its grace period, so its node is dead.
+            return None
         return Replica(meta["name"], ip, ready=False, problem=None, stopping=True)
 
     conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
