@@ -1,4 +1,4 @@
-"""Turns the public traces into requests. docs/autoscaling-benchmark.md says where to get them, and whose they are."""
+"""Turns the public traces into requests. docs/benchmarks.md says where to get them, and whose they are."""
 
 import argparse
 import csv
@@ -32,7 +32,7 @@ class Workload:
 def traces_folder(argument: str) -> Path:
     for name in (AZURE.format("conv"), AZURE.format("code"), RATES):
         if not Path(argument, name).is_file():
-            raise argparse.ArgumentTypeError(f"{argument} has no {name}; see docs/autoscaling-benchmark.md")
+            raise argparse.ArgumentTypeError(f"{argument} has no {name}; see docs/benchmarks.md")
     return Path(argument)
 
 
@@ -76,7 +76,7 @@ def week_of_rates(traces: Path, model: str, number: int) -> NDArray[np.float64]:
     with (traces / RATES).open() as file:
         rows = csv.DictReader(file)
         if model not in (rows.fieldnames or ()):
-            raise ValueError(f"{traces / RATES} has no column {model}; see docs/autoscaling-benchmark.md")
+            raise ValueError(f"{traces / RATES} has no column {model}; see docs/benchmarks.md")
         rates = np.array([float(row[model]) for row in rows])
     return rates[(number - 1) * WEEK : number * WEEK]
 

@@ -1,1 +1,1 @@
-"""Compares rules for choosing an engine, on simulated engines. See docs/routing-benchmark.md."""
+"""Compares rules for choosing an engine, on simulated engines. See docs/benchmarks.md."""

@@ -71,7 +71,7 @@ class Workload:
 def traces_folder(argument: str) -> Path:
     for name in (WEKA, MOONCAKE, AZURE.format("conv")):
         if not Path(argument, name).is_file():
-            raise argparse.ArgumentTypeError(f"{argument} has no {name}; see docs/routing-benchmark.md")
+            raise argparse.ArgumentTypeError(f"{argument} has no {name}; see docs/benchmarks.md")
     return Path(argument)
 
 

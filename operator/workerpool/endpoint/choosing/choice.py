@@ -6,7 +6,7 @@ An engine costs `work * batch + new * crowding`.
   yet to read for others. It holds up every request of the batch. So far this is close to LMetric (arXiv 2603.15202).
 - New tokens also push others out of the cache, which does the more harm the more of the cache is in use.
 
-The constants were chosen in the simulator; see docs/routing-benchmark.md.
+The constants were chosen in the simulator; see docs/benchmarks.md.
 """
 
 from collections.abc import Sequence

@@ -21,7 +21,7 @@ from workerpool.plan.autoscaling.demand import NONE, DemandEstimate, Usage, next
 from workerpool.plan.autoscaling.load import LoadSample, PolicySettings
 from workerpool.plan.autoscaling.retest import Retest, limit_found, raise_when_due
 
-# The first six were chosen in the simulator; see docs/autoscaling-benchmark.md.
+# The first six were chosen in the simulator; see docs/benchmarks.md.
 UTILIZATION = 0.95
 SWINGS = 2.4  # The headroom, in standard deviations of demand,
 MOST_HEADROOM = 0.75  # up to this share of its level.
