@@ -27,6 +27,11 @@ def test_generated_files_agree_with_the_models(command, file):
     assert printed == (CHECKOUT / file).read_bytes(), "run `make generate`"
 
 
+def test_no_column_has_a_value_that_the_api_server_drops_and_argo_cd_would_miss():
+    columns = crd()["spec"]["versions"][0]["additionalPrinterColumns"]
+    assert [column for column in columns if not all(column.values())] == []
+
+
 def test_every_field_has_a_description():
     def bare(schema, path):
         for name, field in schema.get("items", schema).get("properties", {}).items():

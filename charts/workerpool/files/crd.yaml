@@ -30,23 +30,18 @@ spec:
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
-      priority: 0
     - name: Workers
       type: string
       jsonPath: .status.workers
-      priority: 0
     - name: State
       type: string
       jsonPath: .status.conditions[?(@.type=="Reconciling")].reason
-      priority: 0
     - name: Job
       type: string
       jsonPath: .status.job.state
-      priority: 0
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
-      priority: 0
     - name: URL
       type: string
       jsonPath: .status.endpoints[0].url

@@ -17,3 +17,5 @@ spec:
     # The first try may come before the CRD is there.
     retry:
       limit: 10
+      # Otherwise a commit that the API server refuses keeps its own correction waiting until the retries are over.
+      refresh: true

@@ -52,9 +52,7 @@ def crd() -> Json:
         "served": True,
         "storage": True,
         "subresources": {"status": {}, "scale": scale},
-        "additionalPrinterColumns": [
-            dict(zip(("name", "type", "jsonPath", "priority"), column, strict=True)) for column in COLUMNS
-        ],
+        "additionalPrinterColumns": [_column(*column) for column in COLUMNS],
         "schema": {"openAPIV3Schema": schema},
     }
     return {
@@ -75,6 +73,13 @@ def json_schema() -> Json:
     root = _root(_schema(PoolSpec, strict=True), {"type": "object"})
     root["properties"] |= {"apiVersion": {"const": API_VERSION}, "kind": {"const": KIND}}
     return {"$schema": "http://json-schema.org/draft-07/schema#", "title": KIND, **root}
+
+
+def _column(name: str, kind: str, path: str, priority: int) -> Json:
+    column: Json = {"name": name, "type": kind, "jsonPath": path}
+    if priority:  # The API server does not store a 0, and Argo CD would find the CRD out of sync for ever.
+        column["priority"] = priority
+    return column
 
 
 def _root(spec: Json, status: Json) -> Json:
