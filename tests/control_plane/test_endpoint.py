@@ -113,6 +113,8 @@ def test_a_host_is_exposed_only_once_every_replica_asks_for_a_key(sim):
         pool.until(lambda body: condition(body, "Reconciling")["reason"] == "UpdatingEndpoint", "updating")
         assert is_true(pool.get()) and not sim.find("ingress", "pool-endpoint")
     pool.settled()
+    annotations = sim.get("ingress", "pool-endpoint")["metadata"]["annotations"]
+    assert annotations["traefik.ingress.kubernetes.io/router.tls"] == "true"
     ingress = sim.get("ingress", "pool-endpoint")["spec"]
     assert ingress["tls"] == [{"hosts": ["llm.example.com"], "secretName": "tls"}]
     assert ingress["rules"][0]["http"]["paths"][0]["backend"]["service"] == {"name": "pool", "port": {"number": 8000}}
@@ -121,8 +123,20 @@ def test_a_host_is_exposed_only_once_every_replica_asks_for_a_key(sim):
     pool.apply(endpoint=keyed | {"gateway": {"name": "public"}})
     assert "HTTPRoute" in pool.stalled("Refused")
     assert is_true(pool.get())
-    foreign_crd(sim, "gateway.networking.k8s.io", "v1", "HTTPRoute")
+    foreign_crd(sim, "gateway.networking.k8s.io", "v1", "HTTPRoute", status=True)
     pool.apply(endpoint=keyed | {"gateway": {"name": "public", "sectionName": "https"}})
+    pool.until(lambda body: "no Gateway has accepted" in condition(body, "Reconciling")["message"], "unanswered")
+
+    def judge(*conditions):
+        parents = [{"conditions": [{"type": "Accepted", **each}]} for each in conditions]
+        sim.patch("httproutes", "pool-endpoint", {"status": {"parents": parents}}, subresource="status")
+
+    generation = sim.get("httproutes", "pool-endpoint")["metadata"]["generation"]
+    refused = {"status": "False", "reason": "NotAllowedByListeners", "observedGeneration": generation}
+    judge({"status": "True", "observedGeneration": generation - 1}, refused)
+    assert "NotAllowedByListeners" in pool.stalled("RouteRefused")
+    assert is_true(pool.get())
+    judge({"status": "True", "observedGeneration": generation})
     pool.settled()
     route = sim.get("httproutes", "pool-endpoint")["spec"]
     assert route["parentRefs"] == [{"name": "public", "sectionName": "https"}]

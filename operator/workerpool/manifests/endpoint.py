@@ -37,6 +37,8 @@ INGRESS_ANNOTATIONS = {
     "nginx.org/proxy-read-timeout": f"{LONGEST_REQUEST_SECONDS}s",
     "nginx.org/client-max-body-size": "32m",
 }
+# Traefik takes only the certificate from an Ingress's `tls`, and would serve the host, and so its keys, in the clear.
+TLS_ANNOTATIONS = {"traefik.ingress.kubernetes.io/router.tls": "true"}
 
 
 def name(pool: Pool) -> str:
@@ -235,7 +237,8 @@ def _way_in(pool: Pool, endpoint: EndpointSpec) -> Json:
         spec = {"rules": [{"host": endpoint.host, "http": {"paths": [path]}}]}
         spec |= {"ingressClassName": endpoint.ingress_class_name} if endpoint.ingress_class_name else {}
         spec |= {"tls": [{"hosts": [endpoint.host], "secretName": endpoint.tls_secret}]} if endpoint.tls_secret else {}
-        api_version, kind, annotations = "networking.k8s.io/v1", "Ingress", INGRESS_ANNOTATIONS | endpoint.annotations
+        generated = INGRESS_ANNOTATIONS | (TLS_ANNOTATIONS if endpoint.tls_secret else {})
+        api_version, kind, annotations = "networking.k8s.io/v1", "Ingress", generated | endpoint.annotations
     annotations = annotations | {names.SPEC_HASH: names.digest([spec, annotations])}
     meta = metadata(pool, name(pool)) | {"annotations": annotations}
     return {"apiVersion": api_version, "kind": kind, "metadata": meta, "spec": spec}

@@ -330,7 +330,8 @@ metadata:
     haproxy.org/timeout-server: 3600s
     nginx.org/proxy-read-timeout: 3600s
     nginx.org/client-max-body-size: 32m
-    workerpool.dev/spec-hash: 233e6ea4fa
+    traefik.ingress.kubernetes.io/router.tls: 'true'
+    workerpool.dev/spec-hash: 602b265dc7
 spec:
   rules:
   - host: llm.example.com

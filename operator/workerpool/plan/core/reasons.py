@@ -104,6 +104,9 @@ RECONCILE_FAILED: Final = "ReconcileFailed"
 ENDPOINT_HAS_NO_KEYS: Final = "EndpointHasNoKeys"
 """A Secret with the endpoint's keys is missing or empty."""
 
+ROUTE_REFUSED: Final = "RouteRefused"
+"""The Gateway does not accept the endpoint's HTTPRoute."""
+
 NO_ENDPOINT_IMAGE: Final = "NoEndpointImage"
 """The operator does not know its own image, which the endpoint runs from."""
 

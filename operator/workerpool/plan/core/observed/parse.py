@@ -41,7 +41,7 @@ def owned(kind: str, body: Json) -> Owned:
         generation=meta.get("generation", 0),
         created=seconds(meta["creationTimestamp"]) if "creationTimestamp" in meta else None,
         written=_last_written(meta),
-        status=body.get("status", {}) if kind == "Deployment" else {},
+        status=body.get("status", {}) if kind in ("Deployment", "HTTPRoute") else {},
     )
 
 

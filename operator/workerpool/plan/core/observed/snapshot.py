@@ -179,7 +179,7 @@ class Owned:
     generation: int = 0
     created: float | None = None
     written: float | None = None  # when the operator last changed it
-    status: Json = field(default_factory=dict)  # kept for a Deployment only
+    status: Json = field(default_factory=dict)  # kept for a Deployment and an HTTPRoute only
 
     @property
     def orphaned(self) -> bool:

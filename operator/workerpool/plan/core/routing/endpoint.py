@@ -22,7 +22,7 @@ from workerpool.plan.core.observed.cells import Cells, every
 from workerpool.plan.core.observed.snapshot import Owned, Snapshot
 from workerpool.plan.core.requests import EndpointState, SyncEndpoint
 from workerpool.plan.core.result import Result
-from workerpool.plan.core.routing import endpoint_problems
+from workerpool.plan.core.routing import endpoint_problems, http_route
 from workerpool.plan.core.routing.services import EngineFacts, list_services
 from workerpool.plan.core.routing.table import (
     STORE_SECONDS,
@@ -114,6 +114,7 @@ def plan_endpoint(desired: Desired, contents: TableContents, memory: Memory, sna
         result.actions.append(RecordEvent(reasons.CLIENT_HAS_NO_KEY, message))
     result.requests.append(SyncEndpoint(table, observed.deployment_status))
     result.problems += endpoint_problems.of_deployment(by_kind["Deployment"], observed.deployment_status)
+    result.problems += http_route.problems(snapshot)
     if state:
         result.add(endpoint_problems.of_replicas(spec, state, snapshot.now))
 
@@ -124,7 +125,7 @@ def plan_endpoint(desired: Desired, contents: TableContents, memory: Memory, sna
         status=status.model_copy(update={"message": message}),
         result=result,
         unavailable=unavailable,
-        pending=_pending_work(replicas, table, observed, state) or unavailable,
+        pending=_pending_work(replicas, table, observed, state) or unavailable or http_route.pending(snapshot),
         table_is_served=_is_served(table, state),
         has_older_replicas=observed.has_deployment and not observed.up_to_date,
     )
