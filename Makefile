@@ -5,10 +5,10 @@ BIN := .venv/bin
 BASE := examples/gitops/kustomize/base
 UV := $(BIN)/uv
 COMPILE := $(UV) pip compile pyproject.toml --quiet --universal --python-version 3.11 --generate-hashes --no-header
-PYTEST := $(BIN)/pytest --ignore=tests/engines --dist=loadgroup --durations=10
+PYTEST := $(BIN)/pytest --ignore=tests/engines --ignore=tests/ecosystem --dist=loadgroup --durations=10
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: help setup image demo test test-all test-unit test-faults test-engines bench lint generate lock
+.PHONY: help setup image demo test test-all test-unit test-faults test-engines test-ecosystem bench lint generate lock
 
 help: ## List what a contributor does
 	@grep -hE '^[a-z0-9-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 16
@@ -51,6 +51,10 @@ test-faults: setup ## Try every crash of the operator and every edit to its obje
 test-engines: setup ## Serve with the real SGLang and vLLM on the CPU (10 GB of downloads)
 	$(BIN)/python -m testbed.artifacts.real_engines
 	$(BIN)/pytest tests/engines --verbose -rP --show-capture=stdout
+
+test-ecosystem: setup ## Run with the real Argo CD and Traefik
+	$(BIN)/python -m testbed.artifacts.ecosystem
+	$(BIN)/pytest tests/ecosystem --verbose
 
 bench: setup ## Measure speed and memory on simulated nodes; CASES="a b" picks some
 	$(BIN)/python -m benchmarks $(CASES)

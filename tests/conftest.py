@@ -16,7 +16,7 @@ from testbed.cluster.real.cluster import RealCluster
 from testbed.cluster.simulated.cluster import SimulatedCluster
 
 TESTS = Path(__file__).resolve().parent
-SANDBOXED_FOLDERS = ("control_plane", "e2e", "endpoint", "engines", "guard", "testbed", "weights")
+SANDBOXED_FOLDERS = ("control_plane", "e2e", "ecosystem", "endpoint", "engines", "guard", "testbed", "weights")
 MARKER_OF_FIXTURE = {"control_plane": "control_plane", "real_cluster": "e2e"}
 # Each of these groups of files runs in one process, since its tests share a fixture. At most two Ray clusters fit at
 # once, so all other tests of Ray make up one more group.
