@@ -17,7 +17,12 @@ def fetch() -> None:
         fetch_once(paths.cache() / "models", MODEL_REPOSITORY, _download_model)
     except Unavailable as reason:
         say(f"{reason}\nAn untrained model takes its place, and answers with question marks.")
-        fetch_once(paths.cache() / "untrained-model", "an untrained model", make_untrained_model)
+        untrained()
+
+
+def untrained() -> Path:
+    """The GGUF file of a model that costs almost no CPU. Each byte of a prompt is a token."""
+    return fetch_once(paths.cache() / "untrained-model", "an untrained model", make_untrained_model) / MODEL_FILE
 
 
 def is_trained() -> bool:
