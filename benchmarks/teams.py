@@ -147,7 +147,7 @@ def main() -> None:
         parser.error("it takes at least 2 rounds of 1 second")
     sandbox.enter()
     with RealCluster() as real, real.scope():
-        pool = SharedPool(real, model.gguf_file(), [{"name": "batch"}, {"name": "other"}], context_tokens=256)
+        pool = SharedPool(real, model.gguf_file(), [{"name": "batch"}, {"name": "other"}])
         turns = measure(pool, options.rounds, options.seconds)
     sys.exit(0 if report(turns) else 1)
 

@@ -162,7 +162,7 @@ def test_max_requests_holds_over_both_replicas(pool):
 
     def send(url):
         start.wait(PATIENCE)
-        return Case("few", COMPLETIONS, "Go on.", 3000).send(url), time.monotonic()
+        return Case("few", COMPLETIONS, "Go on.", 1500).send(url), time.monotonic()
 
     admitted = []
     for _ in range(3):
