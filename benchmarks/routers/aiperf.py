@@ -56,11 +56,11 @@ def send(requests: Iterable[Request], urls: Mapping[str, str], folder: Path) -> 
 
 def _trace(requests: Iterable[Request], routers: list[str]) -> Iterator[dict[str, object]]:
     at_ms = 0
-    for request in sorted(requests):
+    for request in sorted(requests, key=lambda request: request.seconds):
         for router in routers:
             at_ms = max(at_ms + APART_MS, round(request.seconds * 1000))
             payload = {"model": router, "messages": request.messages, "max_tokens": ANSWER_TOKENS, "stream": True}
-            payload |= {"stream_options": {"include_usage": True}, "user": request.session}
+            payload["stream_options"] = {"include_usage": True}
             yield {"timestamp": at_ms, "session_id": f"{router}@{at_ms}", "payload": payload}
 
 

@@ -37,7 +37,6 @@ ROUTERS = {
     "smg-hash": Router("smg", "prefix_hash", ("--prefix-hash-balance-abs-threshold", "2", "--prefix-token-count=1024")),
     "vllm": Router("vllm-router", "cache_aware"),
     "vllm-balanced": Router("vllm-router", "cache_aware", BALANCED),
-    "vllm-sticky": Router("vllm-router", "sticky_least_loaded"),
 }
 
 

@@ -17,18 +17,17 @@ Message = dict[str, str]
 
 class Request(NamedTuple):
     seconds: float
-    session: str
     messages: list[Message]
 
 
 def chats(chance: random.Random, seconds: float) -> Iterator[Request]:
     """Conversations of six turns, which share only a short system prompt."""
     system = _message(chance, "system", 500)
-    for number, at in enumerate(_arrivals(chance, REQUESTS_PER_SECOND / TURNS, seconds)):
+    for at in _arrivals(chance, REQUESTS_PER_SECOND / TURNS, seconds):
         messages = [system, _message(chance, "user", chance.randint(500, 3000))]
         for _ in range(TURNS):
             if at < seconds:
-                yield Request(at, f"chat-{number}", messages)
+                yield Request(at, messages)
             answer = _message(chance, "assistant", ANSWER_TOKENS)
             messages = [*messages, answer, _message(chance, "user", chance.randint(100, 600))]
             at += chance.uniform(3, 6)
@@ -38,9 +37,9 @@ def system_prompts(chance: random.Random, seconds: float) -> Iterator[Request]:
     """Single questions under long system prompts, which are used by Zipf's law and do not all fit into one cache."""
     prompts = [_message(chance, "system", 2000) for _ in range(SYSTEM_PROMPTS)]
     weights = [1 / rank for rank in range(1, SYSTEM_PROMPTS + 1)]
-    for number, at in enumerate(_arrivals(chance, REQUESTS_PER_SECOND, seconds)):
+    for at in _arrivals(chance, REQUESTS_PER_SECOND, seconds):
         [system] = chance.choices(prompts, weights)
-        yield Request(at, f"question-{number}", [system, _message(chance, "user", chance.randint(200, 800))])
+        yield Request(at, [system, _message(chance, "user", chance.randint(200, 800))])
 
 
 def _arrivals(chance: random.Random, per_second: float, seconds: float) -> Iterator[float]:
