@@ -2,7 +2,9 @@
 
 import argparse
 import random
+import shutil
 import statistics
+import sys
 from typing import NamedTuple
 
 from benchmarks.routers import aiperf, programs, servers
@@ -29,12 +31,14 @@ def measure(workload: str, seconds: float, seed: int) -> dict[str, Figures]:
     except Exception as error:
         error.add_note(f"The logs are in {folder}.")
         raise
+    shutil.rmtree(folder)
 
+    print(f"{workload}: aiperf was at most {aiperf.most_lateness(answers):.2f} s late", file=sys.stderr)
     return {name: figures_of([answer for answer in answers if answer.router == name]) for name in servers.ROUTERS}
 
 
 def figures_of(answers: list[aiperf.Answer]) -> Figures:
-    warm = [answer for answer in answers if answer.sent_seconds >= WARM_UP_SECONDS]
+    warm = [answer for answer in answers if answer.due_seconds >= WARM_UP_SECONDS]
     cached_share = sum(answer.cached_tokens for answer in warm) / sum(answer.prompt_tokens for answer in warm)
     percentiles = statistics.quantiles((answer.first_token_ms for answer in warm), n=100, method="inclusive")
     return Figures(len(warm), cached_share, percentiles[49], percentiles[98])

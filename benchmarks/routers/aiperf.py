@@ -22,7 +22,8 @@ TOKENIZER = {
 
 class Answer(NamedTuple):
     router: str
-    sent_seconds: float
+    due_seconds: float
+    sent_seconds: float  # by another clock
     first_token_ms: float
     prompt_tokens: int
     cached_tokens: int
@@ -54,6 +55,12 @@ def send(requests: Iterable[Request], urls: Mapping[str, str], folder: Path) -> 
     return answers
 
 
+def most_lateness(answers: Iterable[Answer]) -> float:
+    """On a busy machine aiperf falls behind, and then sends a burst."""
+    offsets = [answer.sent_seconds - answer.due_seconds for answer in answers]
+    return max(offsets) - min(offsets)
+
+
 def _trace(requests: Iterable[Request], routers: list[str]) -> Iterator[dict[str, object]]:
     at_ms = 0
     for request in sorted(requests, key=lambda request: request.seconds):
@@ -70,4 +77,5 @@ def _answer(line: str) -> Answer:
     if record.get("error"):
         raise RuntimeError(f"a request to {router} failed: {record['error']}")
     names = ("time_to_first_token", "usage_prompt_tokens", "usage_prompt_cache_read_tokens")
-    return Answer(router, int(at_ms) / 1000, *(record["metrics"][name]["value"] for name in names))
+    sent = record["metadata"]["request_start_ns"] / 1e9
+    return Answer(router, int(at_ms) / 1000, sent, *(record["metrics"][name]["value"] for name in names))
