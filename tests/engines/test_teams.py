@@ -62,7 +62,7 @@ class Case(NamedTuple):
         if self.include_usage is not None:
             body["stream_options"] = {"include_usage": self.include_usage}
         if self.flaw == "field":
-            body["grammar"] = "no grammar"
+            body |= {name: [{"role": "user", "content": 1}] for name in body.keys() & {"messages", "prompt", "input"}}
         return json.dumps(body)[:-1] if self.flaw == "json" else json.dumps(body)
 
     def send(self, url):
