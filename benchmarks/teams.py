@@ -1,20 +1,20 @@
-"""Usage: python -m benchmarks.teams [--rounds 3] [--seconds 12]
+"""Usage: python -m benchmarks.teams [--rounds 3] [--seconds 10]
 
 On real nodes, with two llama.cpp engines behind two replicas, one client keeps ten times as many requests under way as
 the engines have slots. That batch runs straight at the engines, alone through the endpoint, and beside another client.
-The three take turns, since the engines' speed follows the machine's load. It exits with 1 if a target is missed.
+The three take turns, since the engines' speed follows the machine's load. The model is the untrained one, so that a
+turn has many requests. It exits with 1 if a target is missed.
 """
 
 import argparse
 import asyncio
 import contextlib
 import itertools
-import json
 import random
 import statistics
 import sys
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import aiohttp
@@ -27,9 +27,10 @@ from testbed.drivers.teams import ENGINES, MODEL, PATIENCE, SLOTS, SharedPool, k
 from testbed.waiting import wait_for
 
 BATCH = 10 * ENGINES * SLOTS
-BATCH_TOKENS = (12, 36)
-WARM_UP_SECONDS = 3
-PAUSE_SECONDS = 0.3  # between the other client's requests, on average
+BATCH_TOKENS = (200, 600)
+PATH = "/v1/completions"
+WARM_UP_SECONDS = 2
+PAUSE_SECONDS = 0.2  # between the other client's requests, on average
 MOST_WAITING, MOST_LOST = 1, 0.1
 STRAIGHT, ALONE, BESIDE = WAYS = "Straight to the engines", "Alone through the endpoint", "Beside another client"
 
@@ -42,15 +43,10 @@ class Turn:
     running_seconds: list[float] = field(default_factory=list)  # of the batch's requests, by their engine's clock
     first_tokens: list[float] = field(default_factory=list)  # the other client's
     tokens_per_second: float = 0
-    tokens_per_step: float = 0
 
 
-async def events(session: aiohttp.ClientSession, url: str, headers: Mapping[str, str], n: int) -> AsyncIterator[Object]:
-    body = {"model": MODEL, "prompt": "Once upon a time", "max_tokens": n, "ignore_eos": True, "stream": True}
-    async with session.post(f"{url}/v1/completions", json=body, headers=headers, raise_for_status=True) as response:
-        async for line in response.content:
-            if line.startswith(b"data: {"):
-                yield json.loads(line.removeprefix(b"data:"))
+def body(tokens: int) -> Object:
+    return {"model": MODEL, "prompt": "Once upon a time", "max_tokens": tokens, "temperature": 0}
 
 
 async def keep_asking(
@@ -58,19 +54,21 @@ async def keep_asking(
 ) -> None:
     chance = random.Random(seed)
     while True:
-        async for event in events(session, url, headers, chance.randint(*BATCH_TOKENS)):
-            if timings := event.get("timings"):
-                turn.running_seconds.append((timings["prompt_ms"] + timings["predicted_ms"]) / 1000)
-            else:
-                turn.tokens += 1
+        async with session.post(url + PATH, json=body(chance.randint(*BATCH_TOKENS)), headers=headers) as response:
+            timings = (await response.json())["timings"]
+        turn.tokens += timings["predicted_n"]
+        turn.running_seconds.append((timings["prompt_ms"] + timings["predicted_ms"]) / 1000)
 
 
 async def ask_now_and_then(session: aiohttp.ClientSession, urls: Sequence[str], until: float, turn: Turn) -> None:
     """Its last request is awaited too, however long that takes."""
     chance, replicas = random.Random(0), itertools.cycle(urls)
+    streamed = body(1) | {"stream": True}
     while (sent := time.monotonic()) < until:
-        arrivals = [time.monotonic() async for _ in events(session, next(replicas), bearer("other"), 1)]
-        turn.first_tokens.append(arrivals[0] - sent)
+        async with session.post(next(replicas) + PATH, json=streamed, headers=bearer("other")) as response:
+            await response.content.readline()
+            turn.first_tokens.append(time.monotonic() - sent)
+            await response.read()
         await asyncio.sleep(chance.uniform(0, 2 * PAUSE_SECONDS))
 
 
@@ -82,7 +80,8 @@ async def take_turn(pool: SharedPool, way: str, seconds: float) -> Turn:
     urls, headers = (pool.engine_urls, pool.engine_headers) if way == STRAIGHT else (pool.replica_urls, bearer("batch"))
     turn = Turn()
     async with contextlib.AsyncExitStack() as stack:
-        session = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
+        session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), raise_for_status=True)
+        await stack.enter_async_context(session)
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
         for seed in range(BATCH):
             stack.callback(tasks.create_task(keep_asking(session, urls[seed % len(urls)], headers, seed, turn)).cancel)
@@ -104,11 +103,9 @@ def measure(pool: SharedPool, rounds: int, seconds: float) -> dict[str, list[Tur
     turns: dict[str, list[Turn]] = {way: [] for way in WAYS}
     for number in range(rounds):
         for way in WAYS[::-1] if number % 2 else WAYS:
-            steps = sum(pool.engine_metrics("n_decode_total"))
             turn = asyncio.run(take_turn(pool, way, seconds))
             wait_for(is_idle, "the engines to drop the batch", PATIENCE)
-            turn.tokens_per_step = turn.tokens / (sum(pool.engine_metrics("n_decode_total")) - steps)
-            print(f"{way}: {turn.tokens_per_second:.1f} a second, {turn.tokens_per_step:.2f} a step", file=sys.stderr)
+            print(f"{way}: {turn.tokens_per_second:.1f} tokens a second", file=sys.stderr)
             turns[way].append(turn)
     return turns
 
@@ -116,10 +113,9 @@ def measure(pool: SharedPool, rounds: int, seconds: float) -> dict[str, list[Tur
 def report(turns: Mapping[str, Sequence[Turn]]) -> bool:
     """Returns whether every target is met."""
     rates = {way: [turn.tokens_per_second for turn in turns[way]] for way in WAYS}
-    print("| The batch | Tokens a second | Spread | Tokens in an engine's step |\n| --- | --- | --- | --- |")
+    print("| The batch | Tokens a second | Spread |\n| --- | --- | --- |")
     for way, rate in rates.items():
-        per_step = statistics.mean(turn.tokens_per_step for turn in turns[way])
-        print(f"| {way} | {statistics.mean(rate):.1f} | {min(rate):.1f} to {max(rate):.1f} | {per_step:.2f} |")
+        print(f"| {way} | {statistics.mean(rate):.1f} | {min(rate):.1f} to {max(rate):.1f} |")
 
     first_tokens = [seconds for turn in turns[BESIDE] for seconds in turn.first_tokens]
     waiting = statistics.quantiles(first_tokens, n=20, method="inclusive")[-1]
@@ -141,13 +137,13 @@ def word(is_met: bool) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser("benchmarks.teams", description="Measures how a batch and another client share.")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=12, help="how long each turn is measured")
+    parser.add_argument("--seconds", type=float, default=10, help="how long each turn is measured")
     options = parser.parse_args()
     if options.rounds < 2 or options.seconds < 1:
         parser.error("it takes at least 2 rounds of 1 second")
     sandbox.enter()
     with RealCluster() as real, real.scope():
-        pool = SharedPool(real, model.gguf_file(), [{"name": "batch"}, {"name": "other"}])
+        pool = SharedPool(real, model.untrained(), [{"name": "batch"}, {"name": "other"}])
         turns = measure(pool, options.rounds, options.seconds)
     sys.exit(0 if report(turns) else 1)
 
