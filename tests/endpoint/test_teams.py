@@ -128,6 +128,15 @@ def test_a_stream_that_its_client_leaves_is_counted_as_an_estimate_and_a_refused
     assert "tokens" not in line_of(scene, ask(scene.replica))
 
 
+def test_llama_cpps_count_of_one_result_is_multiplied_by_the_choices_and_the_prompts(scene):
+    [engine] = scene.engines()
+    engine.default = lambda exchange: exchange.answer(body=b'{"timings": {"prompt_n": 2, "predicted_n": 5}}')
+    scene.serve([engine])
+    for fields, ending in (({"prompt": [1, 2]}, "=5"), ({"prompt": ['a","', "b", [1]], "n": 2}, "=30 estimated=true")):
+        response = ask(scene.replica, {"model": "m", **fields}, "/v1/completions")
+        assert line_of(scene, response).endswith(f" completion_tokens{ending}")
+
+
 def test_no_client_can_have_anothers_cache_salt(scene):
     [engine] = scene.engines()
     scene.serve([engine], route={"salts_cache_at": (CHAT,)})

@@ -120,6 +120,23 @@ def has_usage_event(reply):
     return any(not event["choices"] for event in events)
 
 
+def assert_is_as_asked(case, reply):
+    assert reply.status == FLAWS.get(case.flaw, 200), (case, reply.text)
+    if case.path == CHAT and case.stream and not case.flaw:
+        assert has_usage_event(reply) == bool(case.include_usage), (case, reply.text)
+        assert ('"usage"' in reply.text) == bool(case.include_usage), (case, reply.text)
+    if case.path == COMPLETIONS and case.stream and not case.flaw:  # llama.cpp puts the usage beside the last text.
+        assert not has_usage_event(reply), (case, reply.text)
+
+
+def checked_counts(pool, client, cases, template_tokens):
+    good = [case for case in cases if case.client == client and not case.flaw]
+    found = {kind: counted(pool, kind, key=client) for kind in ("prompt", "cached", "completion")}
+    assert found["prompt"] == sum(len(case.text) + template_tokens * (case.path != COMPLETIONS) for case in good)
+    assert found["completion"] == sum(case.tokens for case in good)
+    return found
+
+
 def test_the_counted_tokens_equal_the_engines_own_over_a_thousand_mixed_requests(pool):
     one_byte = pool.ask_engine(CHAT, {"messages": [{"role": "user", "content": "a"}], "max_tokens": 1})
     template_tokens = one_byte["usage"]["prompt_tokens"] - 1
@@ -131,20 +148,11 @@ def test_the_counted_tokens_equal_the_engines_own_over_a_thousand_mixed_requests
     until_idle(pool)
 
     for case, reply in zip(cases, replies, strict=True):
-        assert reply.status == FLAWS.get(case.flaw, 200), (case, reply.text)
-        if case.path == CHAT and case.stream and not case.flaw:
-            assert has_usage_event(reply) == bool(case.include_usage), (case, reply.text)
-            assert ('"usage"' in reply.text) == bool(case.include_usage), (case, reply.text)
-        if case.path == COMPLETIONS and case.stream and not case.flaw:  # llama.cpp puts the usage beside the last text.
-            assert not has_usage_event(reply), (case, reply.text)
+        assert_is_as_asked(case, reply)
 
     totals = Counter()
     for client in TEAMS:
-        good = [case for case in cases if case.client == client and not case.flaw]
-        found = {kind: counted(pool, kind, key=client) for kind in ("prompt", "cached", "completion")}
-        assert found["prompt"] == sum(len(case.text) + template_tokens * (case.path != COMPLETIONS) for case in good)
-        assert found["completion"] == sum(case.tokens for case in good)
-        totals.update(found)
+        totals.update(checked_counts(pool, client, cases, template_tokens))
 
     by_engines = engines_totals(pool) - before
     print(f"{Counter(reply.status for reply in replies)}; the endpoint counted {totals}, the engines {by_engines}")

@@ -1,5 +1,6 @@
 """Reads and checks a request for inference, and works out what choosing an engine and the limits need to know."""
 
+import itertools
 import re
 import time
 from collections.abc import Mapping
@@ -27,6 +28,8 @@ PASSED_HEADERS = ("Accept", "Anthropic-Version", "Anthropic-Beta", "Traceparent"
 INSPECTED_FIELDS = peers.FIELDS | media_fields.TOP_LEVEL.keys() | edits.FIELDS
 LENGTH_FIELDS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 LENGTH = re.compile(rb"[0-9]{1,7}")
+NEXT_PROMPT = re.compile(rb'["\]]\s*,\s*["\[]')  # in a list of texts, or of lists of tokens
+MOST_PROMPTS = 10_000
 RESPONSE_ID = re.compile(b'"(%b)"' % stored.ID.encode())
 AUDIO_BYTES_PER_TOKEN = 1000  # Half a minute is 1,500 tokens for Whisper, and about a megabyte uncompressed.
 
@@ -58,7 +61,8 @@ def take_in(request: web.BaseRequest, body: bytearray, config: Config, meter: Me
     if path in GENERATING_PATHS:
         salt = changes.get(edits.CACHE_SALT) or bytes(fields.get(edits.CACHE_SALT, b""))
         prompt = prompts.of_fields(fields, msgspec.json.encode(inference.name) + salt)
-        max_tokens = _max_tokens(fields)
+        meter.results = _results(fields)
+        max_tokens = _max_tokens(fields, meter.results)
     else:
         prompt = prompts.of_size(body)
 
@@ -105,12 +109,21 @@ def _headers(request: web.BaseRequest, route: Route, config: Config, request_id:
     return headers | {"Content-Type": "application/json"}
 
 
-def _max_tokens(fields: Mapping[str, Raw]) -> int | None:
+def _results(fields: Mapping[str, Raw]) -> int:
+    choices = _number(fields, "n_cmpl") or _number(fields, "n") or 1
+    prompt = memoryview(fields.get("prompt", edits.NULL))
+    if prompt[:1] != b"[":
+        return choices
+    further = itertools.islice(NEXT_PROMPT.finditer(prompt), MOST_PROMPTS)
+    return choices * (1 + sum(1 for _ in further))
+
+
+def _max_tokens(fields: Mapping[str, Raw], results: int) -> int | None:
     """The highest, since engines differ on which field counts."""
     lengths = [length for name in LENGTH_FIELDS if (length := _number(fields, name)) is not None]
     if not lengths:
         return None
-    return max(lengths) * (_number(fields, "n") or 1)
+    return max(lengths) * results
 
 
 def _number(fields: Mapping[str, Raw], name: str) -> int | None:

@@ -59,6 +59,7 @@ class Meter:
         self.status, self.attempts = 500, 0
         self.held_seconds = self.queued_seconds = self.first_byte_seconds = 0.0
         self.usage = Usage()
+        self.results = 1  # the choices that it asks for, of all its prompts
         self.unseen_tokens = 0  # what the engine is expected to write after its reply
         # Where its last attempt went.
         self.url = self.service = self.revision = ""
@@ -118,7 +119,7 @@ class Meter:
         """A request that no engine took, or that one refused, has used none."""
         if not self.is_at_engine:
             return self.usage
-        usage = self._reading.usage(estimated_prompt)
+        usage = self._reading.usage(estimated_prompt, self.results)
         if usage.estimated:
             usage = usage._replace(completion=max(usage.completion, self.unseen_tokens))
         self.usage = usage

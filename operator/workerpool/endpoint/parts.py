@@ -44,7 +44,7 @@ class Parts:
 def assemble(config: Config, limits: Limits, admin_port: int) -> Parts:
     outbox = Outbox()
     others = Others(outbox)
-    queues = Queues(outbox)
+    queues = Queues(outbox, others)
     budgets = Budgets(others, outbox)
     upstreams = Upstreams(limits)
     responses = StoredResponses(config, upstreams, outbox)

@@ -40,6 +40,7 @@ class Reading:
         self._can_report_failure = can_report_failure
         self._tail = b""
         self._tokens: dict[str, int] = {}
+        self._counts_one_result = False
         self._has_error = self._awaits_last_event = self._ended = self._had_last_event = False
 
     def add(self, chunk: bytes) -> None:
@@ -56,6 +57,7 @@ class Reading:
 
         text = self._tail + chunk
         _add_tokens(self._tokens, text)
+        self._counts_one_result |= b'"timings"' in text
         self._tail = b"\n" if chunk.endswith(b"\n\n") else text[-LONGEST_COUNTS_BYTES:]
 
     def end(self) -> None:
@@ -69,10 +71,13 @@ class Reading:
     def tokens(self) -> dict[str, int]:
         return self._tokens
 
-    def usage(self, estimated_prompt: int) -> Usage:
+    def usage(self, estimated_prompt: int, results: int = 1) -> Usage:
         """What the engine has counted. Where it has not come to say so, each event stands for a token."""
         prompt, uncached, completion = (self._tokens.get(kind, 0) for kind in ("prompt", "uncached", "completion"))
         reported = Usage(prompt, prompt - uncached, completion)
+        if results > 1 and self._counts_one_result:  # llama.cpp does not add up several choices or prompts.
+            return Usage(max(prompt, estimated_prompt), reported.cached, completion * results, estimated=True)
+
         is_over = self._had_last_event or (self._ended and not self._awaits_last_event)
         if is_over and reported.prompt:
             return reported

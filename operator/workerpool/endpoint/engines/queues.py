@@ -11,6 +11,7 @@ from workerpool.endpoint.choosing.queue import Placement, Queue, Target, Ticket
 from workerpool.endpoint.engines.state import EngineState, Health
 from workerpool.endpoint.replicas import news
 from workerpool.endpoint.replicas.news import Outbox
+from workerpool.endpoint.replicas.others import Others
 
 # Room is left this long for a request at another replica, which may have stalled or may see the order differently.
 GIVE_WAY_SECONDS = 0.1
@@ -21,13 +22,16 @@ ROUTER, SERVICE = "router", "service"  # as the names of engines
 class ServiceQueue:
     """With a router it has one target, the Service. Without, it has the engines, and the Service as a last resort."""
 
-    def __init__(self, url: str, outbox: Outbox, doubted: asyncio.Event) -> None:
+    def __init__(self, url: str, outbox: Outbox, others: Others, doubted: asyncio.Event) -> None:
         self.url = url
         self.listed = Service(model="")
         self.queue = Queue(time.monotonic)
         self.engines: dict[str, EngineState] = {}  # by URL, and one for each target
         self.unattended = False
         self._doubted = doubted
+        self._others = others
+        self._unheard = 0  # requests that were placed here, and that another replica may not know of
+        self._telling: asyncio.Task[None] | None = None
         self._outbox = outbox
         self._waiting: dict[Ticket, asyncio.Future[Placement | None]] = {}
         self._giving_way: asyncio.TimerHandle | None = None
@@ -133,7 +137,8 @@ class ServiceQueue:
             self.review()
 
     def advance(self, gives_way: bool = True) -> None:
-        while placement := self.queue.next(gives_way):
+        while not self._has_had_its_part() and (placement := self.queue.next(gives_way)):
+            self._unheard += 1
             self._stop_giving_way()
             self._outbox.post(news.Left(self.url, placement.event))
             turn = self._waiting.pop(placement.ticket)
@@ -142,11 +147,25 @@ class ServiceQueue:
             else:
                 turn.set_result(placement)
 
+        if not self._telling and self._has_had_its_part():
+            self._telling = asyncio.create_task(self._tell_the_others())
         if not self._waiting or not self.queue.has_room:
             self._stop_giving_way()
         elif not self._giving_way or not gives_way:  # A prompt that waits for its engine gives up in time, too.
             self._stop_giving_way()
             self._giving_way = asyncio.get_running_loop().call_later(GIVE_WAY_SECONDS, self.advance, False)
+
+    def _has_had_its_part(self) -> bool:
+        """In a burst, every other replica may be filling the same room at the same moment."""
+        by_others = self._unheard * len(self._others.heard)
+        return by_others > 0 and by_others >= sum(target.room for target in self.queue.targets.values())
+
+    async def _tell_the_others(self) -> None:
+        told = self._unheard
+        await self._others.exchange()
+        self._unheard -= told
+        self._telling = None
+        self.advance()
 
     def _stop_giving_way(self) -> None:
         if self._giving_way:
@@ -192,7 +211,8 @@ class ServiceQueue:
 
 
 class Queues:
-    def __init__(self, outbox: Outbox) -> None:
+    def __init__(self, outbox: Outbox, others: Others) -> None:
+        self._others = others
         self.services: dict[str, ServiceQueue] = {}  # by URL
         self.doubted = asyncio.Event()
         self._outbox = outbox
@@ -206,7 +226,7 @@ class Queues:
         priorities = {name: client.priority for name, client in table.clients.items()}
         for url, listed in table.services.items():
             if url not in self.services:
-                self.services[url] = ServiceQueue(url, self._outbox, self.doubted)
+                self.services[url] = ServiceQueue(url, self._outbox, self._others, self.doubted)
             self.services[url].queue.shares.priorities = priorities
             self.services[url].follow(listed)
 

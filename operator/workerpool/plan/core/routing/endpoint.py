@@ -101,8 +101,7 @@ def plan_endpoint(desired: Desired, contents: TableContents, memory: Memory, sna
     observed = _observe(by_kind, snapshot)
 
     frozen_kinds = _frozen_kinds(spec, observed)
-    objects = [manifest for kind, manifest in by_kind.items() if kind not in frozen_kinds]
-    objects.append(manifests.replicas_service(blueprint.pool))
+    objects = [*_without(by_kind, frozen_kinds), manifests.replicas_service(blueprint.pool)]
     url = manifests.url(blueprint.pool, spec)
     status = Endpoint(name=names.ENDPOINT_NAME, url=url, ready=f"{observed.ready_replicas}/{replicas}")
     if not replicas:
@@ -129,6 +128,10 @@ def plan_endpoint(desired: Desired, contents: TableContents, memory: Memory, sna
         table_is_served=_is_served(table, state),
         has_older_replicas=observed.has_deployment and not observed.up_to_date,
     )
+
+
+def _without(by_kind: Mapping[str, Json], kinds: Sequence[str]) -> list[Json]:
+    return [manifest for kind, manifest in by_kind.items() if kind not in kinds]
 
 
 def is_down(snapshot: Snapshot) -> bool:
