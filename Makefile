@@ -52,7 +52,7 @@ test-engines: setup ## Serve with the real SGLang and vLLM on the CPU (10 GB of 
 	$(BIN)/python -m testbed.artifacts.real_engines
 	$(BIN)/pytest tests/engines --verbose -rP --show-capture=stdout
 
-test-ecosystem: setup ## Run with the real Argo CD and Traefik
+test-ecosystem: setup ## Run with Argo CD, Traefik and Kubernetes 1.30, and upgrade the last release with Helm
 	$(BIN)/python -m testbed.artifacts.ecosystem
 	$(BIN)/pytest tests/ecosystem --verbose
 

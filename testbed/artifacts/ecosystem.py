@@ -1,4 +1,4 @@
-"""Installs the programs that only `make test-ecosystem` runs: Argo CD and Traefik."""
+"""Installs the programs that only `make test-ecosystem` runs: Argo CD, Traefik and the oldest Kubernetes."""
 
 from functools import partial
 from pathlib import Path
@@ -8,13 +8,13 @@ from testbed.artifacts import conda
 from testbed.cache import digest, fetch_once
 
 # The package `argocd-cli` is the whole of Argo CD.
-PROGRAMS = ("argocd-cli ==3.4.3", "redis-server ==8.8.0", "traefik ==3.7.1")
+PROGRAMS = ("argocd-cli ==3.4.3", "kubernetes-server ==1.30.3", "redis-server ==8.8.0", "traefik ==3.7.1")
 
 
 def programs() -> Path:
     """The folder that holds them, fetched if need be."""
     folder = paths.cache() / f"ecosystem-{digest(*PROGRAMS)}"
-    what = "Argo CD and Traefik from conda-forge"
+    what = "Argo CD, Traefik and Kubernetes 1.30 from conda-forge"
     return fetch_once(folder, what, partial(conda.install, PROGRAMS)) / "bin"
 
 

@@ -39,8 +39,9 @@ def write_thin_image(
     tag: str = IMAGE,
     llama_folder: str = "tools",
     folders: Sequence[Path] = (),
+    settings: Object | None = None,
 ) -> None:
-    """`folders` are further folders of the machine that the image seems to hold."""
+    """`folders` are further folders of the machine that the image seems to hold. `settings` are such as `User`."""
     files: dict[str, Entry] = {
         WANTS_MOUNTS: json.dumps([_read_only(folder, str(folder)) for folder in folders]).encode(),
         "etc": 0o755,
@@ -63,7 +64,7 @@ def write_thin_image(
         **variables,
     }
     config = {"Env": [f"{name}={value}" for name, value in environment.items()], "Cmd": ["sleep", "infinity"]}
-    write_archive(target, tag, files, config)
+    write_archive(target, tag, files, config | (settings or {}))
 
 
 def mounts() -> Sequence[Object]:

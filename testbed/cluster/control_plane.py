@@ -58,6 +58,7 @@ class ControlPlane:
         self._address = address
         self.port = free_port()
         self.server = f"https://{address}:{self.port}"
+        self.other_version: Path | None = None  # A folder with Kubernetes' programs, in place of the testbed's.
         self._daemons: list[Daemon] = []
         self._etcd_data = tempfile.mkdtemp(prefix="etcd-", dir="/run")
         credentials.write_certificates(folder, ["127.0.0.1", address, API_SERVICE_IP])
@@ -142,4 +143,7 @@ class ControlPlane:
         shutil.rmtree(self._etcd_data, ignore_errors=True)
 
     def _run(self, program: str, *flags: str) -> None:
-        self.spawn(program, [tools.path(program), *flags])
+        if self.other_version and program.startswith("kube-"):
+            self.spawn(program, [self.other_version / program, *flags])
+        else:
+            self.spawn(program, [tools.path(program), *flags])

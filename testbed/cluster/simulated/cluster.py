@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from testbed.cluster.base import Cluster
 from testbed.cluster.client import ALL_NAMESPACES, Object, is_true
@@ -18,8 +19,10 @@ UNREACHABLE = "node.kubernetes.io/unreachable"
 
 
 class SimulatedCluster(Cluster):
-    def __init__(self, *, audit: bool = False, crds: bool = True) -> None:
+    def __init__(self, *, audit: bool = False, crds: bool = True, kubernetes: Path | None = None) -> None:
+        """`kubernetes` is a folder with the control plane's programs, for another version than the testbed's."""
         super().__init__("simulated", "127.0.0.1", {KUBELET: MASTERS}, audit, crds)
+        self._plane.other_version = kubernetes
         self._network = Network.claim()
         self._control_port = free_port()
 
