@@ -23,7 +23,7 @@ def sglang():
 
 def leader_of(subject, name=MODEL):
     record = SimpleNamespace(key_secret=None, served_name=name)
-    return SimpleNamespace(incarnation="engine", record=record, url=lambda: subject.url)
+    return SimpleNamespace(incarnation="engine", record=record, guard=None, url=lambda: subject.url)
 
 
 def observe(handler, scenario):
