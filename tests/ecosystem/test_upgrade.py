@@ -66,10 +66,11 @@ def test_the_documented_upgrade_restarts_no_engine_and_fails_no_request(real, sy
     helm.run("install", "workerpool", old_chart, *reach, f"--set=image.repository={operator_image.REPOSITORY}")
     wait_for(lambda: real.list("workerpools") == [], "the CRD", PATIENCE)
 
+    # The real vllm-router refuses the last release's command, so no model has it.
     create_keys(real)
-    models = [model("a", "sglang", {"name": "e", "replicas": 2}), model("b", "vllm")]
+    models = [model("a", "sglang", {"name": "e", "replicas": 2}), model("b", "sglang")]
     keyed = Pool(real, "keyed", env=IDENTITY, endpoint={"keysSecret": "keys"}, models=models)
-    plain = Pool(real, "plain", env=IDENTITY, models=[model("c", "vllm")])
+    plain = Pool(real, "plain", env=IDENTITY, models=[model("c", "vllm", router={"kind": "sglang"})])
     pools = keyed, plain
     for pool in pools:
         pool.settled(PATIENCE)
