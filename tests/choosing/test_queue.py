@@ -136,8 +136,8 @@ def test_it_stops_waiting_when_that_engine_goes(is_listed):
 
 
 def test_a_short_prompt_does_not_wait_for_its_engine():
-    queue, _, _ = with_a_full_engine_that_has(text("chat", 500))
-    assert send(queue, text("chat", 500)).target.url == "b"
+    queue, _, _ = with_a_full_engine_that_has(text("chat", choice.SMALL_LOSS_TOKENS))
+    assert send(queue, text("chat", choice.SMALL_LOSS_TOKENS)).target.url == "b"
 
 
 def test_requests_that_share_nothing_go_in_the_order_of_their_arrival():
@@ -147,7 +147,7 @@ def test_requests_that_share_nothing_go_in_the_order_of_their_arrival():
 
 
 def test_a_request_that_would_lose_its_cache_is_passed_over_only_so_often():
-    queue, _, _ = with_a_full_engine_that_has(text("chat", 500))
+    queue, _, _ = with_a_full_engine_that_has(text("chat", choice.SMALL_LOSS_TOKENS))
     chat = add(queue, text("chat", 500))
     for _ in range(choice.LOOK_AHEAD):
         assert add(queue) is serve(queue)

@@ -6,7 +6,7 @@ An engine costs `work * batch + new * crowding`.
   yet to read for others. It holds up every request of the batch. So far this is close to LMetric (arXiv 2603.15202).
 - New tokens also push others out of the cache, which does the more harm the more of the cache is in use.
 
-The constants were chosen in the simulator; see docs/benchmarks.md.
+The constants were chosen in the simulator and with chats from aiperf; see docs/benchmarks.md.
 """
 
 from collections.abc import Sequence
@@ -25,8 +25,8 @@ UNCROWDED_TOKENS = 20_000
 # So many of a client's requests are looked at. One that has been passed over so often goes as soon as it is willing.
 LOOK_AHEAD = 16
 # A request gives up so much of its cache rather than wait for a full engine, and more with each second of waiting.
-SMALL_LOSS_TOKENS = 2000
-LOSS_TOKENS_PER_SECOND = 4000
+SMALL_LOSS_TOKENS = 200
+LOSS_TOKENS_PER_SECOND = 1000
 
 
 class Candidate(NamedTuple):

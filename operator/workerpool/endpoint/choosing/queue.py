@@ -1,6 +1,6 @@
 """One replica's queue for one model. A request leaves it as soon as some engine has room and it is its client's turn.
 
-Only a long prompt that a full engine has cached lets room elsewhere pass, for about as long as reading it would take.
+Only a prompt that a full engine has cached lets room elsewhere pass, for a time that grows with what it would lose.
 
 Each replica has a queue of its own, and is told what the others hold and place. If it is told late or not at all, an
 engine gets a few requests too many, or a prompt misses its cache. No request is lost by that.
