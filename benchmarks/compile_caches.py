@@ -27,7 +27,7 @@ VARIABLES = {
     "OMP_NUM_THREADS": "1",
     "PYTHONPATH": "",  # This hides the stand-ins.
 }
-OF_NOTE = re.compile(r"Copied a compile|Took no compile|is ready in|torch\.compile|AOT|Compiling model again|init engine")
+OF_NOTE = re.compile(r"Copied a compile|Took no compile|is ready in|torch\.compile|AOT|model again|init engine")
 
 
 def _model(vllm: str) -> Object:
