@@ -112,7 +112,7 @@ def _headers(request: web.BaseRequest, route: Route, config: Config, request_id:
 def _results(fields: Mapping[str, Raw]) -> int:
     choices = _number(fields, "n_cmpl") or _number(fields, "n") or 1
     prompt = memoryview(fields.get("prompt", edits.NULL))
-    if prompt[:1] != b"[":
+    if prompt[0] != ord("["):
         return choices
     further = itertools.islice(NEXT_PROMPT.finditer(prompt), MOST_PROMPTS)
     return choices * (1 + sum(1 for _ in further))
