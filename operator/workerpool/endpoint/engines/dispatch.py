@@ -121,11 +121,12 @@ class Dispatch:
     async def _send(
         self, inference: Inference, destination: Destination, engine: EngineState | None, meter: Meter
     ) -> Outcome:
-        url, name = destination.url, inference.name
-        headers = self._config.headers_for(destination.route.model)
         if engine:
-            url, name = engine.listed.url, engine.group.served_name or name
+            url, name = engine.listed.url, engine.group.served_name or inference.name
             headers = self._config.headers_for_engines(destination.url)
+        else:
+            url, name = destination.url, inference.name
+            headers = self._config.headers_for(destination.route.model)
         name = destination.adapter or name
         is_renamed = name != inference.asked_as
 
